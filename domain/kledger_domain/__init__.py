@@ -1,0 +1,1 @@
+"""The rules of the ledger: manifests, digests, aggregates, evidence and proofs. No I/O."""

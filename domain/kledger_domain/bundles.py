@@ -1,0 +1,233 @@
+"""Bundles: a run with the manifests and files that it names, checked against each other."""
+
+import base64
+import binascii
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, cast
+
+import orjson
+
+from kledger_domain.digests import Json, digest, digest_bytes
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.limits import Limits
+from kledger_domain.manifests import (
+    KINDS,
+    BenchmarkProtocol,
+    BenchmarkRun,
+    ExecutionEnvironment,
+    ImplementationRevision,
+    Manifest,
+    OperationSpec,
+    SoftwareProject,
+    Workload,
+    parse_manifest,
+)
+from kledger_domain.manifests.fields import Digest, Strict, Text200, parse
+from kledger_domain.provenance import Provenance
+
+DEFINITION_ROLES = ("project", "operation", "workload", "implementation", "protocol", "environment")
+_KEYS = frozenset(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
+_CACHED_MANIFEST_BYTES = 8192
+
+
+class _EncodedArtifact(Strict):
+    digest: Digest
+    name: Text200
+    media_type: Text200
+    base64: str
+
+
+@dataclass(frozen=True)
+class Artifact:
+    digest: str
+    name: str
+    media_type: str
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, name: str, media_type: str, content: bytes) -> "Artifact":
+        return cls(digest_bytes(content), name[:200], media_type, content)
+
+    def document(self) -> Json:
+        encoded = base64.b64encode(self.content).decode()
+        return {
+            "digest": self.digest,
+            "name": self.name,
+            "mediaType": self.media_type,
+            "base64": encoded,
+        }
+
+
+@dataclass(frozen=True)
+class Bundle:
+    run: BenchmarkRun
+    protocol: BenchmarkProtocol
+    environment: ExecutionEnvironment
+    operation: OperationSpec | None = None
+    workload: Workload | None = None
+    implementation: ImplementationRevision | None = None
+    project: SoftwareProject | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    provenance: Provenance | None = None
+
+    def definitions(self) -> Iterator[tuple[str, Manifest]]:
+        """Each manifest but the run, with its role, in the order in which they name each other."""
+        for role in DEFINITION_ROLES:
+            if (definition := getattr(self, role)) is not None:
+                yield role, definition
+
+    def content(self, content_digest: str | None) -> bytes | None:
+        return next((a.content for a in self.artifacts if a.digest == content_digest), None)
+
+
+def parse_bundle(document: object, limits: Limits) -> Bundle:
+    """Validate a bundle. A refusal's field is a path from the bundle's top."""
+    if not isinstance(document, dict):
+        raise invalid("Expected a bundle: an object with run, protocol and environment.")
+    for key in document.keys() - _KEYS:
+        raise invalid(f"Unknown field. A bundle may have {', '.join(sorted(_KEYS))}.", key)
+    for key in ("run", "protocol", "environment"):
+        if key not in document:
+            raise invalid("Missing. A bundle needs run, protocol and environment.", key)
+    parts: dict[str, Any] = {}
+    for key, value in document.items():
+        try:
+            parts[key] = _part(key, value, limits)
+        except Refusal as refusal:
+            raise refusal.under(key) from None
+    bundle = Bundle(**parts)
+    _check_names(bundle)
+    return bundle
+
+
+def parse_sized_manifest(document: object, limits: Limits) -> Manifest:
+    try:
+        encoded = orjson.dumps(document)
+    except TypeError:
+        parse_manifest(document)
+        raise invalid("Holds a value that is not JSON, such as half a character.") from None
+    limits.check("max_manifest_bytes", len(encoded), "The manifest has {} bytes")
+    # PostgreSQL's text cannot hold NUL, and a ledger must be able to move there.
+    if b"\\u0000" in encoded and b"\\u0000" in encoded.replace(b"\\\\", b""):
+        raise invalid("Text holds a NUL character. Remove it.")
+    # orjson writes NaN as null, so only the original can say what is wrong with either.
+    is_run = isinstance(document, dict) and document.get("kind") == "BenchmarkRun"
+    if is_run or b"null" in encoded or len(encoded) > _CACHED_MANIFEST_BYTES:
+        return parse_manifest(document)
+    return _repeated_manifest(encoded)
+
+
+@lru_cache(maxsize=1024)
+def _repeated_manifest(encoded: bytes) -> Manifest:
+    """The runs of one import share most of their definitions."""
+    return parse_manifest(orjson.loads(encoded))
+
+
+def _part(key: str, value: object, limits: Limits) -> object:
+    if key == "provenance":
+        provenance = parse(Provenance, value)
+        encoded = _encoded_provenance(provenance)
+        limits.check("max_manifest_bytes", len(encoded), "The provenance has {} bytes")
+        return provenance
+    if key == "artifacts":
+        if not isinstance(value, list):
+            raise invalid("Expected a list of {digest, name, mediaType, base64}.")
+        return tuple(_artifact(index, item, limits) for index, item in enumerate(value))
+    manifest = parse_sized_manifest(value, limits)
+    kind = cast("Json", value)["kind"]
+    if KINDS[kind][0] != key:
+        raise invalid(f"A {kind} belongs under {KINDS[kind][0]}, not here.", "kind")
+    return manifest
+
+
+def _encoded_provenance(provenance: Provenance) -> bytes:
+    try:
+        encoded = orjson.dumps(provenance.document())
+    except (TypeError, ValueError):
+        raise invalid("Text holds half a character. Remove it.") from None
+    if b"\\u0000" in encoded.replace(b"\\\\", b""):
+        raise invalid("Text holds a NUL character. Remove it.")
+    return encoded
+
+
+def _artifact(index: int, document: object, limits: Limits) -> Artifact:
+    try:
+        given = parse(_EncodedArtifact, document)
+    except Refusal as refusal:
+        raise refusal.under(index) from None
+    if "\0" in given.name + given.media_type:
+        raise invalid("Text holds a NUL character. Remove it.", index)
+    try:
+        content = base64.b64decode(given.base64, validate=True)
+    except (binascii.Error, ValueError):
+        raise invalid("Not standard base64. Encode the file again.", index, "base64") from None
+    limits.check("max_blob_bytes", len(content), "The artifact has {} bytes", (index,))
+    artifact = Artifact.of(given.name, given.media_type, content)
+    _same(given.digest, artifact.digest, "artifact's content", index, "digest")
+    return artifact
+
+
+def _same(named: str, actual: str, what: str, *path: str | int) -> None:
+    if named != actual:
+        raise Refusal(
+            ErrorCode.DIGEST_MISMATCH,
+            f"Names {named}, but the {what} has digest {actual}. "
+            "One of them was changed: restore it, or correct the digest.",
+            path,
+        )
+
+
+def _check_names(bundle: Bundle) -> None:
+    spec = bundle.run.spec
+    for role in ("protocol", "environment", "workload", "implementation"):
+        if (definition := getattr(bundle, role)) is not None:
+            named = getattr(spec, f"{role}_digest")
+            _same(named, definition.digest, role, "run", "spec", f"{role}Digest")
+
+    # A run's operation is its workload's. Real catalogs hold implementations that name another.
+    if bundle.operation and bundle.workload:
+        named = bundle.workload.spec.operation_spec_digest
+        path: tuple[str, ...] = ("workload", "spec", "operationSpecDigest")
+        _same(named, bundle.operation.digest, "operation", *path)
+    elif bundle.operation and bundle.implementation:
+        named = bundle.implementation.spec.operation.spec_digest
+        path = ("implementation", "spec", "operation", "specDigest")
+        _same(named, bundle.operation.digest, "operation", *path)
+
+    source = bundle.implementation.spec.source if bundle.implementation else None
+    if source and bundle.content(source.content_digest) is None:
+        reference = bundle.operation.reference_digest if bundle.operation else None
+        for artifact in bundle.artifacts:
+            if artifact.name == source.file_name and artifact.digest != reference:
+                path = ("implementation", "spec", "source", "contentDigest")
+                _same(source.content_digest, artifact.digest, "artifact of that name", *path)
+    if spec.samples_digest and bundle.content(spec.samples_digest) is None:
+        for artifact in bundle.artifacts:
+            if artifact.name == SAMPLES_FILE_NAME:
+                path = ("run", "spec", "timing", "rawSamples", "digest")
+                _same(spec.samples_digest, artifact.digest, "samples artifact", *path)
+
+
+SAMPLES_FILE_NAME = "samples.json"
+
+
+def metric_key(run: BenchmarkRun) -> str:
+    primary = run.spec.primary
+    return f"{primary.metric}:{primary.statistic}:{primary.unit}" if primary else "none"
+
+
+def comparison_key(run: BenchmarkRun, workload: Workload) -> str:
+    """KernelIndex's published name for a comparison group."""
+    return digest(
+        {
+            "v": 1,
+            "operation": workload.spec.operation_spec_digest,
+            "workload": run.spec.workload_digest,
+            "protocol": run.spec.protocol_digest,
+            "environment": run.spec.environment_digest,
+            "correctness": digest({"correctness": workload.normalised["spec"]["correctness"]}),
+            "metric": metric_key(run),
+        }
+    )

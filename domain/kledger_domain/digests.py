@@ -1,0 +1,52 @@
+"""Content digests: SHA-256 over RFC 8785 canonical JSON, as KernelIndex computes them."""
+
+import hashlib
+import re
+from typing import Any
+from uuid import UUID
+
+import orjson
+import rfc8785
+
+Json = dict[str, Any]
+
+MAX_SAFE_INTEGER = 2**53 - 1
+DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+
+# orjson's sorted output is RFC 8785 except for whole floats, exponents, integers past 2^53 - 1,
+# NaN (written as null) and the order of keys with characters beyond U+FFFF. Output that might hold
+# one of those, even inside a string, goes to the library, which is some 30 times slower.
+_NOT_PLAINLY_CANONICAL = re.compile(
+    rb"[:,\[]-?(?:\d+\.0[,\]}]|[\d.]+e|\d{16}|null)|[\xf0-\xf4]",
+)
+
+
+def canonical_json(value: Json) -> bytes:
+    plain = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    return rfc8785.dumps(value) if _NOT_PLAINLY_CANONICAL.search(plain) else plain
+
+
+def digest_bytes(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+def digest(value: Json) -> str:
+    return digest_bytes(canonical_json(value))
+
+
+def id_from_digest(content_digest: str) -> UUID:
+    """A version 8 UUID that begins with the digest's first twelve digits."""
+    raw = bytearray.fromhex(content_digest.removeprefix("sha256:")[:32])
+    raw[6] = raw[6] & 0x0F | 0x80
+    raw[8] = raw[8] & 0x3F | 0x80
+    return UUID(bytes=bytes(raw))
+
+
+def id_from_names(*names: str) -> UUID:
+    """The same id in every ledger for the same names."""
+    return id_from_digest(digest_bytes(orjson.dumps(names)))
+
+
+def short(content_digest: str) -> str:
+    """The first twelve digits, which commands accept as a ref."""
+    return content_digest.removeprefix("sha256:")[:12]

@@ -1,0 +1,37 @@
+"""Expected refusals: what was wrong, where, and what to do about it."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    INVALID = "INVALID"
+    NOT_FOUND = "NOT_FOUND"
+    UNAUTHENTICATED = "UNAUTHENTICATED"
+    FORBIDDEN = "FORBIDDEN"
+    DIGEST_MISMATCH = "DIGEST_MISMATCH"
+    LIMIT_EXCEEDED = "LIMIT_EXCEEDED"
+    CONFLICT = "CONFLICT"
+    SOURCE_UNAVAILABLE = "SOURCE_UNAVAILABLE"
+    APPROVAL_REQUIRED = "APPROVAL_REQUIRED"
+
+
+class Refusal(Exception):
+    """The input or request was refused, and nothing was changed."""
+
+    def __init__(self, code: ErrorCode, message: str, field: Sequence[str | int] = ()) -> None:
+        super().__init__(code, message, field)
+        self.code = code
+        self.message = message
+        self.field = tuple(str(part) for part in field)
+
+    def under(self, *parents: str | int) -> "Refusal":
+        """The same refusal, with its field given from further out."""
+        return Refusal(self.code, self.message, (*parents, *self.field))
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.field)}: {self.message}" if self.field else self.message
+
+
+def invalid(message: str, *field: str | int) -> Refusal:
+    return Refusal(ErrorCode.INVALID, message, field)

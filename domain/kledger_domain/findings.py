@@ -1,0 +1,80 @@
+"""Automatic warnings on a run."""
+
+import math
+from dataclasses import dataclass
+
+from kledger_domain.hardware import floor_ns
+from kledger_domain.manifests import (
+    BenchmarkProtocol,
+    BenchmarkRun,
+    Hardware,
+    OperationSpec,
+    Workload,
+    WorkloadCase,
+)
+from kledger_domain.protocols import CUDA_TIMER
+from kledger_domain.units import duration, size
+
+FASTER_THAN_HARDWARE = "FASTER_THAN_HARDWARE"
+SOURCE_CHANGED_SINCE_MEASURED = "SOURCE_CHANGED_SINCE_MEASURED"
+EXCESSIVE_SPEEDUP = "EXCESSIVE_SPEEDUP"
+NOISY = "NOISY"
+LAUNCH_BOUND = "LAUNCH_BOUND"
+
+_NOISY_SHARE = 0.2
+_LAUNCH_BOUND_NS = 20_000
+# Any other dtype counts as nothing, which keeps the floor a lower bound.
+_BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2, "int16": 2}
+_BYTES |= {"int8": 1, "uint8": 1, "bool": 1}
+# Far beyond any card's memory; it keeps absurd shapes within a float.
+_MOST_BYTES = 10**30
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: str
+    message: str
+
+
+def derive_findings(
+    run: BenchmarkRun,
+    protocol: BenchmarkProtocol,
+    hardware: Hardware,
+    operation: OperationSpec | None,
+    workload: Workload | None,
+) -> list[Finding]:
+    """The findings that follow from the manifests alone. Importers record the others."""
+    primary = run.spec.primary
+    time = primary.nanoseconds if primary and primary.metric == "latency" else None
+    if time is None:
+        return []
+    found = []
+    if operation and isinstance(workload, WorkloadCase) and _reads_all_input(operation):
+        read = input_bytes(workload)
+        floor = floor_ns(hardware, read)
+        if floor is not None and time < floor:
+            message = (
+                f"{duration(time)} is less than the {duration(floor)} that {hardware.label} "
+                f"needs to read the {size(read)} of input."
+            )
+            found.append(Finding(FASTER_THAN_HARDWARE, message))
+    mean = run.spec.timing.latency_ns.mean if run.spec.timing else None
+    std = run.spec.std_ns
+    if mean and std is not None and std > _NOISY_SHARE * mean:
+        found.append(Finding(NOISY, f"The standard deviation is {std / mean:.0%} of the mean."))
+    if time < _LAUNCH_BOUND_NS and protocol.spec.measurement.timer == CUDA_TIMER:
+        message = f"At {duration(time)} by CUDA events, launch overhead dominates the time."
+        found.append(Finding(LAUNCH_BOUND, message))
+    return found
+
+
+def input_bytes(workload: WorkloadCase) -> int:
+    tensors = workload.spec.tensors.values()
+    return min(sum(math.prod(t.shape[:64]) * _BYTES.get(t.dtype, 0) for t in tensors), _MOST_BYTES)
+
+
+def _reads_all_input(operation: OperationSpec) -> bool:
+    """A KernelBench-style problem: a whole module as reference, with a placeholder output."""
+    outputs = operation.spec.outputs
+    placeholder = len(outputs) == 1 and outputs[0].tensor and outputs[0].tensor.shape == ["out"]
+    return bool(placeholder) and operation.reference_digest is not None

@@ -1,0 +1,54 @@
+"""Bounds on what one input or one principal may cost."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from kledger_domain.errors import ErrorCode, Refusal
+
+MIB = 1024 * 1024
+
+
+class Limits(BaseModel):
+    max_request_bytes: PositiveInt = Field(
+        default=32 * MIB, description="One request body or WebSocket message."
+    )
+    max_manifest_bytes: PositiveInt = Field(default=MIB, description="One manifest.")
+    max_blob_bytes: PositiveInt = Field(default=16 * MIB, description="One artifact.")
+    max_nesting: PositiveInt = Field(default=64, description="Levels of nesting in JSON or YAML.")
+    max_yaml_aliases: PositiveInt = Field(default=100, description="Aliases in a YAML document.")
+    max_query_depth: PositiveInt = Field(default=12, description="Depth of a GraphQL query.")
+    max_query_aliases: PositiveInt = Field(default=30, description="Aliases in a GraphQL query.")
+    max_query_tokens: PositiveInt = Field(default=5000, description="Tokens in a GraphQL query.")
+    max_page_size: PositiveInt = Field(default=500, description="Items in one page.")
+    max_query_objects: PositiveInt = Field(
+        default=50_000, description="Objects that one query could return; nested pages multiply."
+    )
+    max_bundles: PositiveInt = Field(default=1000, description="Bundles in one `ingestRuns`.")
+    max_attestation_chars: PositiveInt = Field(
+        default=2000, description="Characters in an attestation."
+    )
+    max_report_chars: PositiveInt = Field(
+        default=4000, description="Characters in an issue report or a maintainer's reason."
+    )
+    max_posts_per_day: PositiveInt = Field(
+        default=200, description="Attestations and reports by one principal in 24 hours."
+    )
+    max_open_reruns: PositiveInt = Field(default=100, description="A contributor's open reruns.")
+    max_line_bytes: PositiveInt = Field(default=4 * MIB, description="One line of an export.")
+    max_unpacked_bytes: PositiveInt = Field(
+        default=16 * 1024 * MIB, description="An export, unpacked."
+    )
+
+    def exceeded(self, setting: str, what: str, field: Sequence[str | int] = ()) -> Refusal:
+        """The refusal for `what`, naming the limit and the variable that sets it."""
+        return Refusal(
+            ErrorCode.LIMIT_EXCEEDED,
+            f"{what}; the limit is {getattr(self, setting):,} (KLEDGER_{setting.upper()}).",
+            field,
+        )
+
+    def check(self, setting: str, amount: int, what: str, field: Sequence[str | int] = ()) -> None:
+        """Refuse an amount past a limit. `what` has a `{}` for the amount."""
+        if amount > getattr(self, setting):
+            raise self.exceeded(setting, what.format(f"{amount:,}"), field)

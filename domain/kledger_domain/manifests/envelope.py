@@ -1,0 +1,71 @@
+"""What every manifest has: a version, a kind, metadata outside the digest, and a spec inside it."""
+
+from functools import cached_property
+from typing import Literal
+
+from kledger_domain.digests import Json, digest
+from kledger_domain.manifests.fields import (
+    Digest,
+    Name,
+    Opt,
+    Strict,
+    Text100,
+    Text200,
+    Text2000,
+    Token,
+)
+
+API_VERSION = "kernelindex.dev/v1alpha1"
+
+
+class Author(Strict):
+    name: Opt[Text200] = None
+    github: Opt[Text100] = None
+
+
+class SourceRef(Strict):
+    url: Text2000
+
+
+class Metadata(Strict):
+    name: Name
+    title: Opt[Text200] = None
+    description: Opt[Text2000] = None
+    labels: Opt[dict[Token, Text200]] = None
+    authors: Opt[list[Author]] = None
+    source_refs: Opt[list[SourceRef]] = None
+
+
+class ArtifactRef(Strict):
+    uri: Text2000
+    digest: Digest
+
+
+class Manifest(Strict):
+    api_version: Literal["kernelindex.dev/v1alpha1"]
+    metadata: Metadata
+
+    @cached_property
+    def normalised(self) -> Json:
+        """The form that is stored and digested. Callers must not change it."""
+        return self.document()
+
+    @cached_property
+    def digest(self) -> str:
+        return manifest_digest(self.normalised)
+
+
+def manifest_digest(document: Json) -> str:
+    """The digest of a manifest that is already in normal form."""
+    return digest({key: document[key] for key in ("apiVersion", "kind", "spec")})
+
+
+def manifest(kind: str, name: str, title: str | None, spec: Json) -> Json:
+    """A manifest as JSON, for code that builds them."""
+    metadata = {"name": name} | ({"title": title[:200]} if title else {})
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def artifact_ref(content_digest: str) -> Json:
+    """How a manifest names a file that travels in its bundle."""
+    return {"uri": f"kernelledger:artifact/{content_digest}", "digest": content_digest}

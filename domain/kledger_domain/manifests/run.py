@@ -1,0 +1,171 @@
+"""BenchmarkRun: one observation, and its primary measurement."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kledger_domain.manifests.envelope import ArtifactRef, Manifest
+from kledger_domain.manifests.fields import (
+    NANOSECONDS_IN,
+    Commit,
+    Digest,
+    Duration,
+    NonNegative,
+    Number,
+    Opt,
+    Positive,
+    Ratio,
+    Slug,
+    Strict,
+    Text200,
+    Text500,
+    Text2000,
+    Timestamp,
+    Token,
+)
+
+Status = Literal[
+    "passed",
+    "incorrect_shape",
+    "incorrect_dtype",
+    "incorrect_numerical",
+    "compile_error",
+    "runtime_error",
+    "timeout",
+    "resource_exceeded",
+    "invalid_reference",
+    "policy_violation",
+    "suspected_reward_hack",
+    "incomplete_evidence",
+    "revoked",
+]
+
+WRONG_OUTPUT: frozenset[Status] = frozenset(
+    ("incorrect_shape", "incorrect_dtype", "incorrect_numerical", "suspected_reward_hack")
+)
+"""The statuses that count against the code, not against the host."""
+
+
+class Correctness(Strict):
+    comparator: Token
+    maximum_absolute_error: Opt[NonNegative] = None
+    maximum_relative_error: Opt[NonNegative] = None
+    matched_ratio: Opt[Ratio] = None
+
+
+class Latency(Strict):
+    median: Opt[Duration] = None
+    mean: Opt[Duration] = None
+    p05: Opt[Duration] = None
+    p95: Opt[Duration] = None
+    minimum: Opt[Duration] = None
+    maximum: Opt[Duration] = None
+    mad: Opt[Duration] = None
+    confidence95: Opt[Annotated[list[Duration], Field(min_length=2, max_length=2)]] = None
+
+
+class Timing(Strict):
+    primary_statistic: Token
+    samples: Opt[Positive] = None
+    latency_ns: Latency
+    raw_samples: Opt[ArtifactRef] = None
+
+
+class Measurement(Strict):
+    metric: Token
+    unit: Token
+    statistic: Token
+    value: Number
+    sample_count: Opt[Positive] = None
+
+
+class SourceNative(Strict):
+    source: Slug
+    benchmark: Opt[Text200] = None
+    external_id: Opt[Text500] = None
+    metrics: Opt[dict[Token, Number]] = None
+
+
+class HarnessRevision(Strict):
+    repository: Text2000
+    commit: Commit
+
+
+class Evidence(Strict):
+    logs: Opt[ArtifactRef] = None
+    raw_samples: Opt[ArtifactRef] = None
+    harness: Opt[HarnessRevision] = None
+
+
+@dataclass(frozen=True, slots=True)
+class Primary:
+    """The figure that a run is ranked and judged by."""
+
+    metric: str
+    statistic: str
+    unit: str
+    value: float
+
+    @property
+    def nanoseconds(self) -> float | None:
+        """None unless the unit is one of time."""
+        scale = NANOSECONDS_IN.get(self.unit)
+        return None if scale is None else self.value * scale
+
+
+class Spec(Strict):
+    implementation_digest: Digest
+    workload_digest: Digest
+    protocol_digest: Digest
+    environment_digest: Digest
+    status: Status
+    correctness: Opt[Correctness] = None
+    timing: Opt[Timing] = None
+    measurements: Opt[list[Measurement]] = None
+    source_native: Opt[SourceNative] = None
+    evidence: Opt[Evidence] = None
+    observed_at: Timestamp
+
+    @cached_property
+    def primary(self) -> Primary | None:
+        if self.timing is None:
+            if not self.measurements:
+                return None
+            first = self.measurements[0]
+            return Primary(first.metric, first.statistic, first.unit, first.value)
+        latency = self.timing.latency_ns
+        preferred = ("mean", "median") if self.timing.primary_statistic == "mean" else ()
+        for statistic in preferred or ("median", "mean"):
+            if (value := getattr(latency, statistic)) is not None:
+                return Primary("latency", statistic, "ns", value)
+        return None
+
+    @model_validator(mode="after")
+    def _passed_runs_have_a_figure(self) -> Self:
+        if self.status == "passed" and self.primary is None:
+            raise ValueError(
+                "A passed run needs a primary measurement. "
+                "Give timing.latencyNs.mean or .median, or one of measurements."
+            )
+        return self
+
+    @property
+    def samples_digest(self) -> str | None:
+        named = (self.timing and self.timing.raw_samples) or (
+            self.evidence and self.evidence.raw_samples
+        )
+        return named.digest if named else None
+
+    @property
+    def std_ns(self) -> float | None:
+        for item in self.measurements or ():
+            if (item.metric, item.statistic) == ("latency", "std") and item.unit in NANOSECONDS_IN:
+                return item.value * NANOSECONDS_IN[item.unit]
+        return None
+
+
+class BenchmarkRun(Manifest):
+    kind: Literal["BenchmarkRun"]
+    spec: Spec

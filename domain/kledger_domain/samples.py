@@ -1,0 +1,178 @@
+"""The raw samples artifact, and the timing that follows from it."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import Field
+
+from kledger_domain.digests import Json
+from kledger_domain.errors import Refusal, invalid
+from kledger_domain.manifests.fields import (
+    Digest,
+    Natural,
+    Number,
+    Opt,
+    Strict,
+    Text200,
+    Text2000,
+    Token,
+    parse,
+)
+from kledger_domain.manifests.run import Timing
+
+SAMPLES_FORMAT = "kernelledger.samples/v1"
+RERUN_PROCESSES = 3
+MIN_SAMPLES = 5
+
+# Sources round to three significant digits, which moves a figure by up to 0.5%.
+_ROUNDING = 0.005
+# Two-sided 95% points of Student's t, by degrees of freedom. Between rows the wider one is used.
+_T95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
+_T95 |= {12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
+
+
+class ProcessSamples(Strict):
+    samples_ns: list[Natural]
+    telemetry: Opt[dict[str, Any]] = None
+
+
+class Device(Strict):
+    name: Text200
+    uuid: Text200
+    """The card's UUID; for a CPU, a stable id of its host."""
+    details: Opt[dict[str, Any]] = None
+
+
+class InputTensor(Strict):
+    shape: list[Natural]
+    dtype: Token
+
+
+class Conditions(Strict):
+    timer: Token
+    tf32_matmul: bool
+    tf32_cudnn: bool
+    cache_flush: bool
+    confined: bool
+    """Whether the child processes ran in bubblewrap."""
+
+
+class Ran(Strict):
+    """What was really executed."""
+
+    reference: Digest
+    candidate: Opt[Digest] = None
+    builtin: Opt[Text200] = None
+    """The built-in module that stood in for the reference, whose own digest is `reference`."""
+    interface: Token
+    inputs: list[InputTensor]
+    constants: dict[Text200, Number]
+    """The reference module's top-level numbers, by their names as written."""
+
+
+class Check(Strict):
+    outcome: Literal["not_checked", "passed", "loose", "failed"]
+    """`loose` is wrong at the harness's tolerance but right at 1e-2, scaled."""
+    cause: Opt[Text2000] = None
+    details: Opt[dict[str, Any]] = None
+
+
+class RawSamples(Strict):
+    format: Literal["kernelledger.samples/v1"]
+    processes: Annotated[list[ProcessSamples], Field(max_length=1000)]
+    device: Device
+    unhealthy: list[Text2000]
+    """Why the device could not be trusted; empty if it could."""
+    conditions: Conditions
+    ran: Ran
+    check: Check
+
+    @property
+    def by_process(self) -> list[list[int]]:
+        return [process.samples_ns for process in self.processes]
+
+
+def parse_samples(content: bytes) -> RawSamples:
+    try:
+        return parse(RawSamples, orjson.loads(content))
+    except orjson.JSONDecodeError:
+        raise invalid("The raw samples are not JSON.") from None
+
+
+def samples_in(content: bytes) -> list[list[int]] | None:
+    """Nanoseconds by process, from our format or a bare JSON list; None for anything else."""
+    try:
+        document = orjson.loads(content)
+        if isinstance(document, list):
+            return [parse(ProcessSamples, {"samplesNs": document}).samples_ns]
+        return parse(RawSamples, document).by_process
+    except (orjson.JSONDecodeError, Refusal):
+        return None
+
+
+def statistic_of(samples: Sequence[int], statistic: str) -> float:
+    return statistics.fmean(samples) if statistic == "mean" else statistics.median(samples)
+
+
+def t95(degrees_of_freedom: int) -> float:
+    return _T95[max(row for row in _T95 if row <= degrees_of_freedom)]
+
+
+def _latency(by_process: Sequence[Sequence[int]]) -> dict[str, float]:
+    pooled = sorted(sample for process in by_process for sample in process)
+    median = statistics.median(pooled)
+    return {
+        "median": median,
+        "mean": statistics.fmean(pooled),
+        "p05": pooled[math.ceil(0.05 * len(pooled)) - 1],
+        "p95": pooled[math.ceil(0.95 * len(pooled)) - 1],
+        "minimum": pooled[0],
+        "maximum": pooled[-1],
+        "mad": statistics.median(abs(sample - median) for sample in pooled),
+    }
+
+
+def figures_of(by_process: Sequence[Sequence[int]], raw_samples: Json) -> Json:
+    """A run's `timing` and `measurements`, for samples that `raw_samples` names.
+
+    Samples within a process are not independent, so the interval comes from the spread of the
+    processes' medians, and a single process gives none.
+    """
+    latency: Json = {name: round(value) for name, value in _latency(by_process).items()}
+    medians = [statistics.median(process) for process in by_process]
+    if len(medians) > 1:
+        half = t95(len(medians) - 1) * statistics.stdev(medians) / math.sqrt(len(medians))
+        latency["confidence95"] = [
+            max(round(latency["median"] - half), latency["minimum"]),
+            min(round(latency["median"] + half), latency["maximum"]),
+        ]
+    pooled = [sample for process in by_process for sample in process]
+    std = round(statistics.stdev(pooled)) if len(pooled) > 1 else 0
+    return {
+        "timing": {
+            "primaryStatistic": "median",
+            "samples": len(pooled),
+            "latencyNs": latency,
+            "rawSamples": raw_samples,
+        },
+        "measurements": [{"metric": "latency", "unit": "ns", "statistic": "std", "value": std}],
+    }
+
+
+def give_timing(by_process: Sequence[Sequence[int]] | None, timing: Timing | None) -> bool:
+    """Whether the samples give the stated count, mean, median, minimum and maximum.
+
+    Percentiles are left out, since each harness interpolates them in its own way.
+    """
+    count = sum(map(len, by_process or ()))
+    if not by_process or not count or timing is None or timing.samples not in (None, count):
+        return False
+    actual = _latency(by_process)
+    return all(
+        abs(stated - actual[name]) <= max(_ROUNDING * actual[name], 1)
+        for name in ("median", "mean", "minimum", "maximum")
+        if (stated := getattr(timing.latency_ns, name)) is not None
+    )

@@ -1,0 +1,53 @@
+"""JSON read without guessing: no repeated keys, no NaN, no unbounded nesting."""
+
+import json
+import re
+from collections import Counter
+from itertools import accumulate
+from typing import Any
+
+from kledger_domain.errors import invalid
+from kledger_domain.limits import Limits
+
+# The closing quote is optional so that an unterminated string is one match, not a rescan per quote.
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_NOT_BRACKET = re.compile(r"[^\[\]{}]+")
+_STEP = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise invalid(f"The key {json.dumps(key[:80])} is repeated. Keep one of them.")
+    return result
+
+
+def _constant(name: str) -> None:
+    raise invalid(f"{name} is not a JSON number. Give a finite number or leave the field out.")
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+
+
+def check_nesting(text: str, limits: Limits) -> None:
+    """Refuse deep nesting before a recursive parser meets it."""
+    if text.count("{") + text.count("[") <= limits.max_nesting:
+        return
+    brackets = _NOT_BRACKET.sub("", _STRING.sub("", text))
+    if any(map(limits.max_nesting.__lt__, accumulate(map(_STEP.__getitem__, brackets)))):
+        raise limits.exceeded("max_nesting", "The JSON is nested too deeply")
+
+
+def loads(text: str, limits: Limits) -> Any:
+    check_nesting(text, limits)
+    try:
+        return DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        cut_short = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        advice = " It ends too early: was it cut short?" if cut_short else ""
+        raise invalid(
+            f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.{advice}"
+        ) from None
+    except ValueError:
+        raise invalid("A number has too many digits; the largest is 2^53 - 1.") from None

@@ -1,0 +1,37 @@
+"""Figures as people read them."""
+
+import math
+
+_TIME_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
+
+
+def _scaled(ns: float) -> tuple[float, str]:
+    # 999.6 µs rounds to 1.00 ms, so the unit is chosen after rounding.
+    rounded = abs(float(f"{ns:.3g}"))
+    return next((unit for unit in _TIME_UNITS if rounded >= unit[0]), _TIME_UNITS[-1])
+
+
+def duration(ns: float) -> str:
+    """Three significant digits: `29.4 ms`, `5.90 ms`, `412 µs`."""
+    scale, unit = _scaled(ns)
+    value = float(f"{ns / scale:.3g}")
+    decimals = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
+    return f"{ns / scale:.{min(decimals, 3)}f} {unit}"
+
+
+def duration_with_interval(ns: float, interval: tuple[float, float] | list[int] | None) -> str:
+    """`29.4 ms ±0.08`: half the interval's width, in the figure's unit."""
+    if not interval:
+        return duration(ns)
+    return f"{duration(ns)} ±{abs(interval[1] - interval[0]) / 2 / _scaled(ns)[0]:.2f}"
+
+
+def size(byte_count: float) -> str:
+    for scale, unit in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if byte_count >= 0.9995 * scale:
+            return f"{byte_count / scale:.3g} {unit}"
+    return f"{byte_count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

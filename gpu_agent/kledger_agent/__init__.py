@@ -1,0 +1,1 @@
+"""The agent: takes rerun requests and measures PyTorch modules in child processes."""
