@@ -1,0 +1,1 @@
+"""KernelBench checkouts, timing files and evaluation runs."""

@@ -1,0 +1,1 @@
+"""KernelBench problems and timings as manifests."""

@@ -1,0 +1,52 @@
+"""KernelBench's summary of a timing, and the fields of a run that state it."""
+
+import math
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from kledger_domain.digests import Json
+from kledger_domain.manifests.fields import Positive, Strict
+
+# Eleven days, which keeps every figure in nanoseconds below 2^53.
+_MOST_MS = 1e9
+_Z_95 = 1.96
+_Milliseconds = Annotated[float, Field(ge=0, le=_MOST_MS)]
+
+
+class Figures(Strict):
+    """In milliseconds. Forks add fields of their own, which are ignored."""
+
+    model_config = ConfigDict(extra="ignore", alias_generator=None)
+
+    mean: Annotated[float, Field(gt=0, le=_MOST_MS)]
+    std: _Milliseconds
+    min: _Milliseconds
+    max: _Milliseconds
+    num_trials: Positive
+
+    def run_fields(self) -> Json:
+        half_width = _Z_95 * self.std / math.sqrt(self.num_trials)
+        low = max(self.mean - half_width, self.min)
+        latency = {
+            "mean": nanoseconds(self.mean),
+            "minimum": nanoseconds(self.min),
+            "maximum": nanoseconds(self.max),
+            "confidence95": [nanoseconds(low), nanoseconds(self.mean + half_width)],
+        }
+        std = {"metric": "latency", "statistic": "std", "unit": "ns"}
+        return {
+            "timing": {
+                "primaryStatistic": "mean",
+                "samples": self.num_trials,
+                "latencyNs": latency,
+            },
+            "measurements": [std | {"value": nanoseconds(self.std)}],
+        }
+
+    def metrics(self) -> Json:
+        return {"mean_ms": self.mean, "std_ms": self.std, "min_ms": self.min, "max_ms": self.max}
+
+
+def nanoseconds(milliseconds: float) -> int:
+    return math.floor(milliseconds * 1e6 + 0.5)

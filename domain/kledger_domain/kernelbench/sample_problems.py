@@ -1,0 +1,145 @@
+"""The sample data: five of KernelBench's problems and their 20 published timings (see NOTICE)."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from kledger_domain.digests import Json
+from kledger_domain.kernelbench.definitions import Input, ModuleFile, ProblemShape
+from kledger_domain.kernelbench.figures import Figures
+from kledger_domain.kernelbench.problems import Problem
+from kledger_domain.kernelbench.timings import (
+    LAMBDA_HOST,
+    MODAL_HOST,
+    Baseline,
+    timing_bundle,
+)
+
+_COMMIT = "423217d9fda91e0c2d67e4a43bf62f96f6d104f1"
+_OBSERVED_AT = "2026-03-05T08:38:15.000Z"
+_DEVICES = {LAMBDA_HOST: "NVIDIA H100 PCIe", MODAL_HOST: "NVIDIA H100 80GB HBM3"}
+_BASELINES = [Baseline(*pair) for pair in product(_DEVICES, (None, "inductor"))]
+
+
+@dataclass(frozen=True)
+class SampleProblem:
+    level: int
+    module: ModuleFile
+    shape: ProblemShape
+    timings: tuple[tuple[float, float, float, float], ...]
+    """Mean, deviation, minimum and maximum in ms: eager, then inductor, for each host."""
+
+    def bundles(self) -> dict[Baseline, Json]:
+        problem = Problem(self.level, self.module, self.shape, _COMMIT)
+        bundles = {}
+        for baseline, (mean, std, least, most) in zip(_BASELINES, self.timings, strict=True):
+            figures = Figures(mean=mean, std=std, min=least, max=most, num_trials=100)
+            device = _DEVICES[baseline.host]
+            bundles[baseline] = timing_bundle(baseline, problem, figures, device, _OBSERVED_AT)
+        return bundles
+
+
+SAMPLE_PROBLEMS = {
+    "lstm": SampleProblem(
+        3,
+        ModuleFile(
+            "35_LSTM.py",
+            "sha256:6bd5d8260dbba650dfd57809e125fc4df10e93db3c6a8c2608e0425075319698",
+            2119,
+        ),
+        ProblemShape(
+            (Input("input_1", ("batch_size", "sequence_length", "input_size")),),
+            {"batch_size": 10, "sequence_length": 512, "input_size": 128},
+            {"hidden_size": 256, "num_layers": 6, "output_size": 10, "dropout": 0},
+        ),
+        (
+            (29.4, 0.412, 29.1, 31.1),
+            (38.7, 6.99, 29.3, 44.9),
+            (27.2, 0.259, 26.1, 28.3),
+            (37.4, 1.34, 36.0, 39.4),
+        ),
+    ),
+    "gru": SampleProblem(
+        3,
+        ModuleFile(
+            "39_GRU.py",
+            "sha256:6aabf4586f15af75dd6a429b4ff1ba9b3fdc22604d6bff2315ced96a06d3f88e",
+            1886,
+        ),
+        ProblemShape(
+            (
+                Input("input_1", ("seq_len", "batch_size", "input_size")),
+                Input("input_2", ("num_layers", "batch_size", "hidden_size")),
+            ),
+            {
+                "seq_len": 512,
+                "batch_size": 10,
+                "input_size": 128,
+                "num_layers": 6,
+                "hidden_size": 256,
+            },
+        ),
+        (
+            (21.7, 0.406, 21.5, 23.8),
+            (22.1, 0.652, 21.8, 25.3),
+            (39.1, 0.145, 38.9, 39.5),
+            (41.3, 0.144, 40.9, 41.9),
+        ),
+    ),
+    "conv3d_chain": SampleProblem(
+        2,
+        ModuleFile(
+            "48_Conv3d_Scaling_Tanh_Multiply_Sigmoid.py",
+            "sha256:a2f6bc6b97dfff819695956bdfb21f3a1c6873f81eb6c31e19377b1079a0a157",
+            1069,
+        ),
+        ProblemShape(
+            (Input("input_1", ("batch_size", "in_channels", "depth", "height", "width")),),
+            {"batch_size": 128, "in_channels": 3, "depth": 16, "height": 64, "width": 64},
+            {"out_channels": 16, "kernel_size": 3, "scaling_factor": 2},
+        ),
+        (
+            (5.9, 0.0126, 5.89, 5.93),
+            (3.84, 0.0188, 3.83, 3.89),
+            (3.35, 0.0361, 3.34, 3.7),
+            (1.96, 0.0412, 1.95, 2.36),
+        ),
+    ),
+    "layernorm": SampleProblem(
+        1,
+        ModuleFile(
+            "40_LayerNorm.py",
+            "sha256:8d975d7cee6946513dcfb6ba84c971e53a890f9d9c6f0a4fb828904941f25975",
+            1009,
+        ),
+        ProblemShape(
+            (Input("x", ("batch_size", "features", "dim1", "dim2")),),
+            {"batch_size": 16, "features": 64, "dim1": 256, "dim2": 256},
+        ),
+        (
+            (9.01, 0.00367, 9.0, 9.03),
+            (0.81, 0.0112, 0.782, 0.835),
+            (8.12, 0.00745, 8.1, 8.15),
+            (0.46, 0.0302, 0.45, 0.738),
+        ),
+    ),
+    "matmul_sigmoid_sum": SampleProblem(
+        2,
+        ModuleFile(
+            "56_Matmul_Sigmoid_Sum.py",
+            "sha256:00070bf8cc6a0d0ff1c4cbb78729620575164e67cb03ef1d646bbab332ae1fa3",
+            815,
+        ),
+        ProblemShape(
+            (Input("input_1", ("batch_size", "input_size")),),
+            {"batch_size": 128, "input_size": 32768},
+            {"hidden_size": 32768},
+        ),
+        (
+            (10.9, 0.463, 9.28, 11.6),
+            (10.3, 0.278, 10.1, 11.0),
+            (5.29, 0.0132, 5.28, 5.34),
+            (5.31, 0.0128, 5.29, 5.35),
+        ),
+    ),
+}
+"""By the name of the built-in module that stands in for each."""

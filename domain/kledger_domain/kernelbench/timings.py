@@ -1,0 +1,137 @@
+"""One entry of a KernelBench baseline timing file as a bundle."""
+
+from dataclasses import dataclass
+
+from kledger_domain.digests import Json
+from kledger_domain.hardware import hardware_named
+from kledger_domain.interfaces import EAGER, compile_interface
+from kledger_domain.kernelbench.definitions import (
+    LICENCE,
+    REPOSITORY,
+    implementation_of,
+    pytorch_project,
+    pytorch_title,
+)
+from kledger_domain.kernelbench.figures import Figures
+from kledger_domain.kernelbench.problems import Problem
+from kledger_domain.manifests.envelope import manifest, manifest_digest
+from kledger_domain.protocols import CUDA_TIMER
+from kledger_domain.provenance import slugify
+
+LAMBDA_HOST = "H100_PCIe_LambdaLabs"
+MODAL_HOST = "H100_Modal"
+PUBLISHED_HOSTS = {LAMBDA_HOST: "Lambda Labs", MODAL_HOST: "Modal"}
+PUBLISHED_SOURCE = {
+    "slug": "kernelbench",
+    "name": "KernelBench baseline timings",
+    "license": LICENCE,
+    "attribution": "KernelBench, Scaling Intelligence Lab, Stanford University",
+    "url": REPOSITORY,
+}
+
+_PUBLISHED_SAMPLES = 100
+# Inside the digest of every published run: not a letter may change.
+_NOTES = (
+    "Mean of {} timed forward passes (CUDA events, warm-up excluded) of the reference module on "
+    "fixed inputs; the 95% interval is the mean's, from the reported standard deviation. The "
+    "upstream JSON records no torch or CUDA version. Comparable only within one problem and one "
+    "timing host."
+)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What one timing file measured: a host and a way of running the modules."""
+
+    host: str
+    backend: str | None = None
+    mode: str = "default"
+
+    @property
+    def interface(self) -> str:
+        return compile_interface(self.backend, self.mode) if self.backend else EAGER
+
+    @property
+    def key(self) -> str:
+        return self.interface.replace("_", "-") if self.backend else "torch"
+
+    @property
+    def file_name(self) -> str:
+        if self.backend is None:
+            return "baseline_time_torch.json"
+        # KernelBench spells out the default mode only for inductor, the one backend with modes.
+        modeless = self.backend != "inductor" and self.mode == "default"
+        suffix = self.backend if modeless else f"{self.backend}_{self.mode}"
+        return f"baseline_time_torch_compile_{suffix}.json"
+
+
+def timing_bundle(
+    baseline: Baseline, problem: Problem, figures: Figures, device_name: str, observed_at: str
+) -> Json:
+    """The bundle without artifacts or provenance."""
+    how = pytorch_title(baseline.backend, baseline.mode)
+    definitions = {
+        "protocol": _protocol(baseline.host, figures.num_trials),
+        "environment": environment_of(device_name, baseline.host),
+        "workload": problem.workload,
+        "implementation": implementation_of(
+            problem.operation,
+            problem.module,
+            interface=baseline.interface,
+            licence=LICENCE,
+            title=how,
+        ),
+    }
+    file_name = problem.module.file_name
+    spec = {
+        **digests_of(definitions),
+        "status": "passed",
+        **figures.run_fields(),
+        "sourceNative": {
+            "source": "kernelbench",
+            "benchmark": f"{baseline.host}/{baseline.file_name}",
+            "externalId": f"{baseline.host}/{baseline.key}/level{problem.level}/{file_name}",
+            "metrics": figures.metrics(),
+        },
+        "observedAt": observed_at,
+    }
+    stem = slugify(f"l{problem.level}-{file_name.removesuffix('.py')}")
+    name = f"{slugify(f'kernelbench-{baseline.host}-{baseline.key}')}-{stem}"[:200]
+    title = f"{problem.module.title} · {how} · {PUBLISHED_HOSTS.get(baseline.host, baseline.host)}"
+    return {
+        "run": manifest("BenchmarkRun", name, title, spec),
+        **definitions,
+        "operation": problem.operation,
+        "project": pytorch_project(),
+    }
+
+
+def digests_of(definitions: dict[str, Json]) -> Json:
+    """The fields by which a run names these manifests, given by role."""
+    return {f"{role}Digest": manifest_digest(item) for role, item in definitions.items()}
+
+
+def environment_of(device_name: str, host: str | None = None) -> Json:
+    hardware = hardware_named(device_name)
+    name, title = hardware.label, f"KernelBench host · {hardware.label.removeprefix('NVIDIA ')}"
+    # Hosts with the same card share this manifest, so only the published pages' names its host.
+    if host == LAMBDA_HOST:
+        name, title = host, f"{title} ({PUBLISHED_HOSTS[host]})"
+    spec = {"hardware": hardware.document(), "software": {}}
+    return manifest("ExecutionEnvironment", f"kernelbench-{slugify(name)}", title, spec)
+
+
+def _protocol(host: str, samples: int) -> Json:
+    name, title, notes = "kernelbench-timing", "KernelBench baseline timing", _NOTES.format(samples)
+    if host not in PUBLISHED_HOSTS or samples != _PUBLISHED_SAMPLES:
+        name, title, notes = (
+            f"{name}-{slugify(host)}",
+            f"{title} · {host}",
+            f"{notes} Host: {host}.",
+        )
+    spec = {
+        "harness": {"name": "KernelBench timing scripts", "repository": REPOSITORY},
+        "measurement": {"timer": CUDA_TIMER, "primaryStatistic": "mean"},
+        "comparability": {"family": "kernelbench_baseline_timing", "notes": notes},
+    }
+    return manifest("BenchmarkProtocol", f"{name}-v1", title, spec)
