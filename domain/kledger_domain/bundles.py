@@ -116,12 +116,12 @@ def parse_sized_manifest(document: object, limits: Limits) -> Manifest:
     is_run = isinstance(document, dict) and document.get("kind") == "BenchmarkRun"
     if is_run or b"null" in encoded or len(encoded) > _CACHED_MANIFEST_BYTES:
         return parse_manifest(document)
-    return _repeated_manifest(encoded)
+    return decode_definition(encoded)
 
 
 @lru_cache(maxsize=1024)
-def _repeated_manifest(encoded: bytes) -> Manifest:
-    """The runs of one import share most of their definitions."""
+def decode_definition(encoded: bytes) -> Manifest:
+    """Remembered, because the runs of one import or one page share most of their definitions."""
     return parse_manifest(orjson.loads(encoded))
 
 

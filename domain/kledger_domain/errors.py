@@ -33,5 +33,17 @@ class Refusal(Exception):
         return f"{'.'.join(self.field)}: {self.message}" if self.field else self.message
 
 
+class Unavailable(Exception):
+    """The database or server could not do the work just now. Trying again may help."""
+
+    def __init__(self, where: str, problem: str) -> None:
+        super().__init__(where, problem)
+        self.where = where
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}"
+
+
 def invalid(message: str, *field: str | int) -> Refusal:
     return Refusal(ErrorCode.INVALID, message, field)

@@ -1,0 +1,99 @@
+"""Someone or something that may write to the ledger. Its tokens are kept outside the log."""
+
+import re
+from enum import StrEnum
+from typing import Self
+from uuid import UUID
+
+from eventsourcing.domain import Aggregate
+
+from kledger_domain.digests import id_from_names
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+
+LOCAL = "local"
+"""The actor who opens the database directly."""
+LEDGER = "ledger"
+"""The actor of what the ledger does unasked, such as ending a lease."""
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
+
+
+class Role(StrEnum):
+    CONTRIBUTOR = "CONTRIBUTOR"
+    RUNNER = "RUNNER"
+    MAINTAINER = "MAINTAINER"
+
+
+class Principal(Aggregate):
+    TOPIC = "kledger.Principal"
+
+    class Event(Aggregate.Event):
+        actor: str
+        name: str
+
+    class Created(Event, Aggregate.Created):
+        TOPIC = "kledger.PrincipalCreated"
+        role: Role
+        owner: str
+
+    class KeyRegistered(Event):
+        TOPIC = "kledger.RunnerKeyRegistered"
+        public_key: str
+
+        def apply(self, principal: "Principal") -> None:
+            principal.public_key = self.public_key
+
+    class Revoked(Event):
+        TOPIC = "kledger.PrincipalRevoked"
+        reason: str
+        distrusted: bool
+
+        def apply(self, principal: "Principal") -> None:
+            principal.revoked = True
+            principal.distrusted = self.distrusted
+
+    def __init__(self, name: str, role: Role, owner: str) -> None:
+        self.name = name
+        self.role = role
+        self.owner = owner
+        self.public_key: str | None = None
+        self.revoked = False
+        self.distrusted = False
+
+    @staticmethod
+    def id_of(name: str) -> UUID:
+        # Names that differ only in case would pass for each other.
+        return id_from_names("principal", name.lower())
+
+    @classmethod
+    def create(cls, actor: str, name: str, role: Role, owner: str) -> Self:
+        if not _NAME.fullmatch(name):
+            raise invalid("Use up to 64 letters, digits and . _ @ -, such as gpu-01.", "name")
+        if name.lower() in (LOCAL, LEDGER):
+            raise invalid(f"The name {name} is the ledger's own. Choose another.", "name")
+        if not (0 < len(owner.strip()) <= 100 and owner.isprintable()):
+            raise invalid("Name the owner in up to 100 printable characters.", "owner")
+        fields = {"name": name, "role": role, "owner": owner.strip()}
+        return cls._create(cls.Created, id=cls.id_of(name), actor=actor, **fields)
+
+    def register_key(self, public_key: str) -> None:
+        if self.public_key is None:
+            self.trigger_event(
+                self.KeyRegistered, actor=self.name, name=self.name, public_key=public_key
+            )
+        elif self.public_key != public_key:
+            raise Refusal(
+                ErrorCode.CONFLICT,
+                f"The runner {self.name} has already registered another key. Start the agent with "
+                "the --state-dir that holds that key, or create a new runner for this host.",
+                ("publicKey",),
+            )
+
+    def revoke(self, actor: str, reason: str, *, distrusted: bool) -> None:
+        """A runner that was revoked in good standing can still be distrusted later."""
+        if distrusted and self.role is not Role.RUNNER:
+            raise invalid("Only a runner has results to distrust.", "distrusted")
+        if not self.revoked or (distrusted and not self.distrusted):
+            self.trigger_event(
+                self.Revoked, actor=actor, name=self.name, reason=reason, distrusted=distrusted
+            )

@@ -1,0 +1,1 @@
+"""What lets a reader check the log without trusting its operator."""
