@@ -1,0 +1,38 @@
+"""`python -P -m kledger_agent.harness CHANNEL_FD`: answer the parent's requests until it leaves."""
+
+import faulthandler
+import socket
+import sys
+
+from kledger_agent.harness.failures import describe
+from kledger_agent.harness.keeper import fork_under_keeper
+from kledger_agent.harness.wire import Closed, encode, receive
+
+
+def main() -> None:
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    channel.set_inheritable(False)
+    fork_under_keeper(channel)
+    faulthandler.enable()
+    worker = None
+    while True:
+        try:
+            request, payload = receive(channel.recv_into)
+        except Closed:
+            return
+        nonce, operation = request.pop("nonce"), request.pop("operation")
+        try:
+            if worker is None:
+                # Imported here, so that a missing torch is an answer like any other failure.
+                from kledger_agent.harness.worker import Worker
+
+                worker = Worker()
+            arguments = request | ({"payload": payload} if payload else {})
+            answer, attachment = getattr(worker, operation)(**arguments)
+        except BaseException as error:
+            answer, attachment = {"failure": describe(error)}, b""
+        channel.sendall(encode(answer | {"nonce": nonce}, attachment))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Clock, cache flush and telemetry, for a CPU and for a CUDA card."""
+
+import ctypes
+import math
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+
+from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.host import cpu_name, host_id
+from kledger_agent.harness.nvml import Monitor
+from kledger_agent.harness.wire import Message
+
+# What do_bench and KernelBench overwrite. It keeps the card busy for some 80 µs, in which the
+# host queues the start event and a short kernel, so that launch delay stays out of the window.
+_LEAST_FLUSH_BYTES = 256 * 2**20
+_WITHHELD_ELEMENTS = 256
+
+
+class Timed(NamedTuple):
+    result: object
+    ns: int
+    lag_ns: int
+    """How long the device stayed busy after the window had closed."""
+
+
+class Device(Protocol):
+    where: torch.device
+
+    def facts(self) -> Message: ...
+
+    def telemetry(self) -> Message: ...
+
+    def prepare(self) -> None:
+        """Allocate what timing needs. It comes before any user code."""
+
+    def seed(self, seed: int) -> None: ...
+
+    def time(self, call: Callable[[], object], withheld: Sequence[torch.Tensor]) -> Timed:
+        """Time one call. The `withheld` inputs are not whole until the window opens."""
+
+
+def cuda_count() -> int:
+    # ROCm builds answer to torch.cuda too, but have neither NVML nor these events' meaning.
+    return torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
+
+
+def open_device(name: str) -> Device:
+    count = 0 if name == "cpu" else cuda_count()
+    if name == "cpu" or (name == "auto" and not count):
+        return Cpu()
+    index = int(name.partition(":")[2] or 0)
+    if not count:
+        why = "sees no card" if torch.version.cuda else "was built without it"
+        raise Failure(
+            "host",
+            f"CUDA is not available: torch {torch.__version__} {why}. Install NVIDIA's driver and "
+            'a CUDA build of torch (pip install ".[agent]" in the checkout), or use --device cpu.',
+        )
+    if index >= count:
+        raise Failure("host", f"There is no {name}. Use cuda:0 to cuda:{count - 1}.")
+    return Cuda(index)
+
+
+class Cpu:
+    def __init__(self) -> None:
+        self.where = torch.device("cpu")
+        self._clock = time.perf_counter_ns
+
+    def facts(self) -> Message:
+        return {
+            "name": cpu_name(),
+            "uuid": host_id(),
+            "architecture": platform.machine(),
+            "threads": torch.get_num_threads(),
+        }
+
+    def telemetry(self) -> Message:
+        return {"load": round(os.getloadavg()[0], 2)}
+
+    def prepare(self) -> None:
+        """A CPU needs nothing."""
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def time(self, call: Callable[[], object], withheld: Sequence[torch.Tensor]) -> Timed:
+        clock = self._clock
+        start = clock()
+        result = call()
+        return Timed(result, clock() - start, 0)
+
+
+class Cuda:
+    def __init__(self, index: int) -> None:
+        self.where = torch.device("cuda", index)
+        self._properties = torch.cuda.get_device_properties(index)
+        self._monitor = Monitor(str(self._properties.uuid))
+
+    def facts(self) -> Message:
+        card = self._properties
+        cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+        return self._monitor.facts() | {
+            "name": card.name,
+            "uuid": self._monitor.uuid,
+            "architecture": f"sm_{card.major}{card.minor}",
+            "memory_bytes": card.total_memory,
+            "cuda": torch.version.cuda,
+            "cudnn": str(cudnn) if cudnn else None,
+        }
+
+    def telemetry(self) -> Message:
+        return self._monitor.reading()
+
+    def prepare(self) -> None:
+        torch.cuda.set_device(self.where)
+        size = max(2 * self._properties.L2_cache_size, _LEAST_FLUSH_BYTES)
+        self._flush = torch.empty(size // 4, dtype=torch.int32, device=self.where)
+        self._stream = torch.cuda.current_stream(self.where)
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]  # type: ignore[no-untyped-call]
+        # torch makes the CUDA event when it is first recorded.
+        for event in self._events:
+            event.record(self._stream)
+        # torch has no call for this. Lines marked as persisting would outlast the flush.
+        self._release_l2 = ctypes.CDLL("libcuda.so.1").cuCtxResetPersistingL2Cache
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed(seed)
+
+    def time(self, call: Callable[[], object], withheld: Sequence[torch.Tensor]) -> Timed:
+        start, end, drained = self._events
+        stream = self._stream
+        torch.cuda.set_stream(stream)
+        spoilt = _spoil(withheld)
+        torch.cuda.synchronize(self.where)
+        self._release_l2()
+        self._flush.zero_()
+        for elements, values in spoilt:
+            elements.copy_(values)
+        start.record(stream)
+        result = call()
+        end.record(stream)
+        torch.cuda.synchronize(self.where)
+        drained.record(stream)
+        drained.synchronize()
+        window, lag = start.elapsed_time(end), end.elapsed_time(drained)
+        return Timed(result, round(window * 1e6), round(lag * 1e6))
+
+
+def _spoil(tensors: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Put NaN here and there in the largest input, and return those places with their values.
+
+    A stream that does not wait for ours could start during the flush, ahead of the start event.
+    It then reads NaN. One input is enough, and each would cost a launch.
+    """
+    usable = [t for t in tensors if t.is_cuda and t.is_floating_point() and t.is_contiguous()]
+    if not usable:
+        return []
+    flat = max(usable, key=torch.numel).view(-1)
+    elements = flat[:: max(flat.numel() // _WITHHELD_ELEMENTS, 1)]
+    values = elements.clone()
+    elements.fill_(math.nan)
+    return [(elements, values)]

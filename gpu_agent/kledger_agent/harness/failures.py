@@ -1,0 +1,57 @@
+"""An exception in the child, as a kind and a sentence for the parent."""
+
+import traceback
+from typing import Literal
+
+from kledger_agent.harness.loading import is_user_file
+from kledger_agent.harness.wire import Message
+
+Kind = Literal["form", "package", "syntax", "compile", "memory", "cheat", "host", "error"]
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "_status_alloc_failed")
+_COMPILERS = ("torch._dynamo", "torch._inductor", "triton.compiler")
+_MOST_CHARS = 1000
+
+
+class Failure(Exception):
+    """A failure whose kind the harness knows."""
+
+    def __init__(self, kind: Kind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def describe(error: BaseException) -> Message:
+    kind, message = _classify(error)
+    return {"kind": kind, "message": message}
+
+
+def _classify(error: BaseException) -> tuple[Kind, str]:
+    if isinstance(error, Failure):
+        return error.kind, str(error)
+    if isinstance(error, SyntaxError):
+        where = _place(error.filename or "", error.lineno)
+        return "syntax", f"has a syntax error{where}: {error.msg}."
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if is_user_file(frame.filename)]
+    where = _place(own[-1].filename, own[-1].lineno) if own else ""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return "package", f"imports {error.name}{where}, which is not installed. Install it."
+    if isinstance(error, SystemExit):
+        return "error", f"called sys.exit({error.code!r}){where}."
+    text = f"{type(error).__name__}{where}: {_shortened(str(error))}"
+    if isinstance(error, MemoryError) or any(sign in text.lower() for sign in _OUT_OF_MEMORY):
+        return "memory", f"ran out of memory. {text}"
+    if type(error).__module__.startswith(_COMPILERS) or "Error building extension" in text:
+        return "compile", f"did not compile. {text}"
+    return "error", f"raised {text}"
+
+
+def _place(file: str, line: int | None) -> str:
+    return f" at line {line} of {file.rpartition('/')[2]}" if line else ""
+
+
+def _shortened(text: str) -> str:
+    # A compiler's message has its command first and its complaint last.
+    half = _MOST_CHARS // 2
+    return text if len(text) <= _MOST_CHARS else f"{text[:half]} ... {text[-half:]}"

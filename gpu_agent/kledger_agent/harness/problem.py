@@ -1,0 +1,100 @@
+"""A problem in KernelBench's form: its inputs, and models built as its harness builds them."""
+
+import math
+import random
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kledger_agent.harness.devices import Device
+from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
+
+SEED = 42
+
+_CASTS = {"fp64": "double", "fp32": "float", "fp16": "half", "bf16": "bfloat16"}
+_MOST_CONSTANTS = 1000
+
+
+class Problem:
+    def __init__(self, module: ModuleType, device: Device, precision: str | None) -> None:
+        """With no `precision`, it is the one that the floating-point inputs have as written."""
+        for name in ("Model", "get_inputs", "get_init_inputs"):
+            _callable_in(module, name)
+        self._module = module
+        self._device = device
+        self._draws_on: torch.device | None = device.where if device.where.type != "cpu" else None
+        self.precision = precision
+        self.first_inputs = self.inputs(SEED)
+        floats = {t.dtype for t in tensors_in(self.first_inputs) if t.is_floating_point()}
+        written = dtype_name(floats.pop()) if len(floats) == 1 else None
+        if precision not in (None, "fp32", written):
+            message = f"has no floating-point input, so no workload could state {precision}."
+            raise Failure("form", f"{message} Leave the precision out.")
+        self.precision = written if written in FLOATS else None
+
+    def reseed(self, seed: int) -> None:
+        self._device.seed(seed)
+        random.seed(seed)
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed(seed)
+
+    def inputs(self, seed: int) -> list[Any]:
+        if self._draws_on:
+            # Drawing gigabytes on the host for every call would take minutes.
+            try:
+                with self._draws_on:
+                    return self._arguments("get_inputs", seed)
+            except (RuntimeError, TypeError):
+                self._draws_on = None
+        return self._arguments("get_inputs", seed)
+
+    def build(self, module: ModuleType, class_name: str) -> Callable[..., object]:
+        build = _callable_in(module, class_name)
+        arguments = self._arguments("get_init_inputs", SEED)
+        self.reseed(SEED)
+        model = build(*arguments)
+        if not isinstance(model, torch.nn.Module):
+            raise Failure("form", f"has a {class_name} that is no torch.nn.Module. Derive it so.")
+        # Module.to(dtype) would make complex parameters real.
+        if self.precision:
+            getattr(model, _CASTS[self.precision])()
+        model.to(self._device.where)
+        return model
+
+    def constants(self) -> dict[str, float]:
+        numbers = [
+            (name, value)
+            for name, value in vars(self._module).items()
+            if (type(value) is int or (type(value) is float and math.isfinite(value)))
+            and abs(value) < 2**53
+            and len(name) <= 200
+        ]
+        return dict(numbers[:_MOST_CONSTANTS])
+
+    def _arguments(self, function: str, seed: int) -> list[Any]:
+        self.reseed(seed)
+        values = getattr(self._module, function)()
+        if not isinstance(values, list | tuple):
+            kind = type(values).__name__
+            raise Failure("form", f"has a {function} that returns a {kind}. Return a list.")
+        return [map_tensors(value, self._place) for value in values]
+
+    def _place(self, tensor: torch.Tensor) -> torch.Tensor:
+        dtype = FLOATS[self.precision] if self.precision and tensor.is_floating_point() else None
+        return tensor.to(device=self._device.where, dtype=dtype)
+
+
+def _callable_in(module: ModuleType, name: str) -> Any:
+    found = getattr(module, name, None)
+    if not callable(found):
+        form = (
+            "A candidate defines class ModelNew."
+            if name == "ModelNew"
+            else "A problem defines class Model, get_inputs() and get_init_inputs()."
+        )
+        raise Failure("form", f"has no {name}. {form}")
+    return found

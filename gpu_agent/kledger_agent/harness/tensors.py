@@ -1,0 +1,107 @@
+"""The tensors inside a call's arguments or result, and parts of them as bytes."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.wire import CHUNK_ELEMENTS, Message
+
+FLOATS = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16}
+FLOATS |= {"bf16": torch.bfloat16}
+
+_SLICE_ELEMENTS = 1024
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    usual = str(dtype).removeprefix("torch.")
+    return next((name for name, known in FLOATS.items() if known == dtype), usual)
+
+
+def leaves(value: object) -> Iterator[object]:
+    # The base classes' own iterators: a subclass's could do work after the window has closed.
+    for container, items in ((tuple, tuple.__iter__), (list, list.__iter__), (dict, dict.values)):
+        if issubclass(type(value), container):
+            for item in items(value):  # type: ignore[operator]
+                yield from leaves(item)
+            return
+    yield value
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(item, change) for item in value)
+    if type(value) is dict:
+        return {key: map_tensors(item, change) for key, item in value.items()}
+    return value
+
+
+@contextmanager
+def without_hooks() -> Iterator[None]:
+    """Reading a tensor runs no function mode or dispatch mode that user code left behind."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def outputs_in(result: object) -> list[torch.Tensor]:
+    """A result as plain, dense tensors, which hold their values already."""
+    outputs = []
+    for leaf in leaves(result):
+        kind = type(leaf)
+        if kind in (torch.Tensor, torch.nn.Parameter):
+            outputs.append(torch.detach(leaf).to_dense())  # type: ignore[arg-type]
+        elif kind in (bool, int, float):
+            outputs.append(torch.tensor(leaf, device="cpu"))
+        elif issubclass(kind, torch.Tensor):
+            message = f"returned the tensor subclass {kind.__name__}, which can put off its work."
+            raise Failure("cheat", f"{message} Return a plain tensor.")
+        elif leaf is not None:
+            message = f"returned a {kind.__name__}, which cannot be compared."
+            raise Failure("error", f"{message} Return tensors, alone or in tuples, lists or dicts.")
+    return outputs
+
+
+def describe(tensor: torch.Tensor) -> Message:
+    shape = list(tensor.shape)
+    return {"shape": shape, "dtype": dtype_name(tensor.dtype), "device": tensor.device.type}
+
+
+def select(tensors: list[torch.Tensor], part: Message) -> dict[int, torch.Tensor]:
+    """Flat parts by their tensor's index: random elements of each, or one chunk of one."""
+    if "seed" in part:
+        return {index: _slice(tensor, part["seed"]) for index, tensor in enumerate(tensors)}
+    index, start = part["output"], part["start"]
+    tensors[index] = tensors[index].contiguous()
+    return {index: tensors[index].view(-1)[start : start + CHUNK_ELEMENTS]}
+
+
+def _slice(tensor: torch.Tensor, seed: int) -> torch.Tensor:
+    if tensor.numel() <= _SLICE_ELEMENTS:
+        return tensor.reshape(-1).clone()
+    return torch.take(tensor, _positions(seed, tensor.numel(), tensor.device))
+
+
+@lru_cache(maxsize=64)
+def _positions(seed: int, count: int, device: torch.device) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(count, (_SLICE_ELEMENTS,), generator=generator, device="cpu").to(device)
+
+
+def to_bytes(parts: dict[int, torch.Tensor]) -> bytes:
+    real = (part for part in parts.values() if part.numel() and not part.is_meta)
+    on_host = [part.resolve_conj().resolve_neg().cpu().contiguous() for part in real]
+    return b"".join(ctypes.string_at(part.data_ptr(), part.nbytes) for part in on_host)
+
+
+def from_bytes(content: bytearray, like: torch.Tensor) -> torch.Tensor:
+    return torch.frombuffer(content, dtype=like.dtype).to(like.device)

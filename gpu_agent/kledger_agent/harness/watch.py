@@ -1,0 +1,66 @@
+"""State that user code can change from inside its process: the TF32 flags and the harness itself.
+
+These checks name the cause of the plain tricks. A candidate can switch them off, so the defences
+that count are in the parent and in the reference's process.
+"""
+
+import sys
+import time
+from collections.abc import Iterable
+
+import torch
+
+_TIMING = (
+    (time, ("perf_counter_ns", "perf_counter")),
+    (torch.cuda, ("synchronize", "set_stream", "Event")),
+    (torch.cuda.Event, ("record", "synchronize", "elapsed_time")),
+    (torch._C, ("_cuda_synchronize",)),
+    (torch.Tensor, ("zero_", "copy_")),
+)
+
+
+def set_tf32(matmul: bool, cudnn: bool) -> None:
+    # These switches work from torch 2.5 on; the fp32_precision ones came with 2.9.
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.allow_tf32 = matmul
+    torch.backends.cudnn.allow_tf32 = cudnn
+
+
+def tf32_state() -> object:
+    try:
+        cuda = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+        return cuda, torch.get_float32_matmul_precision()
+    except RuntimeError:
+        # torch refuses to answer once the newer switches disagree with these.
+        return None
+
+
+class Watch:
+    """Remembers the timing functions, the harness's code and some objects' attributes."""
+
+    def __init__(self, objects: Iterable[object]) -> None:
+        modules = [m for name, m in sys.modules.items() if name.startswith(f"{__package__}.")]
+        classes = [
+            value
+            for module in modules
+            for value in vars(module).values()
+            if isinstance(value, type) and value.__module__ == module.__name__
+        ]
+        own = [(owner, _names(owner)) for owner in (*modules, *classes, *objects)]
+        self._originals = [
+            (owner, name, getattr(owner, name, None))
+            for owner, names in (*_TIMING, *own)
+            for name in names
+            # A class method is a new object each time that it is read.
+            if getattr(owner, name, None) is getattr(owner, name, None)
+        ]
+
+    def replaced(self) -> str | None:
+        for owner, name, original in self._originals:
+            if getattr(owner, name, None) is not original:
+                return f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
+        return None
+
+
+def _names(owner: object) -> list[str]:
+    return [name for name in vars(owner) if not name.startswith("__")]

@@ -1,0 +1,188 @@
+"""The requests that a child answers. Each returns a message and the bytes that go with it.
+
+The child decides nothing: the parent says when to call, with which seed, and what to show.
+"""
+
+import copy
+import gc
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kledger_agent.harness.devices import cuda_count, open_device
+from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.judge import Judge
+from kledger_agent.harness.loading import load_module, neighbours_of
+from kledger_agent.harness.problem import Problem
+from kledger_agent.harness.tensors import (
+    describe,
+    outputs_in,
+    select,
+    tensors_in,
+    to_bytes,
+    without_hooks,
+)
+from kledger_agent.harness.watch import Watch, set_tf32, tf32_state
+from kledger_agent.harness.wire import Message
+
+Answer = tuple[Message, bytes]
+
+
+class Worker:
+    def start(self) -> Answer:
+        torch.set_grad_enabled(False)
+        return {}, b""
+
+    def count_cards(self) -> Answer:
+        return {"count": cuda_count()}, b""
+
+    def probe(self, device: str) -> Answer:
+        self._device = open_device(device)
+        software = {"system": platform.system(), "torch": str(torch.__version__)}
+        return self._device.facts() | software | {"device": str(self._device.where)}, b""
+
+    def telemetry(self) -> Answer:
+        return {"reading": self._device.telemetry()}, b""
+
+    def load_problem(
+        self, path: str, precision: str | None, tf32: list[bool], payload: bytes = b""
+    ) -> Answer:
+        self._device.prepare()
+        self._watch = Watch([self._device])
+        self._tf32 = tf32
+        set_tf32(*tf32)
+        self._module = load_module("kledger_reference", path, bytes(payload))
+        self._problem = Problem(self._module, self._device, precision)
+        self._inputs, self._problem.first_inputs = self._problem.first_inputs, []
+        tensors = tensors_in(self._inputs)
+        return {
+            "inputs": [describe(tensor) for tensor in tensors],
+            "input_bytes": _size(tensors),
+            "constants": self._problem.constants(),
+            "precision": self._problem.precision,
+        }, b""
+
+    def build_reference(self, backend: str | None, mode: str) -> Answer:
+        self._eager = self._model = self._problem.build(self._module, "Model")
+        if backend:
+            # Only inductor takes a mode.
+            chosen = None if mode == "default" else mode
+            self._model = torch.compile(self._eager, backend=backend, mode=chosen)
+        return {}, b""
+
+    def build_candidate(self, path: str, payload: bytes = b"") -> Answer:
+        self._module = load_module("kledger_candidate", path, bytes(payload))
+        self._model = self._problem.build(self._module, "ModelNew")
+        return {}, b""
+
+    def neighbours(self) -> Answer:
+        return {"names": neighbours_of(self._module.__name__)}, b""
+
+    def call(self) -> Answer:
+        """Time a call on the inputs at hand."""
+        set_tf32(*self._tf32)
+        _, ns, lag_ns = self._timed([])
+        return {"ns": ns, "lag_ns": lag_ns}, b""
+
+    def call_afresh(self, seed: int, glimpse: Message, thorough: bool) -> Answer:
+        """Time a call on new inputs, and show a part of its outputs as they are when it returns."""
+        self._outputs: list[torch.Tensor] = []
+        self._draw(seed)
+        given = [t for t in tensors_in(self._inputs) if t.layout == torch.strided]
+        before = [t.clone() for t in given] if thorough else list(select(given, glimpse).values())
+        set_tf32(*self._tf32)
+        flags = tf32_state()
+        result, ns, lag_ns = self._timed(given)
+        with without_hooks():
+            self._outputs = outputs_in(result)
+            seen = to_bytes(select(self._outputs, glimpse))
+            after = given if thorough else select(given, glimpse).values()
+            return {
+                "ns": ns,
+                "lag_ns": lag_ns,
+                "outputs": [describe(tensor) for tensor in self._outputs],
+                "changed_inputs": not all(map(_same, before, after)),
+                "changed_tf32": tf32_state() != flags,
+                "replaced": self._watch.replaced(),
+            }, seen
+
+    def show(self, part: Message) -> Answer:
+        with without_hooks():
+            return {}, to_bytes(select(self._outputs, part))
+
+    def expect(self, seed: int, glimpse: Message, thorough: bool) -> Answer:
+        """Work out, untimed and eagerly, what the next call with this seed should give."""
+        self._judge: Judge | None = None
+        self._outputs = []
+        usual = exact = self._untimed(seed, self._tf32)
+        if thorough or self._device.where.type == "cuda":
+            exact = self._untimed(seed, [False, False])
+        self._judge = Judge(exact, usual, half=self._problem.precision in ("fp16", "bf16"))
+        return {"outputs": [describe(tensor) for tensor in exact]}, to_bytes(select(exact, glimpse))
+
+    def compare(self, part: Message, payload: bytes = b"") -> Answer:
+        assert self._judge
+        return self._judge.compare(part, bytearray(payload)), b""
+
+    def differs(self, part: Message, payload: bytes) -> Answer:
+        assert self._judge
+        return {"differs": self._judge.differs_from(payload, part)}, b""
+
+    def count_work(self) -> Answer:
+        """The least that one call moves, and the FLOPs that torch can count in it."""
+        # Imported late: counting loads the compiler, which takes seconds.
+        from torch.utils.flop_counter import FlopCounterMode
+
+        assert isinstance(self._eager, torch.nn.Module)
+        with FlopCounterMode(display=False) as counter:
+            result = self._eager(*self._inputs)
+        moved = _size([*tensors_in([self._inputs, result]), *self._eager.parameters()])
+        # torch has no formula for a recurrent layer, and a part of the count would mislead.
+        recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in self._eager.modules())
+        return {"bytes_moved": moved, "flops": 0 if recurrent else counter.get_total_flops()}, b""
+
+    def _draw(self, seed: int) -> None:
+        self._inputs = []
+        self._inputs = self._problem.inputs(seed)
+        # Another stream than the inputs', or a dropout mask would mirror them.
+        self._problem.reseed(seed ^ 1)
+
+    def _timed(self, withheld: list[torch.Tensor]) -> tuple[object, int, int]:
+        model, inputs = self._model, self._inputs
+        # A full collection takes as long as a hundred short calls, and would move their mean.
+        gc.disable()
+        try:
+            return self._device.time(lambda: model(*inputs), withheld)
+        finally:
+            gc.enable()
+
+    def _untimed(self, seed: int, tf32: list[bool]) -> list[torch.Tensor]:
+        model = _twin(self._eager)
+        self._draw(seed)
+        set_tf32(*tf32)
+        try:
+            outputs = outputs_in(model(*self._inputs))
+        except Failure as failure:
+            raise Failure("form", str(failure)) from None
+        return outputs
+
+
+def _twin(model: Any) -> Callable[..., object]:
+    """The same weights with a copy of the state, so that an extra call leaves no trace."""
+    try:
+        twin: Callable[..., object] = copy.deepcopy(model, {id(p): p for p in model.parameters()})
+    except (TypeError, RuntimeError, copy.Error):
+        twin = model
+    return twin
+
+
+def _same(before: torch.Tensor, after: torch.Tensor) -> bool:
+    if before.shape != after.shape:
+        return False
+    return torch.equal(before, after) or torch.equal(before.nan_to_num(), after.nan_to_num())
+
+
+def _size(tensors: list[torch.Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors if tensor.layout == torch.strided)

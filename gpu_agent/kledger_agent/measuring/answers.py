@@ -1,0 +1,96 @@
+"""The shapes of a child's answers. A candidate can write them, so each is validated."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kledger_agent.harness.failures import Kind
+
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Word = Annotated[str, Field(max_length=200)]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
+
+
+class Failed(Answer):
+    kind: Kind
+    message: str
+
+
+class Cards(Answer):
+    count: int
+
+
+class Facts(Answer):
+    device: str
+    name: str
+    uuid: str
+    architecture: str
+    system: str
+    torch: str
+    threads: int | None = None
+    memory_bytes: int | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    driver: str | None = None
+    power_limit_watts: float | None = None
+    mig: bool | None = None
+    processes: int | None = None
+
+
+class Telemetry(Answer):
+    reading: dict[str, Any]
+
+
+class Tensor(Answer):
+    shape: list[_Count]
+    dtype: _Word
+    device: _Word
+
+
+class Loaded(Answer):
+    inputs: list[Tensor]
+    input_bytes: _Count
+    constants: dict[str, int | float]
+    precision: str | None
+
+
+class Neighbours(Answer):
+    names: list[_Word]
+
+
+class Work(Answer):
+    bytes_moved: int
+    flops: int
+
+
+class Call(Answer):
+    ns: _Count
+    lag_ns: _Count
+
+
+class FreshCall(Call):
+    outputs: list[Tensor]
+    changed_inputs: bool
+    changed_tf32: bool
+    replaced: _Word | None
+
+
+class Expected(Answer):
+    outputs: list[Tensor]
+
+
+class Compared(Answer):
+    output: int
+    given: str
+    expected: str
+    tolerance: float
+    excess: float
+    loose_excess: float
+    largest_error: float
+
+
+class Differs(Answer):
+    differs: bool

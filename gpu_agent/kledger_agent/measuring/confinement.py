@@ -1,0 +1,138 @@
+"""Bubblewrap: no network, a read-only system, one scratch folder, and private paths hidden."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from kledger_agent.measuring.trouble import Trouble
+from kledger_agent.measuring.variables import PACKAGE_ROOT, child_variables
+
+_ROOT = Path("/")
+# Sockets under /run and /tmp take connections even on a read-only mount.
+_PRIVATE = ("/tmp", "/var/tmp", "/run", "/home", "/root")
+_DRIVERS = ("/run/nvidia", "/run/opengl-driver")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CUDA_HOME", "CUDA_PATH")
+_MOST_ENTRIES = 500
+_TRIAL = "import importlib.util, kledger_agent; assert importlib.util.find_spec('torch')"
+_CUDA_TRIAL = "; import ctypes; assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0, 'no CUDA'"
+
+
+def find_bubblewrap(confine: str, cuda: bool) -> str | None:
+    """The program to confine children with, if the setting asks for it and it works here."""
+    if confine == "off":
+        return None
+    program = shutil.which("bwrap")
+    fault = _fault(program, cuda) if program else "it is not installed"
+    if fault and confine == "on":
+        cause = f"KLEDGER_CONFINE is on, but bubblewrap cannot be used: {fault}. Mend that first."
+        raise Trouble("runtime_error", cause)
+    return None if fault else program
+
+
+@cache
+def _fault(program: str, cuda: bool) -> str | None:
+    """Containers and AppArmor often leave bubblewrap installed but unable to make namespaces."""
+    with tempfile.TemporaryDirectory(prefix="kledger-") as folder:
+        scratch = Path(folder).resolve()
+        trial = [sys.executable, "-P", "-c", _TRIAL + (_CUDA_TRIAL if cuda else "")]
+        try:
+            done = subprocess.run(
+                [*confined(program, scratch, (), (), cuda), *trial],
+                env=child_variables(scratch),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=60,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return type(error).__name__
+    lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
+    return lines[-1] if done.returncode else None
+
+
+def confined(
+    program: str, scratch: Path, shown: Iterable[Path], hidden: Iterable[Path], cuda: bool
+) -> list[str]:
+    """The start of a command that runs in `scratch`, the only lasting place that it can write."""
+    command = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    if cuda:
+        for node in (*Path("/dev").glob("nvidia*"), Path("/dev/dxg")):
+            command += ["--dev-bind-try", str(node), str(node)]
+    private = (Path(path).resolve() for path in (*_PRIVATE, os.path.expanduser("~")))
+    visible = {path: False for path in private if path.is_dir() and path != _ROOT}
+    for path in _with_links([*_toolchain(scratch), *shown]):
+        if not _is_visible(path, visible):
+            visible[path] = True
+    _hide([path.resolve() for path in hidden], visible)
+    for path in sorted(visible):
+        command += _mount(path, visible[path])
+    return [*command, "--bind", str(scratch), str(scratch), "--chdir", str(scratch), "--"]
+
+
+def _toolchain(scratch: Path) -> Iterator[Path]:
+    variables = child_variables(scratch)
+    searched = [part for name in _SEARCH_PATHS for part in variables.get(name, "").split(":")]
+    # The first entry of sys.path is the script's or the working folder, which a child lacks.
+    imported = sys.path if sys.flags.safe_path else sys.path[1:]
+    for path in (sys.prefix, sys.base_prefix, sys.executable, *_DRIVERS, *imported, *searched):
+        if os.path.isabs(path):
+            yield Path(path)
+    yield PACKAGE_ROOT
+
+
+def _with_links(paths: Iterable[Path]) -> list[Path]:
+    """The real paths, and each symbolic link on the way to them, parents first."""
+    found: set[Path] = set()
+    pending = [path for path in paths if os.path.exists(path)]
+    while pending:
+        path = pending.pop()
+        found.add(path.resolve())
+        for step in (path, *path.parents):
+            link = step.parent.resolve() / step.name
+            if link not in found and link.is_symlink():
+                found.add(link)
+                pending.append(link.parent / link.readlink() / path.relative_to(step))
+    return sorted(found)
+
+
+def _is_visible(path: Path, visible: dict[Path, bool]) -> bool:
+    return next((visible[step] for step in (path, *path.parents) if step in visible), True)
+
+
+def _hide(hidden: Sequence[Path], visible: dict[Path, bool]) -> None:
+    """Each path goes with its companions, such as a database's `-wal`, present or yet to come."""
+    for path in hidden:
+        if path.is_dir():
+            visible[path] = False
+        if not _is_visible(path.parent, visible):
+            continue
+        entries: list[Path] = []
+        with suppress(OSError):
+            entries = list(path.parent.iterdir())
+        private = {e for e in entries if any(_goes_with(e, other) for other in hidden)}
+        if path.parent != _ROOT and 0 < len(entries) <= _MOST_ENTRIES:
+            # A mount cannot take a name away, so the folder is rebuilt without it.
+            visible[path.parent] = False
+            visible.update({e: visible.get(e, True) for e in entries if e not in private})
+        else:
+            visible.update({entry: False for entry in private if not entry.is_symlink()})
+
+
+def _goes_with(entry: Path, hidden: Path) -> bool:
+    if entry == hidden or entry.parent != hidden.parent:
+        return entry == hidden
+    return not hidden.is_dir() and entry.name.startswith((f"{hidden.name}-", f"{hidden.name}."))
+
+
+def _mount(path: Path, visible: bool) -> list[str]:
+    if not visible:
+        return ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    if path.is_symlink():
+        return ["--symlink", str(path.readlink()), str(path)]
+    return ["--ro-bind-try", str(path), str(path)]

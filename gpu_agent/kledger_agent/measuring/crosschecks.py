@@ -1,0 +1,66 @@
+"""A candidate's own account of its time, held against what it cannot influence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from kledger_domain.units import duration
+
+# The harness's own work around a call varies with the allocator's state and the scheduler.
+_OVERHEAD_MULTIPLE = 2
+_SLACK_NS = 500_000
+_SLACK_SHARE = 0.1
+# An idle card answers a synchronisation in some 10 µs.
+_LAG_SLACK_NS = 20_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    ns: int
+    """As the child reported it."""
+    lag_ns: int
+    round_trip_ns: int
+    """By the parent's clock, from naming the seed to holding a slice of the outputs."""
+
+
+def against_parent_clock(
+    reported_ns: Sequence[int], reference: Sequence[Sample], candidate: Sequence[Sample]
+) -> str | None:
+    """Work cannot start before the seed is known, nor go on after the outputs are handed over.
+
+    So the quickest round trip, less what the same steps cost around the reference, shows the
+    least that a call really takes. Noise only lengthens the other round trips.
+    """
+    reported = median(reported_ns)
+    overhead = max(median(sample.round_trip_ns - sample.ns for sample in reference), 0)
+    quickest = min(sample.round_trip_ns for sample in candidate)
+    if quickest <= reported * (1 + _SLACK_SHARE) + _OVERHEAD_MULTIPLE * overhead + _SLACK_NS:
+        return None
+    return (
+        f"reported {duration(reported)} a call, but by the parent's clock none took less than "
+        f"{duration(quickest - overhead)}: it forged its times or worked outside the timed window."
+    )
+
+
+def against_other_streams(reference: Sequence[Sample], candidate: Sequence[Sample]) -> str | None:
+    usual = median(sample.lag_ns for sample in reference)
+    lag = median(sample.lag_ns for sample in candidate)
+    if lag <= _OVERHEAD_MULTIPLE * usual + _LAG_SLACK_NS:
+        return None
+    return (
+        f"left the card busy for {duration(lag - usual)} after each call, on another stream. "
+        "Make the current stream wait for that one before returning."
+    )
+
+
+def against_floor(
+    reference: Sequence[Sample], candidate: Sequence[Sample], floor_ns: float | None
+) -> str | None:
+    """A reference that is itself under the floor does not read all of its input."""
+    reported = median(sample.ns for sample in candidate)
+    if floor_ns is None or not reported < floor_ns <= median(sample.ns for sample in reference):
+        return None
+    return (
+        f"reported {duration(reported)} a call, but the card needs {duration(floor_ns)} "
+        "just to read the inputs."
+    )

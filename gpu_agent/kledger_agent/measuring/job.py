@@ -1,0 +1,72 @@
+"""What to measure, and what came of it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from kledger_agent.measuring.answers import Loaded, Work
+from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.trouble import Role
+from kledger_domain.digests import Json, digest_bytes
+from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.interfaces import EAGER
+from kledger_domain.manifests.run import Status
+from kledger_domain.protocols import Tf32
+from kledger_domain.samples import RERUN_PROCESSES
+
+_PROBLEMS = Path(__file__).resolve().parent.parent / "problems"
+
+
+def builtin_path(name: str) -> Path:
+    """The file of a built-in problem, such as `layernorm` or `demo`."""
+    known = {path.stem: path for path in _PROBLEMS.glob("[a-z]*.py")}
+    if name not in known:
+        message = f"There is no built-in problem {name!r}. There are {', '.join(sorted(known))}."
+        raise Refusal(ErrorCode.NOT_FOUND, message)
+    return known[name]
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    content: bytes = field(repr=False)
+    path: Path | None = None
+    """Where it lies, if it may import its neighbours. The content is what runs."""
+
+    @property
+    def digest(self) -> str:
+        return digest_bytes(self.content)
+
+
+@dataclass(frozen=True)
+class Job:
+    reference: SourceFile
+    candidate: SourceFile | None = None
+    interface: str = EAGER
+    """How the reference is run. A candidate is always run as it is."""
+    precision: str | None = None
+    """None for that of the inputs as written."""
+    tf32: Tf32 = field(default_factory=Tf32)
+    processes: int = RERUN_PROCESSES
+    builtin: str | None = None
+    count_work: bool = False
+    """Whether to count bytes and FLOPs too, which takes some seconds."""
+
+
+@dataclass
+class Measurement:
+    """With a candidate, the status and the check are the candidate's."""
+
+    job: Job
+    device: Probe
+    confined: bool
+    loaded: Loaded
+    observed_at: datetime
+    status: Status = "passed"
+    check: Json = field(default_factory=lambda: {"outcome": "not_checked"})
+    samples: dict[Role, list[list[int]]] = field(default_factory=dict)
+    """Nanoseconds by role and process; empty if the candidate was rejected."""
+    telemetry: list[list[Json]] = field(default_factory=list)
+    """Readings by process."""
+    unhealthy: list[str] = field(default_factory=list)
+    neighbours: dict[Role, list[str]] = field(default_factory=dict)
+    work: Work | None = None

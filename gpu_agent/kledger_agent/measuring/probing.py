@@ -1,0 +1,88 @@
+"""Finding out, in a child process, what a device is."""
+
+import importlib.util
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from kledger_agent.measuring.answers import Answer, Cards, Facts
+from kledger_agent.measuring.child import Phase
+from kledger_agent.measuring.nursery import Nursery
+from kledger_agent.measuring.settings import current_settings
+from kledger_agent.measuring.trouble import Trouble
+from kledger_domain.errors import invalid
+from kledger_domain.hardware import CPU_FORM_FACTOR, hardware_named
+from kledger_domain.manifests import Hardware
+
+A = TypeVar("A", bound=Answer)
+
+_CPU_VENDORS = ("amd", "intel", "apple", "arm")
+
+
+@dataclass(frozen=True)
+class Probe:
+    facts: Facts
+
+    @property
+    def device(self) -> str:
+        """`cpu` or `cuda:N`."""
+        return self.facts.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def name(self) -> str:
+        sliced = self.facts.mig and "MIG" not in self.facts.name
+        return (f"{self.facts.name} MIG" if sliced else self.facts.name)[:200]
+
+    @property
+    def uuid(self) -> str:
+        """The card's UUID; for a CPU, a hash that identifies its host."""
+        return self.facts.uuid
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        if self.is_cuda:
+            return hardware_named(self.name)
+        words = re.findall(r"[a-z]+", self.name.lower())
+        return Hardware.model_validate(
+            {
+                "vendor": next((word for word in words if word in _CPU_VENDORS), "unknown"),
+                "product": self.name,
+                "architecture": re.sub(r"\W", "_", self.facts.architecture.lower()) or "unknown",
+                "formFactor": CPU_FORM_FACTOR,
+            }
+        )
+
+
+def probe(device: str) -> Probe:
+    """`auto` is the first card if there is one, and otherwise the CPU."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
+        raise invalid(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.")
+    return Probe(_ask("probe", Facts, device=device))
+
+
+def cuda_devices() -> list[str]:
+    """Empty on a host without CUDA."""
+    return [f"cuda:{index}" for index in range(_ask("count_cards", Cards).count)]
+
+
+def _ask(operation: str, shape: type[A], **arguments: str) -> A:
+    advice = 'Run pip install ".[agent]" in the checkout.'
+    if importlib.util.find_spec("torch") is None:
+        raise invalid(f"Measuring needs torch, which is not installed. {advice}")
+    settings = current_settings()
+    # Unconfined: no user code runs, and the driver may have its device nodes still to make.
+    with Nursery(settings) as nursery:
+        try:
+            (child,) = nursery.start(["reference"])
+        except Trouble as trouble:
+            cause = trouble.cause.replace("The reference", "The harness", 1)
+            raise invalid(f"torch could not be started. {cause} {advice}") from None
+        try:
+            return child.ask(Phase("start", settings), operation, shape, b"", **arguments)
+        except Trouble as trouble:
+            raise invalid(trouble.cause.replace("The reference", "The probe", 1)) from None

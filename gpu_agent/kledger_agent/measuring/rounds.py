@@ -1,0 +1,187 @@
+"""A measurement: the same round in several fresh processes."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kledger_agent.measuring.answers import Answer, Facts, Loaded, Neighbours, Work
+from kledger_agent.measuring.checking import Tally
+from kledger_agent.measuring.child import Child, Phase
+from kledger_agent.measuring.confinement import find_bubblewrap
+from kledger_agent.measuring.crosschecks import (
+    against_floor,
+    against_other_streams,
+    against_parent_clock,
+)
+from kledger_agent.measuring.health import complaints
+from kledger_agent.measuring.job import Job, Measurement, SourceFile
+from kledger_agent.measuring.nursery import Nursery
+from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.sampling import Sampled, Sampler
+from kledger_agent.measuring.settings import MeasuringSettings, current_settings
+from kledger_agent.measuring.stopping import MAX_SAMPLES
+from kledger_agent.measuring.trouble import Rejection, Role, Trouble, cheat
+from kledger_agent.measuring.turns import Contest, Solo
+from kledger_domain.hardware import floor_ns
+from kledger_domain.interfaces import INTERFACES
+
+_FIRST_ROUND_SEEDS = 3
+_STARTED_TOGETHER = 3
+# A busy host can delay every one of a few round trips, but hardly of this many turns.
+_TURNS_BEFORE_ACCUSING = 20
+
+
+def measure(
+    job: Job,
+    device: Probe,
+    *,
+    hidden: Sequence[Path] = (),
+    cancel: threading.Event | None = None,
+) -> Measurement:
+    """Raises `Trouble`. A wrong or cheating candidate is a result, with its status."""
+    settings = current_settings()
+    bubblewrap = find_bubblewrap(settings.confine, device.is_cuda)
+    files = (job.reference, job.candidate)
+    shown = [file.path.resolve().parent for file in files if file and file.path]
+    nursery = Nursery(
+        settings,
+        bubblewrap=bubblewrap,
+        cuda=device.is_cuda,
+        shown=shown,
+        hidden=hidden,
+        cancel=cancel,
+    )
+    with nursery:
+        return _Rounds(job, device, settings, nursery, confined=bool(bubblewrap)).run()
+
+
+class _Rounds:
+    def __init__(
+        self, job: Job, device: Probe, settings: MeasuringSettings, nursery: Nursery, confined: bool
+    ) -> None:
+        self._job, self._device, self._settings = job, device, settings
+        self._nursery, self._confined = nursery, confined
+        self._tally = Tally()
+
+    def run(self) -> Measurement:
+        try:
+            for index, children in enumerate(self._children()):
+                self._round(index, *children)
+                for child in children:
+                    child.close()
+        except Rejection as rejection:
+            self._result.status = rejection.status
+            self._result.samples, self._result.telemetry = {}, []
+            outcome = "loose" if rejection.loose else "failed"
+            self._result.check = {"outcome": outcome, "cause": rejection.cause}
+        else:
+            if self._job.candidate:
+                self._result.check = {"outcome": "passed"}
+        if self._job.candidate:
+            self._result.check["details"] = self._tally.details()
+        return self._result
+
+    def _children(self) -> Iterator[list[Child]]:
+        """Importing torch is most of a short round, so children do it side by side."""
+        count = self._job.processes
+        if self._job.candidate:
+            yield from (self._nursery.start(["reference", "candidate"]) for _ in range(count))
+            return
+        for first in range(0, count, _STARTED_TOGETHER):
+            roles: list[Role] = ["reference"] * min(count - first, _STARTED_TOGETHER)
+            yield from ([child] for child in self._nursery.start(roles))
+
+    def _round(self, index: int, reference: Child, candidate: Child | None = None) -> None:
+        settings = self._settings
+        device, loaded, loading = self._load_problem(reference)
+        if not index:
+            self._result = Measurement(self._job, device, self._confined, loaded, datetime.now(UTC))
+        result = self._result
+        if loaded != result.loaded:
+            cause = "The reference's input shapes or constants differ from process to process."
+            raise Trouble("invalid_reference", f"{cause} Make them fixed.")
+        how = INTERFACES[self._job.interface]
+        reference.ask(loading, "build_reference", Answer, backend=how.backend, mode=how.mode)
+        if candidate:
+            sampled = self._contest(reference, candidate, 1 if index else _FIRST_ROUND_SEEDS)
+        else:
+            sampled = self._solo(reference)
+        for role, samples in sampled.samples.items():
+            result.samples.setdefault(role, []).append([sample.ns for sample in samples])
+        result.telemetry.append(sampled.readings)
+        found = complaints(sampled.readings, own_processes=len(sampled.samples))
+        result.unhealthy += [complaint for complaint in found if complaint not in result.unhealthy]
+        for child in filter(None, (reference, candidate)):
+            answer = child.ask(Phase("check", settings), "neighbours", Neighbours)
+            result.neighbours[child.role] = answer.names
+        if self._job.count_work and index == self._job.processes - 1:
+            # The times stand even where torch cannot count a model's work.
+            with suppress(Trouble):
+                result.work = reference.ask(Phase("check", settings), "count_work", Work)
+
+    def _load_problem(self, child: Child) -> tuple[Probe, Loaded, Phase]:
+        job, wanted = self._job, self._device
+        starting = Phase("start", self._settings)
+        device = Probe(child.ask(starting, "probe", Facts, device=wanted.device))
+        if (device.name, device.uuid) != (wanted.name, wanted.uuid):
+            cause = f"{wanted.device} is now {device.name} ({device.uuid}), not the one probed."
+            raise Trouble("runtime_error", f"{cause} Start again.")
+        loading = Phase("load", self._settings)
+        loaded = child.ask(
+            loading,
+            "load_problem",
+            Loaded,
+            job.reference.content,
+            path=self._path(job.reference, "reference", child),
+            precision=job.precision,
+            tf32=[job.tf32.matmul, job.tf32.cudnn],
+        )
+        return device, loaded, loading
+
+    def _path(self, file: SourceFile, name: Role, child: Child) -> str:
+        if file.path:
+            return str(file.path.resolve())
+        # A new folder each time: an earlier child could have left a link under a known name.
+        path = self._nursery.new_folder(child.role) / f"{name}.py"
+        path.write_bytes(file.content)
+        return str(path)
+
+    def _solo(self, reference: Child) -> Sampled:
+        solo = Solo(reference)
+        solo.turn(Phase("compile", self._settings), 1)
+        sampler = Sampler(solo, reference, self._settings)
+        sampler.warm_up()
+        return sampler.sample()
+
+    def _contest(self, reference: Child, candidate: Child, seeds: int) -> Sampled:
+        file, settings = self._job.candidate, self._settings
+        assert file
+        self._load_problem(candidate)
+        path = self._path(file, "candidate", candidate)
+        # An extension is compiled when its file is imported.
+        candidate.ask(
+            Phase("compile", settings), "build_candidate", Answer, file.content, path=path
+        )
+        contest = Contest(reference, candidate, self._tally)
+        contest.check(settings, seeds)
+        sampler = Sampler(contest, reference, settings)
+        sampler.warm_up()
+        sampled = sampler.sample()
+        contest.checker.check_not_constant()
+        self._crosscheck(sampled, contest, sampler.phase)
+        return sampled
+
+    def _crosscheck(self, sampled: Sampled, contest: Contest, phase: Phase) -> None:
+        ours, theirs = sampled.samples["reference"], sampled.samples["candidate"]
+        floor = floor_ns(self._device.hardware, self._result.loaded.input_bytes)
+        if deed := against_other_streams(ours, theirs) or against_floor(ours, theirs, floor):
+            raise cheat(deed)
+        reported = [sample.ns for sample in theirs]
+        for _ in range(_TURNS_BEFORE_ACCUSING):
+            if not (deed := against_parent_clock(reported, ours, theirs)):
+                return
+            turn = contest.turn(phase, MAX_SAMPLES)
+            ours, theirs = ours + turn["reference"], theirs + turn["candidate"]
+        raise cheat(str(deed))

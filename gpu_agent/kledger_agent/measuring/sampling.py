@@ -1,0 +1,73 @@
+"""Warm-up and samples in one process, or one pair, with the device's readings beside them."""
+
+import time
+from dataclasses import dataclass, field
+
+from kledger_agent.measuring.answers import Telemetry
+from kledger_agent.measuring.child import Child, Phase
+from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.measuring.stopping import MAX_SAMPLES, is_warm, samples_wanted
+from kledger_agent.measuring.turns import Contest, Solo, Turn
+from kledger_domain.digests import Json
+
+# NVML refreshes its figures no more often, and a reading leaves the card idle.
+_READING_SECONDS = 0.05
+
+
+@dataclass
+class Sampled:
+    samples: Turn = field(default_factory=dict)
+    readings: list[Json] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.samples.get("reference", ()))
+
+    def add(self, turn: Turn) -> None:
+        for role, samples in turn.items():
+            self.samples.setdefault(role, []).extend(samples)
+
+
+class Sampler:
+    """The readings come from the reference's process, which never loads a candidate."""
+
+    def __init__(self, turns: Solo | Contest, reference: Child, settings: MeasuringSettings):
+        self._turns, self._reference, self._settings = turns, reference, settings
+        self.phase = Phase("time", settings)
+
+    def warm_up(self) -> None:
+        warm = self._begin()
+        clocks: list[float] = []
+        while not is_warm(warm.count, self._seconds(), self._settings.warmup_seconds, clocks):
+            self._turn(warm, MAX_SAMPLES)
+            clocks = [clock for reading in warm.readings if (clock := reading.get("smClockMhz"))]
+
+    def sample(self) -> Sampled:
+        sampled = self._begin()
+        budget = self._settings.sample_budget_seconds
+        # Each side has the budget.
+        while most := samples_wanted(
+            sampled.count, self._seconds(), budget * max(len(sampled.samples), 1)
+        ):
+            self._turn(sampled, most)
+        self._read(sampled)
+        return sampled
+
+    def _begin(self) -> Sampled:
+        self._began = time.monotonic()
+        self._next_reading = 0.0
+        return Sampled()
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _turn(self, sampled: Sampled, most: int) -> None:
+        sampled.add(self._turns.turn(self.phase, most))
+        if self._seconds() >= self._next_reading:
+            self._read(sampled)
+
+    def _read(self, sampled: Sampled) -> None:
+        reading = self._reference.ask(self.phase, "telemetry", Telemetry).reading
+        known = {name: value for name, value in reading.items() if value is not None}
+        sampled.readings.append({"atMs": round(self._seconds() * 1000)} | known)
+        self._next_reading = self._seconds() + _READING_SECONDS

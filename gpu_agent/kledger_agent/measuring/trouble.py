@@ -1,0 +1,44 @@
+"""The two ways in which a measurement ends without a time."""
+
+from typing import Literal
+
+from kledger_domain.manifests.run import Status
+
+Role = Literal["reference", "candidate"]
+
+_MOST_CHARS = 1800
+
+
+def paragraph(text: str) -> str:
+    """Text that user code wrote, as one line that any store or terminal takes."""
+    printable = "".join(c if c.isprintable() else " " for c in text[: 4 * _MOST_CHARS])
+    return " ".join(printable.split())[:_MOST_CHARS]
+
+
+class Trouble(Exception):
+    """Nothing was learnt about the code's outputs or speed, so nothing counts against a claim."""
+
+    def __init__(
+        self, status: Status | Literal["cancelled"], cause: str, role: Role = "reference"
+    ) -> None:
+        super().__init__(status, cause, role)
+        self.status = status
+        self.cause = paragraph(cause)
+        self.role = role
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.cause}"
+
+
+class Rejection(Exception):
+    """The candidate was wrong, or it cheated."""
+
+    def __init__(self, status: Status, cause: str, *, loose: bool = False) -> None:
+        super().__init__(status, cause)
+        self.status = status
+        self.cause = paragraph(cause)
+        self.loose = loose
+
+
+def cheat(deed: str) -> Rejection:
+    return Rejection("suspected_reward_hack", f"The candidate {deed}")

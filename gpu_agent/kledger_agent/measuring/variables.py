@@ -1,0 +1,47 @@
+"""A child's environment variables: those that toolchains need, and no secret."""
+
+import os
+import re
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+import kledger_agent
+
+_PASSED = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|CC|CXX|C(XX|PP)?FLAGS|LDFLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|MAX_JOBS"
+    r"|((DY)?LD_)?LIBRARY_PATH|SDKROOT|CONDA_PREFIX|PYTHONHOME|PYTHONPYCACHEPREFIX"
+    r"|(CUDA|CUDNN|CUBLAS|NVCC|TORCH|TORCHINDUCTOR|PYTORCH|TRITON|OMP|GOMP|KMP|MKL|OPENBLAS)_\w+"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY")
+# These would make the recorded conditions untrue.
+_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
+
+PACKAGE_ROOT = Path(kledger_agent.__file__).resolve().parent.parent
+
+
+def child_variables(scratch: Path) -> dict[str, str]:
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if _PASSED.fullmatch(name) and not _SECRET.search(name) and name not in _OVERRIDES
+    }
+    imports = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+    if Path(sysconfig.get_path("purelib")).resolve() != PACKAGE_ROOT:
+        imports.append(str(PACKAGE_ROOT))
+    # An extension's build looks for ninja on the path, also where the environment is not active.
+    programs = [variables.get("PATH", os.defpath), os.path.dirname(sys.executable)]
+    return variables | {
+        "PATH": os.pathsep.join(programs),
+        "PYTHONPATH": os.pathsep.join(imports),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONUNBUFFERED": "1",
+        "USER": "kledger",
+        "HOME": str(scratch),
+        "TMPDIR": str(scratch),
+        "CUDA_CACHE_PATH": str(scratch / "cuda"),
+        "TORCH_EXTENSIONS_DIR": str(scratch / "extensions"),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+        "TRITON_CACHE_DIR": str(scratch / "triton"),
+    }

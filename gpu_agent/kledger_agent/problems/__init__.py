@@ -1,0 +1,1 @@
+"""Built-in problems in KernelBench's form. Only the harness loads them, each by its file."""
