@@ -9,9 +9,10 @@ from kledger_domain.digests import Json
 from kledger_domain.manifests.fields import Positive, Strict
 
 # Eleven days, which keeps every figure in nanoseconds below 2^53.
-_MOST_MS = 1e9
+MOST_MS = 1e9
+_LEAST_MS = 1e-6
 _Z_95 = 1.96
-_Milliseconds = Annotated[float, Field(ge=0, le=_MOST_MS)]
+_Milliseconds = Annotated[float, Field(ge=0, le=MOST_MS)]
 
 
 class Figures(Strict):
@@ -19,11 +20,12 @@ class Figures(Strict):
 
     model_config = ConfigDict(extra="ignore", alias_generator=None)
 
-    mean: Annotated[float, Field(gt=0, le=_MOST_MS)]
+    mean: Annotated[float, Field(ge=_LEAST_MS, le=MOST_MS)]
     std: _Milliseconds
     min: _Milliseconds
     max: _Milliseconds
     num_trials: Positive
+    hardware: object = None
 
     def run_fields(self) -> Json:
         half_width = _Z_95 * self.std / math.sqrt(self.num_trials)
@@ -50,3 +52,8 @@ class Figures(Strict):
 
 def nanoseconds(milliseconds: float) -> int:
     return math.floor(milliseconds * 1e6 + 0.5)
+
+
+def card_name(stated: object) -> str | None:
+    """The value of a `hardware` field, if it names anything."""
+    return (stated.strip() or None) if isinstance(stated, str) and stated.isprintable() else None

@@ -1,0 +1,111 @@
+"""`kledger import`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from kledger.cli.options import AsJson, Db, Token, Url, connect
+from kledger.cli.output import err, out, plain, print_json
+
+from kledger_domain.errors import Refusal
+
+_KERNELBENCH = "KernelBench files"
+
+
+def _about_kernelbench(metavar: str, text: str) -> object:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=_KERNELBENCH)
+
+
+def import_(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Files or folders; - reads standard input."),
+    ],
+    approve: Annotated[
+        bool, typer.Option("--approve", help="Let agents execute the source files imported.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and report, but write nothing.")
+    ] = False,
+    problems: Annotated[
+        Path | None, _about_kernelbench("DIR", "The checkout, for results that lie outside one.")
+    ] = None,
+    commit: Annotated[
+        str | None, _about_kernelbench("SHA", "The problems' commit, for uncommitted results.")
+    ] = None,
+    observed_at: Annotated[
+        str | None, _about_kernelbench("TIME", "When uncommitted results were measured (ISO 8601).")
+    ] = None,
+    level: Annotated[
+        int | None, _about_kernelbench("N", "The level of an evaluation run that states none.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        _about_kernelbench("TEXT", "The timing host or evaluation run; by default its folder."),
+    ] = None,
+    mode: Annotated[
+        str | None,
+        _about_kernelbench(
+            "TEXT", "eager, inductor or inductor_MODE; by default from the timing file's name."
+        ),
+    ] = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import bundles, KernelIndex pages and catalogs, and KernelBench timings and evaluations."""
+    from kledger.importers.entries import Options, Rejected, Skipped
+    from kledger.importers.job import import_paths
+    from kledger.settings import Settings
+
+    try:
+        options = Options(problems, commit, _timestamp(observed_at), level, name, mode)
+    except Refusal as refusal:
+        raise typer.BadParameter(refusal.message, param_hint=refusal.field[0]) from None
+    with connect(db, url, token, create=not dry_run) as client, _progress_bar() as progress:
+        report = import_paths(
+            client, paths, Settings(), options, approve=approve, dry_run=dry_run, progress=progress
+        )
+    if as_json:
+        print_json(report.document())
+    else:
+        for line in report.problem_lines(Rejected):
+            err.print(plain(line), soft_wrap=True)
+        for line in (*report.problem_lines(Skipped), *report.summary_lines()):
+            out.print(plain(line), soft_wrap=True)
+    if report.rejected:
+        raise typer.Exit(1)
+
+
+def _timestamp(given: str | None) -> str | None:
+    from kledger_domain.manifests.fields import timestamp_of
+
+    if given is None:
+        return None
+    try:
+        if len(given) <= len("2026-03-05"):
+            return timestamp_of(datetime.combine(date.fromisoformat(given), time(), UTC))
+        if (moment := datetime.fromisoformat(given)).tzinfo:
+            return timestamp_of(moment)
+    except (ValueError, OverflowError):
+        pass
+    raise typer.BadParameter(
+        "Write a date, or a time with its zone: 2026-03-05 or 2026-03-05T08:38:15Z.",
+        param_hint="--observed-at",
+    )
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float], None]]:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        # A little over 1, since a task that has once been complete stops its clock.
+        task = bar.add_task("Importing", total=1.001)
+        yield lambda name, share: bar.update(task, description=plain(name[-50:]), completed=share)

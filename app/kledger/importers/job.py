@@ -1,0 +1,129 @@
+"""One import: paths in, a report out."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kledger.importers.batches import Batches
+from kledger.importers.entries import (
+    Definition,
+    Entry,
+    Note,
+    Options,
+    Progress,
+    Rejected,
+    Run,
+    Source,
+    Unrecognised,
+)
+from kledger.importers.folders import files_under
+from kledger.importers.reader import Reader
+from kledger.importers.report import Report
+from kledger_domain.limits import Limits
+from kledger_domain.units import counted
+
+if TYPE_CHECKING:
+    from kledger import Client
+
+STANDARD_INPUT = "-"
+_MOST_REJECTED_IN_A_ROW = 10_000
+_MOST_NAMED = 10
+
+
+def import_paths(
+    client: "Client",
+    paths: Sequence[str | Path],
+    limits: Limits,
+    options: Options | None = None,
+    *,
+    approve: bool = False,
+    dry_run: bool = False,
+    progress: Progress = lambda name, share: None,
+) -> Report:
+    """Import files, folders and `-`. Each batch is kept as it is sent, so it can be run again."""
+    report = Report(dry_run)
+    with closing(Reader(options or Options(), limits, progress)) as reader:
+        job = _Job(reader, Batches(client, report, limits, approve), report)
+        for path in paths:
+            job.read(path)
+        job.finish()
+    return report
+
+
+class _Job:
+    def __init__(self, reader: Reader, batches: Batches, report: Report) -> None:
+        self._reader = reader
+        self._batches = batches
+        self._report = report
+
+    def read(self, given: str | Path) -> None:
+        path = Path(given)
+        if given != STANDARD_INPUT and _is_folder(path):
+            self._read_folder(path)
+            return
+        source = (
+            Source("standard input", None) if given == STANDARD_INPUT else Source(str(path), path)
+        )
+        if unrecognised := self._read_file(source):
+            self._take(unrecognised)
+
+    def finish(self) -> None:
+        for entry in self._reader.lone_runs():
+            self._take(entry)
+        self._batches.flush()
+
+    def _read_folder(self, folder: Path) -> None:
+        passed_over, read = [], 0
+        for path in files_under(folder):
+            if isinstance(path, Rejected):
+                self._take(path)
+            elif self._read_file(Source(str(path), path)):
+                passed_over.append(str(path.relative_to(folder)))
+                continue
+            read += 1
+        if passed_over:
+            names = ", ".join(passed_over[:_MOST_NAMED]) + ", ..." * (
+                len(passed_over) > _MOST_NAMED
+            )
+            files = counted(len(passed_over), "file")
+            self._take(Note(f"Passed over {files} in {folder}, in no format that is read: {names}"))
+        if not read:
+            self._take(Rejected(str(folder), "The folder holds nothing to import."))
+
+    def _read_file(self, source: Source) -> Unrecognised | None:
+        report = self._report
+        accepted, rejected_before = report.accepted, report.rejected
+        with closing(self._reader.read(source)) as entries:
+            for entry in entries:
+                if isinstance(entry, Unrecognised):
+                    return entry
+                self._take(entry)
+                if report.accepted > accepted:
+                    accepted, rejected_before = report.accepted, report.rejected
+                if report.rejected - rejected_before >= _MOST_REJECTED_IN_A_ROW:
+                    self._batches.flush()
+                    if report.accepted == accepted:
+                        reason = (
+                            f"{_MOST_REJECTED_IN_A_ROW:,} records in a row were rejected, which is "
+                            "the limit. The rest of the file was not imported."
+                        )
+                        self._take(Rejected(source.name, reason))
+                        self._take(Note(f"{source.name}: {reason}"))
+                        break
+        return None
+
+    def _take(self, entry: Entry) -> None:
+        if isinstance(entry, Run | Definition):
+            self._batches.add(entry)
+        elif isinstance(entry, Unrecognised):
+            self._report.record(Rejected(entry.where, entry.reason))
+        else:
+            self._report.record(entry)
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:
+        return False

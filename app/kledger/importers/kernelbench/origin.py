@@ -1,0 +1,172 @@
+"""Where a KernelBench results file comes from: its problems, its commit and its time."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from kledger.importers.entries import Note, Options, Source
+from kledger.importers.kernelbench.git_history import Commit, GitHistory, as_committed
+from kledger.importers.kernelbench.problem_folder import (
+    MODULES_FOLDER,
+    TIMING_FOLDER,
+    Module,
+    ProblemFolder,
+    checkout_around,
+    modules_folder,
+)
+from kledger_domain.bundles import Artifact
+from kledger_domain.digests import Json
+from kledger_domain.errors import invalid
+from kledger_domain.findings import SOURCE_CHANGED_SINCE_MEASURED
+from kledger_domain.kernelbench.problems import Problem
+from kledger_domain.limits import Limits
+from kledger_domain.manifests.fields import timestamp_of
+
+PYTHON = "text/x-python"
+_MOST_NAME_CHARACTERS = 100
+
+
+@dataclass
+class Origin:
+    name: str
+    """The timing host, or the evaluation run."""
+    problems: ProblemFolder
+    commit: str | None = None
+    observed_at: str = ""
+    measured_blobs: dict[str, str] | None = None
+    """The modules as they were when the file last changed; None if it is not committed."""
+    local: bool = False
+    """The file lies in a git checkout that does not hold it as it now is."""
+    notes: list[Note] = field(default_factory=list)
+
+    def problem(self, module: Module, precision: str | None = None) -> Problem:
+        commit = None if module.edited else self.commit
+        return Problem(module.level, module.file, module.shape, commit, precision)
+
+    def findings(self, module: Module) -> list[Json]:
+        if not self.measured_blobs:
+            return []
+        if as_committed(module.content, self.measured_blobs.get(f"{MODULES_FOLDER}/{module.path}")):
+            return []
+        message = (
+            f"{module.path} changed after the file with this result last did, "
+            "so the figure may be of an earlier version."
+        )
+        return [{"code": SOURCE_CHANGED_SINCE_MEASURED, "message": message}]
+
+
+def module_artifact(module: Module) -> Json:
+    return Artifact.of(module.file.file_name, PYTHON, module.content).document()
+
+
+class Origins:
+    """Shares modules and git's answers between the files of one import."""
+
+    def __init__(self, options: Options, limits: Limits) -> None:
+        self.options = options
+        self.limits = limits
+        self._folder = cache(ProblemFolder)
+        self._history = cache(GitHistory)
+        self._given = self._folder(modules_folder(options.problems)) if options.problems else None
+
+    def of(self, source: Source, what: str) -> Origin:
+        """`what` is the thing that the file's folder is named for."""
+        path = located(source)
+        checkout = checkout_around(path) if path else None
+        problems = self._given or (checkout and self._folder(checkout / MODULES_FOLDER))
+        if not problems:
+            raise invalid(
+                "The problems that it names are in a KernelBench checkout, and it lies outside "
+                "one. Add --problems DIR."
+            )
+        origin = Origin(self._name(path, what), problems)
+        if not (path and checkout and self._date_by_history(origin, path, checkout)):
+            self._date_by_fallback(origin, source.name, path)
+        return origin
+
+    def _name(self, path: Path | None, what: str) -> str:
+        name = unicodedata.normalize("NFC", self.options.name or (path.parent.name if path else ""))
+        if not 0 < len(name) <= _MOST_NAME_CHARACTERS or not name.isprintable() or "/" in name:
+            raise invalid(
+                f"The {what} needs a name of up to {_MOST_NAME_CHARACTERS} characters with no "
+                "slash, which is usually that of the file's folder. Add --name NAME."
+            )
+        return name
+
+    def _date_by_history(self, origin: Origin, path: Path, checkout: Path) -> bool:
+        history, relative = self._history(checkout), path.relative_to(checkout).as_posix()
+        blob = history.blobs("HEAD", relative).get(relative)
+        if blob is None or as_committed(path.read_bytes(), blob) is None:
+            origin.local = bool(history.blobs("HEAD", MODULES_FOLDER))
+            return False
+        is_timing = relative.startswith(f"{TIMING_FOLDER}/")
+        own = history.last_commit(relative)
+        dated = history.last_commit(TIMING_FOLDER) if is_timing else own
+        if own is None or dated is None:
+            return False
+        named = dated if is_timing else self._problems_commit(origin.problems)
+        origin.commit, origin.observed_at = named.id if named else None, dated.time
+        origin.measured_blobs = history.blobs(own.id, MODULES_FOLDER)
+        if own.cut_off:
+            origin.notes.append(
+                Note(
+                    f"{checkout} is a shallow clone whose history ends at {own.id[:7]}, so older "
+                    "changes to its modules go unnoticed, and the commit and time may be too "
+                    "late. To have them exact, run git fetch --unshallow before importing."
+                )
+            )
+        if dated.cut_off:
+            origin.commit = self._stated_commit(origin.problems) or origin.commit
+            origin.observed_at = self.options.observed_at or origin.observed_at
+        elif self.options.commit or self.options.observed_at:
+            note = f"Files committed in {checkout} take their commit and time from git."
+            origin.notes.append(Note(note))
+        return True
+
+    def _date_by_fallback(self, origin: Origin, name: str, path: Path | None) -> None:
+        assumed = []
+        origin.commit = self._stated_commit(origin.problems)
+        if origin.commit is None and (found := self._problems_commit(origin.problems)):
+            origin.commit = found.id
+            assumed.append(f"its modules are cited at commit {found.id[:7]} (or give --commit)")
+        elif origin.commit is None:
+            failure = origin.problems.history.failure or "git does not hold them"
+            assumed.append(f"its modules are cited by digest alone ({failure}; give --commit)")
+        if self.options.observed_at:
+            origin.observed_at = self.options.observed_at
+        else:
+            moment = (
+                datetime.fromtimestamp(path.stat().st_mtime, UTC) if path else datetime.now(UTC)
+            )
+            origin.observed_at = timestamp_of(moment)
+            when = "when the file was last written" if path else "the time of this import"
+            assumed.append(f"it is dated {origin.observed_at}, {when} (or give --observed-at)")
+        if assumed:
+            note = f"{name} is not committed in a checkout, so {', and '.join(assumed)}."
+            origin.notes.append(Note(note))
+
+    def _stated_commit(self, problems: ProblemFolder) -> str | None:
+        stated = self.options.commit
+        if stated is None or re.fullmatch(r"[0-9a-f]{40}", stated):
+            return stated
+        if found := problems.history.resolve(stated):
+            return found
+        raise invalid(
+            f"git does not know {stated} in {problems.path}. Give all 40 digits.", "--commit"
+        )
+
+    def _problems_commit(self, problems: ProblemFolder) -> Commit | None:
+        """The commit that the checkout's own baselines cite, so that they share workloads."""
+        timings = self._history(problems.path.parent).last_commit(TIMING_FOLDER)
+        return timings or problems.history.last_commit(".")
+
+
+def located(source: Source) -> Path | None:
+    """The file's place, with its own name kept even if it is a link. None for a pipe."""
+    path = source.path
+    if path is None or not path.is_file() or path.parts[:2] == ("/", "dev"):
+        return None
+    return path.parent.resolve() / path.name

@@ -1,0 +1,58 @@
+"""KernelBench's two JSON files, each one document that holds many results."""
+
+import json
+import re
+from typing import Any
+
+from kledger_domain.digests import Json
+from kledger_domain.errors import Refusal, invalid
+
+LEVEL = re.compile(r"level([0-9]{1,4})")
+PROBLEM_NUMBER = re.compile(r"[0-9]{1,6}")
+
+_REPEATED = object()
+
+
+def is_timing_file(document: Json) -> bool:
+    return any(map(LEVEL.fullmatch, document))
+
+
+def is_evaluation(document: Json) -> bool:
+    return any(
+        isinstance(entry, dict) and ("compiled" in entry or "correctness" in entry)
+        for key, entries in document.items()
+        if PROBLEM_NUMBER.fullmatch(key)
+        for entry in (entries if isinstance(entries, list) else [entries])
+    )
+
+
+def salvaged(text: str) -> Json | None:
+    """Such a file read in spite of NaN or a repeated key, which then cost only their own entry."""
+    try:
+        document = json.loads(text, object_pairs_hook=_marking_repeats)
+    except ValueError:
+        return None
+    is_table = isinstance(document, dict) and (is_timing_file(document) or is_evaluation(document))
+    return document if is_table else None
+
+
+def _marking_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    result: Json = {}
+    for key, value in pairs:
+        result[key] = _REPEATED if key in result else value
+    return result
+
+
+def as_object(value: object, *, leaf: bool = True) -> Json:
+    """Refuse all but an object. A leaf is one result, so a repeat inside it spoils the whole."""
+    if value is _REPEATED:
+        raise invalid("This key is repeated. Keep one of them.")
+    if not isinstance(value, dict):
+        raise invalid("Expected an object.")
+    for key, item in value.items() if leaf else ():
+        try:
+            if item is _REPEATED or isinstance(item, dict):
+                as_object(item)
+        except Refusal as refusal:
+            raise refusal.under(key) from None
+    return value

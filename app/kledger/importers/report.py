@@ -1,0 +1,124 @@
+"""What an import did."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from kledger.importers.entries import LeftOut, Note, Rejected, Skipped
+from kledger_domain.digests import Json
+from kledger_domain.findings import FASTER_THAN_HARDWARE
+from kledger_domain.units import counted
+
+_MOST_LISTED = 100_000
+_MOST_PRINTED = 50
+# One impossible baseline is a mistake; one in twenty is another set of problems.
+_SUSPECT_SHARE = 0.05
+
+
+@dataclass
+class Report:
+    dry_run: bool = False
+    added: int = 0
+    unchanged: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    definitions_added: int = 0
+    definitions_unchanged: int = 0
+    problems: list[Skipped | Rejected] = field(default_factory=list)
+    findings: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str] = field(default_factory=Counter)
+    _notes: dict[str, None] = field(default_factory=dict)
+    _baselines: Counter[str] = field(default_factory=Counter)
+    _impossible_baselines: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def accepted(self) -> int:
+        return self.added + self.unchanged + self.definitions_added + self.definitions_unchanged
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *self._suspicions()]
+
+    def record(self, entry: Skipped | Rejected | LeftOut | Note) -> None:
+        if isinstance(entry, LeftOut):
+            self.left_out[entry.table] += entry.rows
+        elif isinstance(entry, Note):
+            if len(self._notes) < _MOST_LISTED:
+                self._notes[_encodable(entry.text)] = None
+        else:
+            self.skipped += isinstance(entry, Skipped)
+            self.rejected += isinstance(entry, Rejected)
+            if len(self.problems) < _MOST_LISTED:
+                self.problems.append(type(entry)(_encodable(entry.where), _encodable(entry.reason)))
+
+    def record_findings(self, codes: set[str], timing_file: str | None) -> None:
+        """Count one accepted run's findings."""
+        self.findings.update(codes)
+        if timing_file:
+            self._baselines[timing_file] += 1
+            self._impossible_baselines[timing_file] += FASTER_THAN_HARDWARE in codes
+
+    def document(self) -> Json:
+        return {
+            "added": self.added,
+            "unchanged": self.unchanged,
+            "skipped": self.skipped,
+            "rejected": self.rejected,
+            "problems": [
+                {"where": item.where, "reason": item.reason, "outcome": _outcome(item)}
+                for item in self.problems
+            ],
+            "definitions": {
+                "added": self.definitions_added,
+                "unchanged": self.definitions_unchanged,
+            },
+            "findings": dict(sorted(self.findings.items())),
+            "leftOut": dict(self.left_out),
+            "notes": self.notes,
+            "dryRun": self.dry_run,
+        }
+
+    def problem_lines(self, kind: type[Skipped] | type[Rejected]) -> Iterator[str]:
+        listed = [item for item in self.problems if isinstance(item, kind)][:_MOST_PRINTED]
+        for item in listed:
+            yield f"{_outcome(item).title()} {item.where}: {item.reason}"
+        if more := (self.skipped if kind is Skipped else self.rejected) - len(listed):
+            yield f"... and {more:,} more; --json lists them."
+
+    def summary_lines(self) -> Iterator[str]:
+        yield from (f"Note: {note}" for note in self.notes)
+        if self.left_out:
+            tables = ", ".join(f"{table} ({rows:,})" for table, rows in self.left_out.items())
+            yield f"Rows left out, by table: {tables}."
+        if self.findings:
+            found = ", ".join(f"{runs:,} {code}" for code, runs in self.findings.most_common())
+            yield f"Findings: {found}."
+        verb = "to add" if self.dry_run else "added"
+        if self.definitions_added or self.definitions_unchanged:
+            yield (
+                f"{counted(self.definitions_added, 'definition')} {verb}, "
+                f"{self.definitions_unchanged:,} unchanged."
+            )
+        yield (
+            f"{counted(self.added, 'run')} {verb}, {self.unchanged:,} unchanged, "
+            f"{self.skipped:,} skipped, {self.rejected:,} rejected."
+            + (" This was a dry run: nothing was written." if self.dry_run else "")
+        )
+
+    def _suspicions(self) -> Iterator[str]:
+        for name, runs in self._baselines.items():
+            if (impossible := self._impossible_baselines[name]) >= _SUSPECT_SHARE * runs:
+                yield _encodable(
+                    f"{name} was probably measured on other versions of the problems: in "
+                    f"{impossible:,} of its {counted(runs, 'run')} the card could not have read "
+                    "the input in time. Give --problems a checkout from when it was measured."
+                )
+
+
+def _outcome(item: Skipped | Rejected) -> str:
+    return "skipped" if isinstance(item, Skipped) else "rejected"
+
+
+def _encodable(text: str) -> str:
+    """File names and JSON keys can hold half a character, which no output can."""
+    return text.encode(errors="backslashreplace").decode()
