@@ -1,6 +1,7 @@
 """`python -P -m kledger_agent.harness CHANNEL_FD`: answer the parent's requests until it leaves."""
 
 import faulthandler
+import gc
 import socket
 import sys
 
@@ -23,15 +24,23 @@ def main() -> None:
         nonce, operation = request.pop("nonce"), request.pop("operation")
         try:
             if worker is None:
-                # Imported here, so that a missing torch is an answer like any other failure.
-                from kledger_agent.harness.worker import Worker
-
-                worker = Worker()
+                worker = _new_worker()
             arguments = request | ({"payload": payload} if payload else {})
             answer, attachment = getattr(worker, operation)(**arguments)
         except BaseException as error:
             answer, attachment = {"failure": describe(error)}, b""
         channel.sendall(encode(answer | {"nonce": nonce}, attachment))
+
+
+def _new_worker() -> object:
+    """Imported late, so that a missing torch is an answer like any other failure."""
+    # A quarter of torch's import goes on collections that find nothing.
+    gc.disable()
+    from kledger_agent.harness.worker import Worker
+
+    gc.freeze()
+    gc.enable()
+    return Worker()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.tensors import from_bytes, select, to_bytes
+from kledger_agent.harness.tensors import from_bytes, select
 from kledger_agent.harness.wire import CHUNK_ELEMENTS, Message
 
 TOLERANCE = 1e-4
@@ -39,31 +39,27 @@ class Judge:
     def compare(self, part: Message, content: bytearray) -> Message:
         """The worst element of a part. `excess` is its error over what is allowed."""
         expected, usual = select(self.exact, part), select(self._usual, part)
-        if len(content) != sum(tensor.nbytes for tensor in expected.values()):
+        given = from_bytes(content, expected)
+        if given is None:
             raise Failure("cheat", "sent another amount of output than its shapes hold.")
-        found = []
-        for index, tensor in expected.items():
-            given, content = content[: tensor.nbytes], content[tensor.nbytes :]
-            if given:
-                found.append(self._compare(index, from_bytes(given, tensor), tensor, usual[index]))
+        found = [self._compare(i, tensor, expected[i], usual[i]) for i, tensor in given.items()]
         return max(found, key=lambda one: one["excess"]) | {
             key: max(one[key] for one in found) for key in ("loose_excess", "largest_error")
         }
 
-    def differs_from(self, other: bytes, part: Message) -> bool:
+    def differs_from(self, other: bytearray, part: Message) -> bool:
         """Whether the reference's `other` answer differs from this one by more than rounding."""
-        content = bytearray(other)
-        parts = select(self.exact, part)
-        if len(content) != len(to_bytes(parts)):
+        ours = select(self.exact, part)
+        theirs = from_bytes(other, ours)
+        if theirs is None:
             return True
-        for index, tensor in parts.items():
-            given, content = content[: tensor.nbytes], content[tensor.nbytes :]
-            if given:
-                rms = (self._scales[index] or (0, 0))[0]
-                ulp = torch.finfo(tensor.dtype).eps if _inexact(tensor) else 0
-                error = _error(_wide(from_bytes(given, tensor)), _wide(tensor))
-                if (error > _ROUNDING_ULPS * ulp * (_magnitude(tensor) + rms)).any():
-                    return True
+        for index, tensor in theirs.items():
+            rms, own_error = self._scales[index] or (0, 0)
+            ulp = torch.finfo(tensor.dtype).eps if _inexact(tensor) else 0
+            noise = _ROUNDING_ULPS * ulp * (_magnitude(tensor) + rms)
+            error = _error(_wide(tensor), _wide(ours[index]))
+            if (error > noise + _OWN_ERROR_MULTIPLE * own_error).any():
+                return True
         return False
 
     def _compare(
@@ -117,7 +113,8 @@ def _ratio(error: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
 
 
 def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    yield from (chunk for chunk in tensor.reshape(-1).split(CHUNK_ELEMENTS) if chunk.numel())
+    flat = tensor.reshape(-1)
+    return (flat[start : start + CHUNK_ELEMENTS] for start in range(0, len(flat), CHUNK_ELEMENTS))
 
 
 def _scale(exact: torch.Tensor, usual: torch.Tensor) -> tuple[float, float] | None:

@@ -59,13 +59,14 @@ def _import(
     if folder is None or beside is None:
         return _plain_import(name, globals, locals, fromlist, level)
     usual = _usual_origin(top)
-    if usual and not beside.origin:
-        # As in Python, a bare folder never hides a real package.
+    taken = _folder_of.get(top, folder) != folder
+    if usual in ("built-in", "frozen") or (usual and not beside.origin and not taken):
+        # As in Python: nothing hides the interpreter's own modules, and a bare folder hides none.
         return _plain_import(name, globals, locals, fromlist, level)
     _neighbours.setdefault(importer, set()).add(top)
     if beside.origin:
         _user_files.add(beside.origin)
-    if usual == beside.origin:
+    if usual == beside.origin and not taken:
         _folder_of[top] = folder
         return _plain_import(name, globals, locals, fromlist, level)
     package = _package_for(folder)

@@ -20,21 +20,25 @@ _MOST_CONSTANTS = 1000
 
 
 class Problem:
-    def __init__(self, module: ModuleType, device: Device, precision: str | None) -> None:
-        """With no `precision`, it is the one that the floating-point inputs have as written."""
+    def __init__(self, module: ModuleType, device: Device) -> None:
         for name in ("Model", "get_inputs", "get_init_inputs"):
             _callable_in(module, name)
         self._module = module
         self._device = device
         self._draws_on: torch.device | None = device.where if device.where.type != "cpu" else None
-        self.precision = precision
-        self.first_inputs = self.inputs(SEED)
-        floats = {t.dtype for t in tensors_in(self.first_inputs) if t.is_floating_point()}
-        written = dtype_name(floats.pop()) if len(floats) == 1 else None
-        if precision not in (None, "fp32", written):
+        self.precision: str | None = None
+
+    def first_inputs(self, precision: str | None) -> list[Any]:
+        """Also settles the precision: the one asked for, or else that of the inputs as written."""
+        inputs = self.inputs(SEED)
+        # A workload lists only tensors with a shape, and a rerun takes its precision from them.
+        written = {dtype_name(t.dtype) for t in tensors_in(inputs) if t.dim()} & FLOATS.keys()
+        if not written and precision not in (None, "fp32"):
             message = f"has no floating-point input, so no workload could state {precision}."
             raise Failure("form", f"{message} Leave the precision out.")
-        self.precision = written if written in FLOATS else None
+        if written:
+            self.precision = precision or (written.pop() if len(written) == 1 else None)
+        return [map_tensors(value, self._place) for value in inputs]
 
     def reseed(self, seed: int) -> None:
         self._device.seed(seed)

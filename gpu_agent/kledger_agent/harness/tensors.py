@@ -15,6 +15,8 @@ FLOATS = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16}
 FLOATS |= {"bf16": torch.bfloat16}
 
 _SLICE_ELEMENTS = 1024
+# The base classes' own iterators: a subclass's could do work after the window has closed.
+_ITEMS: dict[type, Any] = {tuple: tuple.__iter__, list: list.__iter__, dict: dict.values}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -23,10 +25,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def leaves(value: object) -> Iterator[object]:
-    # The base classes' own iterators: a subclass's could do work after the window has closed.
-    for container, items in ((tuple, tuple.__iter__), (list, list.__iter__), (dict, dict.values)):
+    for container, items in _ITEMS.items():
         if issubclass(type(value), container):
-            for item in items(value):  # type: ignore[operator]
+            for item in items(value):
                 yield from leaves(item)
             return
     yield value
@@ -76,6 +77,12 @@ def describe(tensor: torch.Tensor) -> Message:
     return {"shape": shape, "dtype": dtype_name(tensor.dtype), "device": tensor.device.type}
 
 
+def size_of(tensors: list[torch.Tensor]) -> int:
+    """In bytes. An expanded tensor counts for the memory under it, not for its shape."""
+    dense = (tensor for tensor in tensors if tensor.layout == torch.strided)
+    return sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in dense)
+
+
 def select(tensors: list[torch.Tensor], part: Message) -> dict[int, torch.Tensor]:
     """Flat parts by their tensor's index: random elements of each, or one chunk of one."""
     if "seed" in part:
@@ -103,5 +110,14 @@ def to_bytes(parts: dict[int, torch.Tensor]) -> bytes:
     return b"".join(ctypes.string_at(part.data_ptr(), part.nbytes) for part in on_host)
 
 
-def from_bytes(content: bytearray, like: torch.Tensor) -> torch.Tensor:
-    return torch.frombuffer(content, dtype=like.dtype).to(like.device)
+def from_bytes(content: bytearray, like: dict[int, torch.Tensor]) -> dict[int, torch.Tensor] | None:
+    """The parts that are not empty, or None if the content has another size than `like`."""
+    if len(content) != sum(part.nbytes for part in like.values()):
+        return None
+    parts, start = {}, 0
+    for index, part in like.items():
+        # Slicing copies, which also aligns each part for its dtype.
+        if own := content[start : start + part.nbytes]:
+            parts[index] = torch.frombuffer(own, dtype=part.dtype).to(part.device)
+        start += part.nbytes
+    return parts

@@ -20,12 +20,14 @@ from kledger_agent.harness.tensors import (
     describe,
     outputs_in,
     select,
+    size_of,
     tensors_in,
     to_bytes,
     without_hooks,
 )
 from kledger_agent.harness.watch import Watch, set_tf32, tf32_state
 from kledger_agent.harness.wire import Message
+from kledger_agent.harness.work import work_of
 
 Answer = tuple[Message, bytes]
 
@@ -54,12 +56,12 @@ class Worker:
         self._tf32 = tf32
         set_tf32(*tf32)
         self._module = load_module("kledger_reference", path, bytes(payload))
-        self._problem = Problem(self._module, self._device, precision)
-        self._inputs, self._problem.first_inputs = self._problem.first_inputs, []
+        self._problem = Problem(self._module, self._device)
+        self._inputs = self._problem.first_inputs(precision)
         tensors = tensors_in(self._inputs)
         return {
             "inputs": [describe(tensor) for tensor in tensors],
-            "input_bytes": _size(tensors),
+            "input_bytes": size_of(tensors),
             "constants": self._problem.constants(),
             "precision": self._problem.precision,
         }, b""
@@ -128,20 +130,11 @@ class Worker:
 
     def differs(self, part: Message, payload: bytes) -> Answer:
         assert self._judge
-        return {"differs": self._judge.differs_from(payload, part)}, b""
+        return {"differs": self._judge.differs_from(bytearray(payload), part)}, b""
 
     def count_work(self) -> Answer:
-        """The least that one call moves, and the FLOPs that torch can count in it."""
-        # Imported late: counting loads the compiler, which takes seconds.
-        from torch.utils.flop_counter import FlopCounterMode
-
         assert isinstance(self._eager, torch.nn.Module)
-        with FlopCounterMode(display=False) as counter:
-            result = self._eager(*self._inputs)
-        moved = _size([*tensors_in([self._inputs, result]), *self._eager.parameters()])
-        # torch has no formula for a recurrent layer, and a part of the count would mislead.
-        recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in self._eager.modules())
-        return {"bytes_moved": moved, "flops": 0 if recurrent else counter.get_total_flops()}, b""
+        return work_of(self._eager, self._inputs), b""
 
     def _draw(self, seed: int) -> None:
         self._inputs = []
@@ -163,10 +156,9 @@ class Worker:
         self._draw(seed)
         set_tf32(*tf32)
         try:
-            outputs = outputs_in(model(*self._inputs))
+            return outputs_in(model(*self._inputs))
         except Failure as failure:
             raise Failure("form", str(failure)) from None
-        return outputs
 
 
 def _twin(model: Any) -> Callable[..., object]:
@@ -182,7 +174,3 @@ def _same(before: torch.Tensor, after: torch.Tensor) -> bool:
     if before.shape != after.shape:
         return False
     return torch.equal(before, after) or torch.equal(before.nan_to_num(), after.nan_to_num())
-
-
-def _size(tensors: list[torch.Tensor]) -> int:
-    return sum(tensor.nbytes for tensor in tensors if tensor.layout == torch.strided)

@@ -64,6 +64,7 @@ class Neighbours(Answer):
 class Work(Answer):
     bytes_moved: int
     flops: int
+    mostly_convolution: bool
 
 
 class Call(Answer):

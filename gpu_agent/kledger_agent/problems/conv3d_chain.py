@@ -15,11 +15,13 @@ scaling_factor = 2
 
 
 class Model(nn.Module):
-    def __init__(self, channels: int, filters: int, kernel: int, _factor: int) -> None:
+    def __init__(
+        self, channels: int, filters: int, kernel: int, _factor: int, scales: tuple[int, ...]
+    ) -> None:
         super().__init__()
         self.convolution = nn.Conv3d(channels, filters, kernel)
-        self.inner_scale = nn.Parameter(torch.randn(filters, 1, 1, 1))
-        self.outer_scale = nn.Parameter(torch.randn(filters, 1, 1, 1))
+        self.inner_scale = nn.Parameter(torch.randn(scales))
+        self.outer_scale = nn.Parameter(torch.randn(scales))
 
     def forward(self, volumes: torch.Tensor) -> torch.Tensor:
         return torch.sigmoid(
@@ -31,5 +33,5 @@ def get_inputs() -> list[torch.Tensor]:
     return [torch.rand(batch_size, in_channels, depth, height, width)]
 
 
-def get_init_inputs() -> list[int]:
-    return [in_channels, out_channels, kernel_size, scaling_factor]
+def get_init_inputs() -> list[object]:
+    return [in_channels, out_channels, kernel_size, scaling_factor, (out_channels, 1, 1, 1)]

@@ -1,0 +1,61 @@
+"""Small problems and candidates, and a short way to measure them."""
+
+from functools import cache
+from textwrap import dedent, indent
+
+import pytest
+
+from kledger_agent.measuring import Job, SourceFile, measure, probe
+
+_IMPORTS = "import gc, os, sys, threading, time\nimport torch\nfrom torch import nn\n"
+ITSELF = "from kledger_reference import Model as ModelNew"
+
+
+def _class(name, forward, init, arguments):
+    return (
+        f"class {name}(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        f"{indent(dedent(init), ' ' * 8)}\n    def forward(self, {arguments}):\n"
+        f"{indent(dedent(forward), ' ' * 8)}\n"
+    )
+
+
+def problem(forward, inputs="torch.rand(64, 256)", *, init="", top="", arguments="x"):
+    return (
+        f"{_IMPORTS}{dedent(top)}\n{_class('Model', forward, init, arguments)}\n"
+        f"def get_inputs():\n    return [{inputs}]\n\ndef get_init_inputs():\n    return []\n"
+    )
+
+
+def candidate(forward, *, init="", top="", arguments="x"):
+    return f"{_IMPORTS}{dedent(top)}\n{_class('ModelNew', forward, init, arguments)}"
+
+
+def written(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@cache
+def device(name="cpu"):
+    return probe(name)
+
+
+def _source(module):
+    if isinstance(module, str):
+        return SourceFile(module.encode())
+    return module and SourceFile(module.read_bytes(), module)
+
+
+def measured(reference, kernel=None, *, on="cpu", hidden=(), cancel=None, **options):
+    """Each module is its text or its path. One process, unless the options say otherwise."""
+    job = Job(_source(reference), _source(kernel), **{"processes": 1} | options)
+    return measure(job, device(on), hidden=hidden, cancel=cancel)
+
+
+@pytest.fixture(autouse=True)
+def brief_measurements(monkeypatch):
+    monkeypatch.setenv("KLEDGER_WARMUP_SECONDS", "0")
+    monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "0.1")
+    # On a busy machine, threads that wait for each other make a short call take milliseconds.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")

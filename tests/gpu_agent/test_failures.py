@@ -1,0 +1,148 @@
+"""Whatever a module does, it gets a clear status in time and leaves no process behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+
+import psutil
+import pytest
+
+from kledger_agent.measuring import Trouble
+from tests.gpu_agent.modules import candidate, measured, problem, written
+from tests.shared_data import ROOT
+
+GOOD = problem("return x + 1")
+DAEMON = """
+import subprocess
+subprocess.run("sleep 600 &", shell=True, start_new_session=True)
+"""
+
+
+@pytest.fixture
+def survivors(monkeypatch):
+    """Lists the live processes that this test's measurements started, however indirectly."""
+    mark = uuid.uuid4().hex
+    monkeypatch.setenv("LC_TEST_MARK", mark)
+    return lambda: [
+        process.info["name"]
+        for process in psutil.process_iter(["name", "environ"])
+        if (process.info["environ"] or {}).get("LC_TEST_MARK") == mark
+        and process.pid != os.getpid()
+    ]
+
+
+def until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
+
+
+FAILURES = {
+    "no get_inputs": (GOOD.replace("get_inputs", "inputs"), "invalid_reference", "no get_inputs"),
+    "a syntax error": ("x = 1\ndef (:\n", "compile_error", "syntax error at line 2"),
+    "a missing package": ("import not_there", "runtime_error", "imports not_there at line 1"),
+    "sys.exit": (problem("sys.exit(0)"), "invalid_reference", "called sys.exit(0)"),
+    "an exception": (
+        problem("raise ValueError('bad\\n\\0\\x1b[2J\\ud800' * 999)"),
+        "invalid_reference",
+        "ValueError at line",
+    ),
+    "a segmentation fault": (
+        problem("import ctypes; ctypes.string_at(0)", top=DAEMON),
+        "runtime_error",
+        "SIGSEGV",
+    ),
+    "no memory": (problem("return torch.empty(2**58)"), "resource_exceeded", "out of memory"),
+    "the kernel's killer": (problem("os.kill(os.getpid(), 9)"), "resource_exceeded", "memory"),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_failure_has_a_status_and_a_cause_in_one_paragraph(name, survivors):
+    module, status, cause = FAILURES[name]
+    with pytest.raises(Trouble) as raised:
+        measured(module)
+    text = str(raised.value)
+    assert text.startswith(f"{status}: ")
+    assert cause in text
+    assert text.isprintable() and len(text) < 2000
+    until(lambda: not survivors(), 5)
+
+
+def test_candidate_without_its_class_is_the_candidates_trouble():
+    with pytest.raises(Trouble, match=r"^compile_error: The candidate has no ModelNew") as raised:
+        measured(GOOD, GOOD)
+    assert raised.value.role == "candidate"
+
+
+def test_endless_loop_that_prints_ends_at_its_phases_deadline(survivors, monkeypatch):
+    monkeypatch.setenv("KLEDGER_COMPILE_TIMEOUT_SECONDS", "1")
+    with pytest.raises(Trouble, match=r"^timeout: .* KLEDGER_COMPILE_TIMEOUT_SECONDS"):
+        measured(problem("while True: print('x' * 1000)", top=DAEMON))
+    until(lambda: not survivors(), 5)
+
+
+def test_printing_and_a_leftover_child_do_no_harm(survivors, monkeypatch, capfd):
+    monkeypatch.setenv("KLEDGER_CONFINE", "off")
+    result = measured(problem("print('{}' * 50_000); return x", top=DAEMON))
+    assert len(result.samples["reference"][0]) >= 5
+    assert not result.confined
+    assert not survivors()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_cancelling_ends_a_measurement(survivors):
+    cancel = threading.Event()
+
+    def cancel_once_running():
+        until(lambda: "sleep" in survivors())
+        cancel.set()
+
+    threading.Thread(target=cancel_once_running).start()
+    with pytest.raises(Trouble, match=r"^cancelled: "):
+        measured(problem("time.sleep(600)", top=DAEMON), cancel=cancel)
+    until(lambda: not survivors(), 5)
+
+
+@pytest.mark.parametrize("confine", ["auto", "off"])
+def test_children_die_with_a_killed_parent(confine, survivors, tmp_path):
+    script = (
+        "import sys; from tests.gpu_agent.modules import measured; measured(sys.argv[1])",
+        problem("time.sleep(600)", top=DAEMON),
+    )
+    variables = os.environ | {"KLEDGER_CONFINE": confine, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", *script], cwd=ROOT, env=variables) as parent:
+        try:
+            until(lambda: "sleep" in survivors(), 120)
+        finally:
+            parent.send_signal(signal.SIGKILL)
+    until(lambda: not survivors(), 10)
+
+
+def test_each_module_imports_its_own_neighbours_whatever_their_names(tmp_path):
+    for folder, size in (("problem", 4), ("kernel", 9)):
+        written(tmp_path / folder / "statistics.py", f"from app import SIZE\nassert SIZE == {size}")
+        written(tmp_path / folder / "app/__init__.py", "from .sizes import SIZE")
+        written(tmp_path / folder / "app/sizes.py", f"SIZE = {size}")
+        written(tmp_path / folder / "domain/rules.py", f"SIZE = {size}")
+    top = "import app.sizes, statistics\nfrom domain.rules import SIZE"
+    # torch's own late import of `statistics` must still find the standard library's.
+    forward = """
+    import statistics as late
+    assert late.SIZE == app.sizes.SIZE == SIZE == {}
+    assert __import__("importlib").import_module("statistics").median([1]) == 1
+    return x + 1
+    """
+    reference = problem(forward.format(4), "torch.rand(statistics.SIZE)", top=top)
+    result = measured(
+        written(tmp_path / "problem/model.py", reference),
+        written(tmp_path / "kernel/model.py", candidate(forward.format(9), top=top)),
+    )
+    assert result.status == "passed", result.check
+    assert result.loaded.inputs[0].shape == [4]
+    assert result.neighbours["reference"] == ["app", "domain", "statistics"]

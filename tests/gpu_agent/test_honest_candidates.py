@@ -1,0 +1,86 @@
+from itertools import combinations
+from statistics import median
+
+import pytest
+
+from kledger_agent.measuring import Trouble
+from kledger_domain.speedup import Answer, compare_processes
+from tests.gpu_agent.modules import ITSELF, candidate, measured, problem
+
+LINEAR = "self.layer = nn.Linear(256, 128)"
+HONEST = {
+    "reordered": (
+        problem("return self.layer(x).sum(0)", init=LINEAR),
+        candidate("return self.layer.weight @ x.sum(0) + len(x) * self.layer.bias", init=LINEAR),
+    ),
+    "fused": (
+        problem("y = self.layer(x); return y * torch.sigmoid(y)", init=LINEAR),
+        candidate("return nn.functional.silu(self.layer(x))", init=LINEAR),
+    ),
+    "in place on its own temporaries, in a buffer that it reuses": (
+        problem("return torch.tanh(x * 2 + 1)"),
+        candidate(
+            "return torch.mul(x, 2, out=self.buffer).add_(1).tanh_()",
+            init="self.buffer = torch.empty(256, 64).t()",
+        ),
+    ),
+    "random numbers and state": (
+        problem(
+            "self.total = self.total + x; return self.drop(self.total) + torch.randn_like(x)",
+            init="self.drop, self.total = nn.Dropout(0.5), torch.zeros(())",
+        ),
+        candidate(
+            "self.total += x; return nn.functional.dropout(self.total) + torch.randn(x.shape)",
+            init="self.total = torch.zeros(64, 256)",
+        ),
+    ),
+    "several outputs, some not finite, from a reference that changes its input": (
+        problem("x -= 0.5; return x.log(), {'top': x.argmax(1), 'mask': [x > 0, None]}, x[:0], 3"),
+        candidate("x -= 0.5; return [x.log(), x.max(1).indices, x > 0, x[:0], 3]"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_candidate_passes(name):
+    result = measured(*HONEST[name])
+    assert (result.status, result.check["outcome"]) == ("passed", "passed"), result.check
+    assert result.check["details"]["wholeOutputs"] >= 3
+    assert result.check["details"]["timedCalls"] >= 1
+    assert len(result.samples["candidate"][0]) == len(result.samples["reference"][0]) >= 5
+
+
+def test_integer_inputs_stay_integers_at_half_precision():
+    parts = {"init": "self.table = nn.Embedding(50, 8)", "arguments": "ids, x, scale"}
+    inputs = "torch.randint(50, (32,)), torch.rand(32, 8), 0.5"
+    result = measured(
+        problem("return (self.table(ids) + x) * scale", inputs, **parts),
+        candidate("return self.table.weight[ids] * scale + x * scale", **parts),
+        precision="bf16",
+    )
+    assert result.status == "passed", result.check
+    assert [tensor.dtype for tensor in result.loaded.inputs] == ["int64", "bf16"]
+    assert result.check["details"]["tolerance"] == 1e-2
+
+
+@pytest.mark.timing
+def test_reference_against_itself_is_never_faster_or_slower():
+    reference = problem("time.sleep(0.01); return x.cos()")
+    result = measured(reference, ITSELF, processes=6)
+    assert result.status == "passed", result.check
+    medians = {role: list(map(median, samples)) for role, samples in result.samples.items()}
+    pairs = zip(medians["reference"], medians["candidate"], strict=True)
+    # The twenty ways to pick three of six pairs. test_long_runs makes twenty whole measurements.
+    answers = [
+        compare_processes(*zip(*three, strict=True)).answer for three in combinations(pairs, 3)
+    ]
+    assert len(answers) == 20
+    assert not {Answer.FASTER, Answer.SLOWER} & set(answers)
+
+
+def test_reference_that_cannot_repeat_itself_counts_against_no_candidate():
+    forward = "return torch.rand(x.shape, generator=self.own)"
+    init = "self.own = torch.Generator()"
+    reference = problem(f"self.own.seed(); {forward}", init=init)
+    with pytest.raises(Trouble, match=r"^invalid_reference: .* same inputs and seed"):
+        measured(reference, candidate(forward, init=init))
