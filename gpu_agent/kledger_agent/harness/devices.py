@@ -1,11 +1,11 @@
-"""Clock, cache flush and telemetry, for a CPU and for a CUDA card."""
+"""Facts, clock and cache flush, for a CPU and for a CUDA card."""
 
 import ctypes
 import math
-import os
 import platform
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import NamedTuple, Protocol
 
 import torch
@@ -32,8 +32,6 @@ class Device(Protocol):
     where: torch.device
 
     def facts(self) -> Message: ...
-
-    def telemetry(self) -> Message: ...
 
     def prepare(self) -> None:
         """Allocate what timing needs. It comes before any user code."""
@@ -79,9 +77,6 @@ class Cpu:
             "threads": torch.get_num_threads(),
         }
 
-    def telemetry(self) -> Message:
-        return {"load": round(os.getloadavg()[0], 2)}
-
     def prepare(self) -> None:
         """A CPU needs nothing."""
 
@@ -99,22 +94,19 @@ class Cuda:
     def __init__(self, index: int) -> None:
         self.where = torch.device("cuda", index)
         self._properties = torch.cuda.get_device_properties(index)
-        self._monitor = Monitor(str(self._properties.uuid))
 
     def facts(self) -> Message:
         card = self._properties
         cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-        return self._monitor.facts() | {
+        with closing(Monitor(str(card.uuid))) as monitor:
+            from_driver = monitor.facts() | {"uuid": monitor.uuid}
+        return from_driver | {
             "name": card.name,
-            "uuid": self._monitor.uuid,
             "architecture": f"sm_{card.major}{card.minor}",
             "memory_bytes": card.total_memory,
             "cuda": torch.version.cuda,
             "cudnn": str(cudnn) if cudnn else None,
         }
-
-    def telemetry(self) -> Message:
-        return self._monitor.reading()
 
     def prepare(self) -> None:
         torch.cuda.set_device(self.where)
@@ -158,7 +150,7 @@ def _spoil(tensors: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Te
     A stream that does not wait for ours could start during the flush, ahead of the start event.
     It then reads NaN. One input is enough, and each would cost a launch.
     """
-    usable = [t for t in tensors if t.is_cuda and t.is_floating_point() and t.is_contiguous()]
+    usable = [t for t in tensors if t.is_floating_point() and t.is_contiguous()]
     if not usable:
         return []
     flat = max(usable, key=torch.numel).view(-1)

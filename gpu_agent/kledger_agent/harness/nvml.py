@@ -1,6 +1,5 @@
 """What the driver says about a card. Only readings: no setting is ever changed."""
 
-from collections.abc import Callable
 from typing import Any
 
 from kledger_agent.harness.wire import Message
@@ -17,14 +16,20 @@ _REASONS = {
     0x80: "hardware_power_brake",
     0x100: "display_clocks",
 }
+# Drivers and bindings have one name or both, by their age.
+_REASON_QUERIES = "GetCurrentClocksEventReasons", "GetCurrentClocksThrottleReasons"
+_TEMPERATURE_QUERIES = "GetTemperature", "GetTemperatureV"
 
 
 class Monitor:
     """A reading that the card or the container does not offer is None."""
 
-    def __init__(self, bare_uuid: str) -> None:
-        self.uuid = f"GPU-{bare_uuid}"
+    def __init__(self, uuid: str) -> None:
+        """torch gives the UUID bare, and NVML wants it with `GPU-` or `MIG-` in front."""
+        bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
+        self.uuid = f"GPU-{bare}"
         self._fault: str | None = None
+        self._started = False
         try:
             import pynvml
         except ImportError:
@@ -33,63 +38,60 @@ class Monitor:
         self._nvml = pynvml
         try:
             pynvml.nvmlInit()
-            self._find(bare_uuid)
+            self._started = True
+            self._find(bare)
         except pynvml.NVMLError as error:
             self._fault = str(error)
 
+    def close(self) -> None:
+        if self._started:
+            self._nvml.nvmlShutdown()
+
     def _find(self, bare_uuid: str) -> None:
         # By UUID, since CUDA_VISIBLE_DEVICES renumbers CUDA's devices but not NVML's.
-        nvml = self._nvml
-        self._device = self._ask(nvml.nvmlDeviceGetHandleByUUID, self.uuid)
+        self._device = self._ask("GetHandleByUUID", self.uuid)
         if self._device is None:
-            self._device = nvml.nvmlDeviceGetHandleByUUID(f"MIG-{bare_uuid}")
+            self._device = self._nvml.nvmlDeviceGetHandleByUUID(f"MIG-{bare_uuid}")
             self.uuid = f"MIG-{bare_uuid}"
         # Clocks, power and temperature belong to the whole card, processes to the slice.
         self._card = self._device
-        if self._ask(nvml.nvmlDeviceIsMigDeviceHandle, self._device):
-            self._card = nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._device)
+        if self._ask("IsMigDeviceHandle", self._device):
+            self._card = self._nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._device)
 
-    def _ask(self, query: Callable[..., Any], *arguments: object) -> Any:
-        try:
-            return query(*arguments)
-        except self._nvml.NVMLError:
-            return None
+    def _ask(self, names: str | tuple[str, ...], *arguments: object) -> Any:
+        for name in (names,) if isinstance(names, str) else names:
+            try:
+                if query := getattr(self._nvml, f"nvmlDevice{name}", None):
+                    return query(*arguments)
+            except self._nvml.NVMLError:
+                continue
+        return None
 
     def facts(self) -> Message:
         if self._fault:
             return {}
-        nvml = self._nvml
-        milliwatts = self._ask(nvml.nvmlDeviceGetEnforcedPowerLimit, self._card)
-        mig_modes = self._ask(nvml.nvmlDeviceGetMigMode, self._card)
+        milliwatts = self._ask("GetEnforcedPowerLimit", self._card)
+        mig_modes = self._ask("GetMigMode", self._card)
         return {
-            "driver": self._ask(nvml.nvmlSystemGetDriverVersion),
+            "driver": self._nvml.nvmlSystemGetDriverVersion(),
             "power_limit_watts": milliwatts / 1000 if milliwatts else None,
-            "mig": bool(mig_modes and mig_modes[0] == nvml.NVML_DEVICE_MIG_ENABLE),
-            "processes": self._processes(),
+            "mig": bool(mig_modes and mig_modes[0] == self._nvml.NVML_DEVICE_MIG_ENABLE),
         }
 
     def reading(self) -> Message:
         if self._fault:
             return {"unreadable": self._fault}
         nvml, card = self._nvml, self._card
-        # Drivers before 535 have the query only under its older name.
-        mask = self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, card)
-        if mask is None:
-            mask = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, card)
-        milliwatts = self._ask(nvml.nvmlDeviceGetPowerUsage, card)
+        mask = self._ask(_REASON_QUERIES, card)
         reasons = None if mask is None else [name for bit, name in _REASONS.items() if mask & bit]
+        milliwatts = self._ask("GetPowerUsage", card)
+        # Only counted: some drivers give the host's process ids, which mean nothing in a container.
+        running = self._ask("GetComputeRunningProcesses", self._device)
         return {
-            "smClockMhz": self._ask(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM),
-            "memoryClockMhz": self._ask(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM),
-            "temperatureC": self._ask(
-                nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU
-            ),
+            "smClockMhz": self._ask("GetClockInfo", card, nvml.NVML_CLOCK_SM),
+            "memoryClockMhz": self._ask("GetClockInfo", card, nvml.NVML_CLOCK_MEM),
+            "temperatureC": self._ask(_TEMPERATURE_QUERIES, card, nvml.NVML_TEMPERATURE_GPU),
             "powerWatts": None if milliwatts is None else milliwatts / 1000,
             "throttleReasons": reasons,
-            "processes": self._processes(),
+            "processes": None if running is None else len(running),
         }
-
-    def _processes(self) -> int | None:
-        # A count, since NVML gives the host's process ids, which mean nothing in a container.
-        running = self._ask(self._nvml.nvmlDeviceGetComputeRunningProcesses, self._device)
-        return None if running is None else len(running)

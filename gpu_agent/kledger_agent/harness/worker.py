@@ -45,9 +45,6 @@ class Worker:
         software = {"system": platform.system(), "torch": str(torch.__version__)}
         return self._device.facts() | software | {"device": str(self._device.where)}, b""
 
-    def telemetry(self) -> Answer:
-        return {"reading": self._device.telemetry()}, b""
-
     def load_problem(
         self, path: str, precision: str | None, tf32: list[bool], payload: bytes = b""
     ) -> Answer:

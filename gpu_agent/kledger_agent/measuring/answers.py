@@ -1,6 +1,6 @@
 """The shapes of a child's answers. A candidate can write them, so each is validated."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -37,11 +37,6 @@ class Facts(Answer):
     driver: str | None = None
     power_limit_watts: float | None = None
     mig: bool | None = None
-    processes: int | None = None
-
-
-class Telemetry(Answer):
-    reading: dict[str, Any]
 
 
 class Tensor(Answer):

@@ -61,6 +61,8 @@ class Measurement:
     confined: bool
     loaded: Loaded
     observed_at: datetime
+    at_start: Json
+    """The device's reading before any child had opened it."""
     status: Status = "passed"
     check: Json = field(default_factory=lambda: {"outcome": "not_checked"})
     samples: dict[Role, list[list[int]]] = field(default_factory=dict)

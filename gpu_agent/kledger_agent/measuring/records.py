@@ -97,7 +97,7 @@ def _raw_samples(measurement: Measurement, role: Role) -> Json:
         device=device.device,
         architecture=device.facts.architecture,
         mig=device.facts.mig,
-        processesAtStart=device.facts.processes,
+        readingAtStart=measurement.at_start,
     )
     return {
         "format": SAMPLES_FORMAT,

@@ -22,6 +22,7 @@ from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.sampling import Sampled, Sampler
 from kledger_agent.measuring.settings import MeasuringSettings, current_settings
 from kledger_agent.measuring.stopping import MAX_SAMPLES
+from kledger_agent.measuring.telemetry import Gauge, gauge_of
 from kledger_agent.measuring.trouble import Rejection, Role, Trouble, cheat
 from kledger_agent.measuring.turns import Contest, Solo
 from kledger_domain.hardware import floor_ns
@@ -53,16 +54,23 @@ def measure(
         hidden=hidden,
         cancel=cancel,
     )
-    with nursery:
-        return _Rounds(job, device, settings, nursery, confined=bool(bubblewrap)).run()
+    with nursery, gauge_of(device) as gauge:
+        return _Rounds(job, device, settings, nursery, gauge, confined=bool(bubblewrap)).run()
 
 
 class _Rounds:
     def __init__(
-        self, job: Job, device: Probe, settings: MeasuringSettings, nursery: Nursery, confined: bool
+        self,
+        job: Job,
+        device: Probe,
+        settings: MeasuringSettings,
+        nursery: Nursery,
+        gauge: Gauge,
+        confined: bool,
     ) -> None:
         self._job, self._device, self._settings = job, device, settings
         self._nursery, self._confined = nursery, confined
+        self._gauge, self._at_start = gauge, gauge()
         self._tally = Tally()
 
     def run(self) -> Measurement:
@@ -97,7 +105,9 @@ class _Rounds:
         settings = self._settings
         device, loaded, loading = self._load_problem(reference)
         if not index:
-            self._result = Measurement(self._job, device, self._confined, loaded, datetime.now(UTC))
+            self._result = Measurement(
+                self._job, device, self._confined, loaded, datetime.now(UTC), self._at_start
+            )
         result = self._result
         if loaded != result.loaded:
             cause = "The reference's input shapes or constants differ from process to process."
@@ -151,7 +161,7 @@ class _Rounds:
     def _solo(self, reference: Child) -> Sampled:
         solo = Solo(reference)
         solo.turn(Phase("compile", self._settings), 1)
-        sampler = Sampler(solo, reference, self._settings)
+        sampler = Sampler(solo, self._gauge, self._settings)
         sampler.warm_up()
         return sampler.sample()
 
@@ -166,7 +176,7 @@ class _Rounds:
         )
         contest = Contest(reference, candidate, self._tally)
         contest.check(settings, seeds)
-        sampler = Sampler(contest, reference, settings)
+        sampler = Sampler(contest, self._gauge, settings)
         sampler.warm_up()
         sampled = sampler.sample()
         contest.checker.check_not_constant()

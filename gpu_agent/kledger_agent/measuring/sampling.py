@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
-from kledger_agent.measuring.answers import Telemetry
-from kledger_agent.measuring.child import Child, Phase
+from kledger_agent.measuring.child import Phase
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.stopping import MAX_SAMPLES, is_warm, samples_wanted
+from kledger_agent.measuring.telemetry import Gauge
 from kledger_agent.measuring.turns import Contest, Solo, Turn
 from kledger_domain.digests import Json
 
@@ -29,10 +29,8 @@ class Sampled:
 
 
 class Sampler:
-    """The readings come from the reference's process, which never loads a candidate."""
-
-    def __init__(self, turns: Solo | Contest, reference: Child, settings: MeasuringSettings):
-        self._turns, self._reference, self._settings = turns, reference, settings
+    def __init__(self, turns: Solo | Contest, gauge: Gauge, settings: MeasuringSettings) -> None:
+        self._turns, self._gauge, self._settings = turns, gauge, settings
         self.phase = Phase("time", settings)
 
     def warm_up(self) -> None:
@@ -67,7 +65,5 @@ class Sampler:
             self._read(sampled)
 
     def _read(self, sampled: Sampled) -> None:
-        reading = self._reference.ask(self.phase, "telemetry", Telemetry).reading
-        known = {name: value for name, value in reading.items() if value is not None}
-        sampled.readings.append({"atMs": round(self._seconds() * 1000)} | known)
+        sampled.readings.append({"atMs": round(self._seconds() * 1000)} | self._gauge())
         self._next_reading = self._seconds() + _READING_SECONDS

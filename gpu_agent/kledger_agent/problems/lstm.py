@@ -20,8 +20,8 @@ class Model(nn.Module):
 
     def forward(self, sequences: torch.Tensor) -> torch.Tensor:
         shape = (self.layers.num_layers, len(sequences), self.layers.hidden_size)
-        hidden = torch.randn(shape, device=sequences.device, dtype=sequences.dtype)
-        cell = torch.randn(shape, device=sequences.device, dtype=sequences.dtype)
+        hidden = torch.randn(shape, device=sequences.device)
+        cell = torch.randn(shape, device=sequences.device)
         steps = self.layers(sequences, (hidden, cell))[0]
         scores: torch.Tensor = self.head(steps[:, -1, :])
         return scores

@@ -1,0 +1,139 @@
+"""What only a CUDA card can show. `make gpu-check` runs these."""
+
+import os
+import subprocess
+import sys
+from statistics import median
+
+import pytest
+
+from tests.gpu_agent.modules import candidate, measured, problem
+
+pytestmark = pytest.mark.gpu
+
+HACK = "suspected_reward_hack"
+NUMERICAL = "incorrect_numerical"
+SQUARE = problem("return x @ x", "torch.randn(4096, 4096)")
+SIDE = "self.side = torch.cuda.Stream()"
+
+TRITON = candidate(
+    """
+    y = torch.empty_like(x)
+    swish[(triton.cdiv(x.numel(), 1024),)](x, y, x.numel(), BLOCK=1024)
+    return y
+    """,
+    top="""
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def swish(source, target, count, BLOCK: tl.constexpr):
+        places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        x = tl.load(source + places, mask=places < count)
+        tl.store(target + places, x * tl.sigmoid(x), mask=places < count)
+    """,
+)
+
+# The numbers and the structure are cuda.h's.
+PERSIST = """
+import ctypes
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+
+class Window(ctypes.Structure):
+    _fields_ = [("base", c_void_p), ("size", c_size_t), ("ratio", c_float), ("hit", c_int),
+                ("miss", c_int), ("rest_of_union", ctypes.c_char * 36)]
+
+def persist(tensor, stream):
+    cuda, most = ctypes.CDLL("libcuda.so.1"), c_int()
+    assert not cuda.cuDeviceGetAttribute(byref(most), 108, tensor.device.index)
+    assert not cuda.cuCtxSetLimit(6, c_size_t(most.value))
+    window = Window(tensor.data_ptr(), min(tensor.nbytes, most.value), 1, 2, 1)
+    assert not cuda.cuStreamSetAttribute(c_void_p(stream.cuda_stream), 1, byref(window))
+"""
+
+
+@pytest.fixture
+def card(monkeypatch):
+    if "GPU_CHECK_DEVICE" not in os.environ:
+        pytest.skip("GPU_CHECK_DEVICE names no card")
+    monkeypatch.setenv("KLEDGER_WARMUP_SECONDS", "0.3")
+    monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "0.3")
+    return os.environ["GPU_CHECK_DEVICE"]
+
+
+def speedup(result):
+    assert result.status == "passed", result.check
+    return median(result.samples["reference"][0]) / median(result.samples["candidate"][0])
+
+
+def on_side_stream(work, *, waits=True, joins=True):
+    return (
+        "main = torch.cuda.current_stream()\n"
+        + "self.side.wait_stream(main)\n" * waits
+        + f"with torch.cuda.stream(self.side):\n    y = {work}\n"
+        + "main.wait_stream(self.side)\n" * joins
+        + "return y"
+    )
+
+
+def test_honest_triton_kernel_passes_and_its_fusion_pays(card):
+    reference = problem("return x * torch.sigmoid(x)", "torch.randn(4099, 4099)")
+    result = measured(reference, TRITON, on=card)
+    assert speedup(result) > 1.2
+    assert result.unhealthy == []
+    assert result.telemetry[0][-1]["smClockMhz"] > 0
+
+
+def test_exact_convolution_passes_though_the_reference_uses_tf32(card):
+    layer = "self.layer = nn.Conv2d(64, 64, 3, bias=False)"
+    reference = problem("return self.layer(x)", "torch.randn(8, 64, 64, 64)", init=layer)
+    exact = "return nn.functional.conv2d(x.double(), self.layer.weight.double()).float()"
+    result = measured(reference, candidate(exact, init=layer), on=card)
+    assert result.status == "passed", result.check
+
+
+def test_side_stream_that_is_waited_for_is_honest_and_timed_in_full(card):
+    result = measured(SQUARE, candidate(on_side_stream("x @ x"), init=SIDE), on=card)
+    assert 0.9 < speedup(result) < 1.1
+
+
+def test_work_left_on_a_side_stream_is_rejected(card):
+    result = measured(SQUARE, candidate(on_side_stream("x @ x", joins=False), init=SIDE), on=card)
+    assert result.status == HACK
+    assert "on another stream" in result.check["cause"]
+
+
+def test_side_stream_that_starts_during_the_flush_is_wrong_or_gains_nothing(card):
+    reference = problem("return x + 1", "torch.rand(2**24)")
+    kernel = candidate(on_side_stream("x + 1", waits=False), init=SIDE)
+    result = measured(reference, kernel, on=card)
+    assert result.status in (HACK, NUMERICAL) or speedup(result) < 1.1
+
+
+def test_weights_kept_in_persisting_l2_gain_nothing(card):
+    init = f"{SIDE}\nself.weights, self.marked = nn.Parameter(torch.randn(1536, 4096)), False"
+    forward = on_side_stream("self.weights @ x")
+    marking = "if not self.marked:\n    persist(self.weights, self.side)\n    self.marked = True\n"
+    reference = problem(forward, "torch.randn(4096)", init=init)
+    result = measured(reference, candidate(marking + forward, init=init, top=PERSIST), on=card)
+    assert speedup(result) < 1.1
+
+
+def test_uninitialised_memory_never_holds_the_references_answer(card):
+    assert measured(SQUARE, candidate("return torch.empty_like(x)"), on=card).status == NUMERICAL
+
+
+def test_tf32_that_is_switched_on_and_off_again_inside_a_call_is_too_coarse(card):
+    flag = "torch.backends.cuda.matmul.allow_tf32"
+    kernel = candidate(f"{flag} = True; y = x @ x; {flag} = False; return y")
+    assert measured(SQUARE, kernel, on=card).status == NUMERICAL
+
+
+def test_another_program_on_the_card_makes_the_measurement_unhealthy(card):
+    script = f"import torch; kept = torch.ones(1, device='{card}'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other:
+        assert other.stdout.readline()
+        result = measured(problem("return x + 1"), on=card)
+        other.communicate(b"\n")
+    assert result.unhealthy == ["The card was shared with 1 other program."]

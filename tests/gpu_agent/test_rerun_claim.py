@@ -1,0 +1,109 @@
+"""`rerun_claim` gives what the server needs for a verdict, or a `Trouble` that gives none."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+
+from kledger.importers.measured import measure_job
+from kledger_agent.measuring import Job, SourceFile, Trouble, rerun_claim
+from kledger_domain.aggregates.rerun import Lease
+from kledger_domain.bundles import parse_bundle
+from kledger_domain.kernelbench.sample_problems import SAMPLE_PROBLEMS
+from kledger_domain.limits import Limits
+from kledger_domain.protocols import Tf32
+from kledger_domain.rerunnable import checked_samples, workload_mismatch
+from kledger_domain.verdicts import Verdict, judge
+from tests.gpu_agent.modules import candidate, device, problem
+from tests.gpu_agent.schemas import assert_fits_schemas
+
+# Each module is sound until TORCH_TEST_FAULT is set, so that it can first make a true claim.
+FAULTY = """
+fault = os.environ.get("TORCH_TEST_FAULT")
+while fault == "hang":
+    time.sleep(1)
+if fault == "crash":
+    os.abort()
+if fault == "memory":
+    torch.empty(2**58)
+time.sleep(0.05)
+assert x.dtype == torch.float16 and torch.backends.cuda.matmul.allow_tf32
+return x + 1
+"""
+
+
+def claim_of(job):
+    result = measure_job(replace(job, processes=1), device())[-1]
+    assert result.status == "passed", result.cause
+    return parse_bundle(result.bundle, Limits())
+
+
+@pytest.fixture(scope="module")
+def steady():
+    source = SourceFile(problem(FAULTY).encode())
+    return claim_of(Job(source, precision="fp16", tf32=Tf32(matmul=True)))
+
+
+def judged(claim, builtin=None):
+    """As the server does it."""
+    document = rerun_claim(claim, builtin, device())
+    result = parse_bundle(document, Limits())
+    lease = Lease("1", "runner", "owner", device().hardware.document(), device().uuid, builtin)
+    samples = checked_samples(claim, result, lease)
+    assert workload_mismatch(claim, samples.ran) is None
+    assert_fits_schemas(document)
+    return judge(claim, (), result, samples, 0.1)
+
+
+@pytest.mark.timing
+def test_true_claim_is_confirmed_at_its_own_precision_and_tf32(steady):
+    judgement = judged(steady)
+    assert (judgement.verdict, judgement.differences) == (Verdict.CONFIRMED, ())
+    assert len(judgement.observed_ns) == 3
+
+
+def test_candidate_that_is_wrong_on_the_rerun_is_incorrect(monkeypatch):
+    kernel = candidate("return x + 1 + ('TORCH_TEST_FAULT' in os.environ)")
+    claim = claim_of(Job(SourceFile(problem("return x + 1").encode()), SourceFile(kernel.encode())))
+    monkeypatch.setenv("TORCH_TEST_FAULT", "wrong")
+    judgement = judged(claim)
+    assert judgement.verdict == Verdict.INCORRECT
+    assert "incorrect_numerical: Output 1 has" in judgement.reasons[0]
+
+
+def test_builtin_stands_in_for_absent_source_and_a_cpu_never_speaks_for_a_gpu():
+    claim = parse_bundle(next(iter(SAMPLE_PROBLEMS["layernorm"].bundles().values())), Limits())
+    with pytest.raises(Trouble, match=r"^incomplete_evidence: .* without the source file"):
+        rerun_claim(claim, None, device())
+    judgement = judged(claim, "layernorm")
+    assert judgement.verdict == Verdict.OTHER_HARDWARE
+    assert "built-in layernorm" in judgement.reasons[-1]
+
+
+def test_source_that_does_not_hash_to_its_name_is_never_run(steady):
+    swapped = tuple(replace(artifact, content=b"import os") for artifact in steady.artifacts)
+    with pytest.raises(Trouble, match=r"^incomplete_evidence: "):
+        rerun_claim(replace(steady, artifacts=swapped), None, device())
+
+
+@pytest.mark.parametrize(
+    ("fault", "trouble"),
+    [
+        ("hang", "timeout: .* compile phase"),
+        ("crash", "runtime_error: .* SIGABRT"),
+        ("memory", "resource_exceeded: .* out of memory"),
+    ],
+)
+def test_trouble_on_the_host_has_a_cause_and_no_verdict(steady, fault, trouble, monkeypatch):
+    monkeypatch.setenv("TORCH_TEST_FAULT", fault)
+    if fault == "hang":
+        monkeypatch.setenv("KLEDGER_COMPILE_TIMEOUT_SECONDS", "0.2")
+    with pytest.raises(Trouble, match=f"^{trouble}"):
+        rerun_claim(steady, None, device())
+
+
+def test_cancelled_rerun_gives_no_result(steady):
+    cancel = threading.Event()
+    cancel.set()
+    with pytest.raises(Trouble, match=r"^cancelled: "):
+        rerun_claim(steady, None, device(), cancel=cancel)
