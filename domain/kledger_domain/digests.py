@@ -50,3 +50,14 @@ def id_from_names(*names: str) -> UUID:
 def short(content_digest: str) -> str:
     """The first twelve digits, which commands accept as a ref."""
     return content_digest.removeprefix("sha256:")[:12]
+
+
+def flattened(document: Json, prefix: str = "") -> dict[str, str]:
+    """Every stated field, by its dotted path, as text."""
+    found = {}
+    for key, value in document.items():
+        if isinstance(value, dict) and value:
+            found |= flattened(value, f"{prefix}{key}.")
+        elif value != {}:
+            found[prefix + key] = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return found

@@ -1,10 +1,12 @@
 """What is known about a run beyond its manifests. None of it enters a digest."""
 
 import re
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
+from kledger_domain.digests import Json
 from kledger_domain.manifests.fields import (
     Digest,
     Opt,
@@ -29,6 +31,10 @@ class Source(Strict):
     attribution: Opt[Text500] = None
     url: Opt[Text2000] = None
     terms: Opt[Text2000] = None
+
+    @cached_property
+    def normalised(self) -> Json:
+        return self.document()
 
 
 class Retraction(Strict):

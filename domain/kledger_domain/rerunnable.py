@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from kledger_domain.aggregates.rerun import Lease
 from kledger_domain.bundles import Bundle
 from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.hardware import satisfies
 from kledger_domain.interfaces import INTERFACES
-from kledger_domain.manifests import OperationSpec, WorkloadCase
+from kledger_domain.manifests import Hardware, OperationSpec, WorkloadCase
 from kledger_domain.manifests.envelope import artifact_ref
 from kledger_domain.manifests.run import WRONG_OUTPUT
 from kledger_domain.protocols import is_ours
@@ -74,7 +76,7 @@ def _unavailable(why: str) -> Refusal:
     return Refusal(ErrorCode.SOURCE_UNAVAILABLE, f"{why} {advice}")
 
 
-def checked_samples(claim: Bundle, result: Bundle, builtin: str | None) -> RawSamples:
+def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
     """The result's raw samples, once the result is shown to be a whole answer to the claim."""
     spec, asked = result.run.spec, claim.run.spec
     content = result.content(spec.samples_digest)
@@ -89,7 +91,11 @@ def checked_samples(claim: Bundle, result: Bundle, builtin: str | None) -> RawSa
     if not is_ours(result.protocol) or spec.source_native:
         raise invalid("The result must be measured under KernelLedger's protocol.", "protocol")
 
-    sources, ran = sources_of(claim), samples.ran
+    used, leased = result.environment.spec.hardware, Hardware.model_validate(lease.hardware)
+    if not (satisfies(used, leased) and satisfies(leased, used)) or samples.device.uuid != lease.device:
+        raise invalid("The result must be of the device that claimed the rerun.", "environment")
+
+    sources, ran, builtin = sources_of(claim), samples.ran, lease.builtin
     assert claim.implementation is not None
     if (ran.builtin, ran.candidate, ran.interface) != (
         builtin,

@@ -30,19 +30,20 @@ def _constant(name: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
 
 
-def check_nesting(text: str, limits: Limits) -> None:
-    """Refuse deep nesting before a recursive parser meets it."""
-    if text.count("{") + text.count("[") <= limits.max_nesting:
+def check_nesting(text: str, limits: Limits, wrappers: int = 0) -> None:
+    """Refuse deep nesting before a recursive parser meets it. `wrappers` levels do not count."""
+    deepest = limits.max_nesting + wrappers
+    if text.count("{") + text.count("[") <= deepest:
         return
     brackets = _NOT_BRACKET.sub("", _STRING.sub("", text))
-    if any(map(limits.max_nesting.__lt__, accumulate(map(_STEP.__getitem__, brackets)))):
+    if any(map(deepest.__lt__, accumulate(map(_STEP.__getitem__, brackets)))):
         raise limits.exceeded("max_nesting", "The JSON is nested too deeply")
 
 
-def loads(text: str, limits: Limits) -> Any:
-    check_nesting(text, limits)
+def loads(text: str, limits: Limits, decoder: json.JSONDecoder = DECODER, wrappers: int = 0) -> Any:
+    check_nesting(text, limits, wrappers)
     try:
-        return DECODER.decode(text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         advice = " It ends too early: was it cut short?" if cut_short else ""

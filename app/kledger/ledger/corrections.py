@@ -1,0 +1,89 @@
+"""A maintainer's corrections. Each is one more event, with its reason; nothing is edited."""
+
+from uuid import UUID
+
+from kledger.ledger.access import Actor, require
+from kledger.ledger.opened import Ledger
+from kledger.ledger.work import Work
+from kledger.store import blobs
+from kledger.views.posts import PostView, fetch_posts
+from kledger.views.run_lookup import require_run
+from kledger_domain.aggregates import Run
+from kledger_domain.aggregates.principal import Role
+from kledger_domain.digests import id_from_digest
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.limits import Limits
+
+
+def checked_reason(limits: Limits, reason: str) -> str:
+    if not reason.strip():
+        raise invalid("Give a reason. It stays in the log for good.", "reason")
+    limits.check("max_report_chars", len(reason), "The reason has {} characters", ("reason",))
+    return reason.strip()
+
+
+def retract_run(ledger: Ledger, actor: Actor | None, ref: str, reason: str) -> str:
+    actor = require(actor, Role.MAINTAINER, "retract a run")
+    reason = checked_reason(ledger.settings, reason)
+    with ledger.write(actor) as work:
+        digest = require_run(work.snapshot, ref).digest
+        work.run(digest).retract(actor.name, reason)
+    return digest
+
+
+def supersede_run(ledger: Ledger, actor: Actor | None, ref: str, by: str, reason: str) -> str:
+    actor = require(actor, Role.MAINTAINER, "supersede a run")
+    reason = checked_reason(ledger.settings, reason)
+    with ledger.write(actor) as work:
+        digest = require_run(work.snapshot, ref).digest
+        successors = successors_of(work, require_run(work.snapshot, by, "by").digest)
+        work.run(digest).supersede(actor.name, successors, reason)
+    return digest
+
+
+def successors_of(work: Work, digest: str) -> list[str]:
+    """This run, the one that supersedes it, and so on, as far as the ledger holds them."""
+    chain = [digest]
+    while (run := work.find(Run, id_from_digest(chain[-1]))) and run.superseded_by:
+        chain.append(run.superseded_by)
+    return chain
+
+
+def resolve_issue(ledger: Ledger, actor: Actor | None, post_id: str, reason: str) -> str:
+    actor = require(actor, Role.MAINTAINER, "resolve an issue")
+    reason = checked_reason(ledger.settings, reason)
+    with ledger.write(actor) as work:
+        post = _post(work, post_id, "issue")
+        work.run(post.run_digest).resolve_issue(actor.name, UUID(post.id), reason)
+    return post.id
+
+
+def hide_attestation(ledger: Ledger, actor: Actor | None, post_id: str, reason: str) -> str:
+    actor = require(actor, Role.MAINTAINER, "hide an attestation")
+    reason = checked_reason(ledger.settings, reason)
+    with ledger.write(actor) as work:
+        post = _post(work, post_id, "attestation")
+        work.run(post.run_digest).hide(actor.name, UUID(post.id), reason)
+    return post.id
+
+
+def erase_text(ledger: Ledger, actor: Actor | None, post_id: str, reason: str) -> str:
+    """Of an attestation or a report. Only the salted digest stays."""
+    actor = require(actor, Role.MAINTAINER, "erase a text")
+    reason = checked_reason(ledger.settings, reason)
+    with ledger.write(actor) as work:
+        post = _post(work, post_id, "attestation", "issue")
+        run = work.run(post.run_digest)
+        run.erase(actor.name, UUID(post.id), reason)
+        blobs.texts.remove(work.transaction, run.texts[UUID(post.id)])
+    blobs.scrub(ledger.database)
+    return post.id
+
+
+def _post(work: Work, post_id: str, *kinds: str) -> PostView:
+    post_id = post_id.strip().lower()
+    post = fetch_posts(work.snapshot, [post_id]).get(post_id)
+    if post is None or post.kind not in kinds:
+        message = f"No {' or '.join(kinds)} has this id. `kledger show REF` lists a run's."
+        raise Refusal(ErrorCode.NOT_FOUND, message, ("id",))
+    return post

@@ -1,0 +1,101 @@
+"""Recording definitions, and approving source files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kledger.ledger.access import Actor, require
+from kledger.ledger.opened import Ledger
+from kledger.ledger.work import Work
+from kledger.views.run_lookup import require_run
+from kledger_domain.aggregates import Definition
+from kledger_domain.aggregates.principal import Role
+from kledger_domain.bundles import parse_sized_manifest
+from kledger_domain.digests import Json
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.kernelbench.builtin import BUILTIN_MODULES
+from kledger_domain.manifests import KINDS
+
+
+@dataclass
+class Intake:
+    """What became of a list of bundles or manifests."""
+
+    added: int = 0
+    unchanged: int = 0
+    digests: list[str] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def define(
+    work: Work,
+    actor: Actor,
+    role: str,
+    key: str,
+    document: Json,
+    *,
+    project: str | None = None,
+    deliberate: bool = False,
+) -> bool:
+    """Register a definition, or add what is new about it. Returns whether it was absent."""
+    name, trusted = actor.name, actor.is_maintainer
+    known = work.find(Definition, Definition.id_of(role, key))
+    if known:
+        known.annotate(name, document, by_maintainer=trusted, deliberate=deliberate, project=project)
+    else:
+        work.add(Definition.register(name, role, key, document, by_maintainer=trusted, project=project))
+    return known is None
+
+
+def register_definitions(
+    ledger: Ledger, actor: Actor | None, documents: Sequence[object], *, dry_run: bool = False
+) -> Intake:
+    actor = require(actor, Role.CONTRIBUTOR, "register definitions")
+    ledger.settings.check("max_bundles", len(documents), "The request has {} manifests")
+    intake, accepted = Intake(), []
+    for index, document in enumerate(documents):
+        try:
+            manifest = parse_sized_manifest(document, ledger.settings)
+            role = KINDS[manifest.normalised["kind"]][0]
+            if role == "run":
+                raise invalid("A run needs its protocol and environment. Use ingestRuns.", "kind")
+            accepted.append((role, manifest))
+        except Refusal as refusal:
+            intake.refusals.append(refusal.under(index))
+    with ledger.write(actor) as work:
+        work.transaction.keep = not dry_run
+        work.prefetch([Definition.id_of(role, manifest.digest) for role, manifest in accepted])
+        for role, manifest in accepted:
+            new = define(work, actor, role, manifest.digest, manifest.normalised, deliberate=True)
+            intake.added += new
+            intake.unchanged += not new
+    return intake
+
+
+def approve_file(work: Work, actor: Actor, digest: str, name: str) -> None:
+    file = work.find(Definition, Definition.id_of("file", digest)) or work.add(
+        Definition.register(actor.name, "file", digest, {"name": name}, by_maintainer=True)
+    )
+    file.approve(actor.name)
+
+
+def approve_source(ledger: Ledger, actor: Actor | None, ref: str) -> list[str]:
+    """Approve the files that a rerun of this run executes. Returns their digests."""
+    actor = require(actor, Role.MAINTAINER, "approve source")
+    with ledger.write(actor) as work:
+        run = require_run(work.snapshot, ref)
+        reference = run.operation.model.reference_digest if run.operation else None
+        named = [digest for digest in dict.fromkeys((reference, run.module)) if digest]
+        held = [artifact for digest in named if (artifact := run.artifact(digest))]
+        lacking = set(named).difference(BUILTIN_MODULES, (file.digest for file in held))
+        if lacking or not named:
+            what = f"the source file {min(lacking)}" if lacking else "any source for this run"
+            raise Refusal(
+                ErrorCode.SOURCE_UNAVAILABLE,
+                f"The ledger lacks {what}. Import the checkout or bundle that holds it: "
+                "kledger import PATH --approve",
+                ("run",),
+            )
+        for file in held:
+            approve_file(work, actor, file.digest, file.name)
+    return [file.digest for file in held]

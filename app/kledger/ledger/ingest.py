@@ -1,0 +1,168 @@
+"""Taking in runs. Bundles are validated before the lock is taken, and kept or refused one by one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kledger.ledger.access import Actor, require
+from kledger.ledger.corrections import successors_of
+from kledger.ledger.definitions import Intake, approve_file, define
+from kledger.ledger.opened import Ledger
+from kledger.ledger.repeats import Repeats
+from kledger.ledger.work import Work
+from kledger.store import blobs
+from kledger.views.runs import run_by_digest
+from kledger_domain.aggregates import Definition, Run
+from kledger_domain.aggregates.principal import Role
+from kledger_domain.aggregates.run import Details, FileRef
+from kledger_domain.bundles import Bundle, parse_bundle
+from kledger_domain.digests import Json, id_from_digest, short
+from kledger_domain.errors import Refusal
+from kledger_domain.kernelbench.builtin import complete
+from kledger_domain.manifests.fields import timestamp_of
+from kledger_domain.provenance import Provenance, slugify
+
+_MAINTAINERS_ONLY = ("aliases", "published_at", "findings", "retraction", "supersession")
+
+
+def ingest_runs(
+    ledger: Ledger,
+    actor: Actor | None,
+    documents: Sequence[object],
+    *,
+    approve: bool = False,
+    dry_run: bool = False,
+    match_figures: bool = False,
+) -> Intake:
+    actor = require(actor, Role.CONTRIBUTOR, "ingest runs")
+    if approve:
+        require(actor, Role.MAINTAINER, "approve source")
+    ledger.settings.check("max_bundles", len(documents), "The request has {} bundles")
+    intake, bundles = Intake(), []
+    for index, document in enumerate(documents):
+        try:
+            bundle = parse_bundle(document, ledger.settings)
+            bundles.append(complete(bundle if actor.is_maintainer else _contributed(bundle, intake)))
+        except Refusal as refusal:
+            intake.refusals.append(refusal.under(index))
+    if bundles:
+        with ledger.write(actor) as work:
+            work.transaction.keep = not dry_run
+            store_bundles(work, actor, bundles, intake, match_figures=match_figures)
+            if approve:
+                _approve_carried(work, actor, bundles)
+    intake.warnings = list(dict.fromkeys(intake.warnings))
+    return intake
+
+
+def _contributed(bundle: Bundle, intake: Intake) -> Bundle:
+    given = bundle.provenance
+    if given is None or not any(getattr(given, name) for name in _MAINTAINERS_ONLY):
+        return bundle
+    intake.warnings.append(
+        "Aliases, publication dates, findings, retractions and supersessions were left out: only "
+        "a maintainer brings those in. A maintainer can import the same files again."
+    )
+    return replace(bundle, provenance=given.model_copy(update=dict.fromkeys(_MAINTAINERS_ONLY)))
+
+
+def store_bundles(
+    work: Work,
+    actor: Actor,
+    bundles: Sequence[Bundle],
+    intake: Intake,
+    *,
+    match_figures: bool = False,
+) -> None:
+    repeats = Repeats(work.snapshot, bundles if match_figures else ())
+    digests = [repeats.original_of(bundle) for bundle in bundles]
+    named: dict[tuple[str, str, int, str | None], Json] = {}
+    for bundle, digest in zip(bundles, digests, strict=True):
+        # A repeat's own definitions name the later commit, and no run would use them.
+        if digest == bundle.run.digest:
+            for role, key, document, project in _definitions(bundle):
+                named.setdefault((role, key, id(document), project), document)
+    keys = {(role, key) for role, key, _, _ in named}
+    work.prefetch([*map(id_from_digest, digests), *(Definition.id_of(*key) for key in keys)])
+    for (role, key, _, project), document in named.items():
+        define(work, actor, role, key, document, project=project)
+    contents = {file.digest: file.content for bundle in bundles for file in bundle.artifacts}
+    blobs.artifacts.put(work.transaction, contents)
+    for bundle, digest in zip(bundles, digests, strict=True):
+        run = work.find(Run, id_from_digest(digest))
+        intake.digests.append(digest)
+        intake.added += run is None
+        intake.unchanged += run is not None
+        if run is None:
+            run = work.add(Run.ingest(actor.name, bundle.run, _details(bundle)))
+        else:
+            _annotate(work, actor, run, bundle)
+        if bundle.provenance:
+            _bring_in(work, actor, run, bundle.provenance, intake)
+
+
+def _source_key(bundle: Bundle) -> str | None:
+    source, native = bundle.provenance and bundle.provenance.source, bundle.run.spec.source_native
+    if not source:
+        return None
+    return f"{source.slug or (native.source if native else slugify(source.name))}/{source.name}"
+
+
+def _definitions(bundle: Bundle) -> Iterator[tuple[str, str, Json, str | None]]:
+    if bundle.provenance and bundle.provenance.source and (key := _source_key(bundle)):
+        yield "source", key, bundle.provenance.source.normalised, None
+    for role, manifest in bundle.definitions():
+        project = bundle.project.digest if bundle.project and role == "implementation" else None
+        yield role, manifest.digest, manifest.normalised, project
+
+
+def _details(bundle: Bundle) -> Details:
+    given = bundle.provenance
+    files = {f.digest: FileRef(f.digest, f.name, f.media_type, len(f.content)) for f in bundle.artifacts}
+    return Details(
+        source=_source_key(bundle),
+        published_at=given.published_at if given else None,
+        aliases=tuple(dict.fromkeys(given.aliases or ())) if given else (),
+        artifacts=tuple(files.values()),
+    )
+
+
+def _annotate(work: Work, actor: Actor, run: Run, bundle: Bundle) -> None:
+    offered = _details(bundle)
+    if run.digest != bundle.run.digest:
+        run.annotate(actor.name, {}, Details(artifacts=offered.artifacts), overwrite=False)
+        return
+    if offered.published_at and run.details.published_at is None:
+        # This ledger's own export states the time of ingestion, which is no news.
+        work.snapshot.named_runs.append(run.digest)
+        held = run_by_digest(work.snapshot, run.digest)
+        if held and timestamp_of(held.published_at) == offered.published_at:
+            offered = replace(offered, published_at=None)
+    metadata = bundle.run.normalised["metadata"]
+    run.annotate(actor.name, metadata, offered, overwrite=actor.is_maintainer)
+
+
+def _bring_in(work: Work, actor: Actor, run: Run, given: Provenance, intake: Intake) -> None:
+    for finding in given.findings or ():
+        run.record_finding(actor.name, finding.code, finding.message)
+    if given.retraction:
+        run.retract(actor.name, given.retraction.reason, given.retraction.at)
+    if given.supersession:
+        try:
+            successors = successors_of(work, given.supersession.by)
+            run.supersede(actor.name, successors, given.supersession.reason)
+        except Refusal as refusal:
+            intake.warnings.append(f"Left out the supersession of {short(run.digest)}: {refusal}")
+
+
+def _approve_carried(work: Work, actor: Actor, bundles: Sequence[Bundle]) -> None:
+    """Only files that the maintainer sent: naming a digest must not approve someone else's file."""
+    files = {
+        file.digest: file.name
+        for bundle in bundles
+        for file in bundle.artifacts
+        if (bundle.implementation and file.digest == bundle.implementation.source_digest)
+        or (bundle.operation and file.digest == bundle.operation.reference_digest)
+    }
+    work.prefetch([Definition.id_of("file", digest) for digest in files])
+    for digest, name in files.items():
+        approve_file(work, actor, digest, name)

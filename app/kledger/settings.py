@@ -1,0 +1,52 @@
+"""Everything that an operator can set, each as a `KLEDGER_*` environment variable."""
+
+from pathlib import Path
+
+from pydantic import Field, PositiveFloat, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from kledger_domain.errors import invalid
+from kledger_domain.limits import Limits
+
+DEFAULT_SITE = "http://127.0.0.1:8000"
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(env_prefix="KLEDGER_", env_ignore_empty=True, allow_inf_nan=False)
+
+    tolerance: float = Field(
+        default=0.10,
+        gt=0,
+        le=0.5,
+        description="Half the width of the band around a claim, as a share of it.",
+    )
+    lease_seconds: PositiveFloat = Field(
+        default=30, description="How long a rerun stays with an agent that sends no heartbeat."
+    )
+    lock_timeout_seconds: PositiveFloat = Field(
+        default=60, description="How long a write waits for the one before it."
+    )
+    signing_key: Path | None = Field(
+        default=None,
+        description="The checkpoint key's file. Unset, it lies beside a SQLite file, or under "
+        "`$XDG_STATE_HOME/kledger` for PostgreSQL.",
+    )
+    public_url: str | None = Field(
+        default=None,
+        pattern=r"^https?://[A-Za-z0-9.:\[\]-]+/?$",
+        description="The server's address in permalinks and citations. Unset, the request's own.",
+    )
+    response_cache_bytes: int = Field(
+        default=16 * 1024 * 1024,
+        ge=0,
+        description="Memory for repeated answers in each server process; 0 turns that cache off.",
+    )
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        message = f"{fault['msg']}; got {fault['input']!r}. Correct it or unset it."
+        raise invalid(message, f"KLEDGER_{str(fault['loc'][0]).upper()}") from None

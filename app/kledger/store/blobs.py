@@ -1,0 +1,52 @@
+"""Content addressed by digest: artifacts, and the salted text of attestations and reports."""
+
+from collections.abc import Collection, Mapping
+
+from sqlalchemy import Table, bindparam, delete, select
+
+from kledger.store import tables
+from kledger.store.database import Database, Reader, Transaction
+from kledger_domain.errors import Unavailable
+
+
+class Shelf:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        wanted = table.c.digest.in_(bindparam("keys", expanding=True))
+        self._contents = select(table).where(wanted)
+        self._digests = select(table.c.digest).where(wanted)
+
+    def get_many(self, reader: Reader, digests: Collection[str]) -> dict[str, bytes]:
+        return {row.digest: row.content for row in reader.rows_for(self._contents, digests)}
+
+    def get(self, reader: Reader, digest: str) -> bytes | None:
+        return self.get_many(reader, [digest]).get(digest)
+
+    def put(self, transaction: Transaction, contents: Mapping[str, bytes]) -> None:
+        held = {row.digest for row in transaction.rows_for(self._digests, contents)}
+        new = [{"digest": d, "content": c} for d, c in contents.items() if d not in held]
+        transaction.insert(self._table, new)
+
+    def remove(self, transaction: Transaction, digest: str) -> None:
+        transaction.execute(delete(self._table).where(self._table.c.digest == digest))
+
+
+artifacts = Shelf(tables.blobs)
+texts = Shelf(tables.texts)
+
+
+def scrub(database: Database) -> None:
+    """Leave no copy of deleted rows in a SQLite file or its write-ahead log.
+
+    `secure_delete` has zeroed them in the current pages; a truncating checkpoint drops the old ones.
+    """
+    if not database.is_sqlite:
+        return
+    with database.exclusive() as connection:
+        busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    if busy:
+        raise Unavailable(
+            database.name,
+            "The text is erased, but a long read kept an old copy in the write-ahead log. "
+            "Erase it again when that read has finished.",
+        )

@@ -1,0 +1,236 @@
+"""One ledger's database: reads at any time, and one write transaction at a time."""
+
+import secrets
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, Executable, Row, Table, inspect, select, update
+from sqlalchemy.exc import DBAPIError
+
+from kledger.store import tables
+from kledger.store.engines import display_name, open_engine, problem_of, url_of
+from kledger_domain.errors import Unavailable
+from kledger_domain.proofs.entries import FORMAT_VERSION, to_micros
+
+Clock = Callable[[], datetime]
+AnyRow = Row[*tuple[Any, ...]]
+
+NOTIFY_CHANNEL = "kledger_events"
+_CREATION_LOCK = 0x6B6C6472
+_KEYS_PER_STATEMENT = 5000
+
+_HEAD = select(tables.head)
+_LOCKED_HEAD = _HEAD.with_for_update()
+_MOVE_HEAD = update(tables.head)
+
+
+class Head(NamedTuple):
+    format_version: int
+    views_version: int
+    rebuilds: int
+    origin: str
+    position: int
+    time: int
+    peaks: bytes
+
+
+class Reader(ABC):
+    is_sqlite: bool
+
+    @abstractmethod
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]: ...
+
+    def first(self, statement: Executable, **parameters: Any) -> AnyRow | None:
+        rows = self.rows(statement, **parameters)
+        return rows[0] if rows else None
+
+    def rows_for(
+        self, statement: Executable, keys: Collection[Any], **parameters: Any
+    ) -> list[AnyRow]:
+        """Run a statement with an expanding `keys` parameter, within the drivers' limits."""
+        listed = list(keys)
+        return [
+            row
+            for start in range(0, len(listed), _KEYS_PER_STATEMENT)
+            for row in self.rows(
+                statement, keys=listed[start : start + _KEYS_PER_STATEMENT], **parameters
+            )
+        ]
+
+
+class Transaction(Reader):
+    """Holds the ledger's write lock. `now` never lies before the last event."""
+
+    def __init__(self, connection: Connection, head: Head, now: int) -> None:
+        self.connection = connection
+        self.is_sqlite = connection.dialect.name == "sqlite"
+        self.head = head
+        self.now = max(now, head.time)
+        self.keep = True
+
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
+        return self.connection.execute(statement, parameters).all()
+
+    def execute(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> int:
+        """Once, or once for each of `rows`. Returns how many rows it touched."""
+        return self.connection.execute(statement, rows).rowcount if rows != [] else 0
+
+    def insert(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
+        self.execute(table.insert(), rows)
+
+    def insert_new(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
+        """Insert the rows whose primary key is not taken."""
+        if self.is_sqlite:
+            self.execute(table.insert().prefix_with("OR IGNORE"), rows)
+        else:
+            from sqlalchemy.dialects.postgresql import insert
+
+            self.execute(insert(table).on_conflict_do_nothing(), rows)
+
+
+class Database(Reader):
+    def __init__(self, target: str, lock_timeout: float, clock: Clock | None = None) -> None:
+        self.url = url_of(target)
+        self.name = display_name(self.url)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        self.path = Path(self.name).resolve() if self.is_sqlite else None
+        self.engine = open_engine(self.url, lock_timeout)
+        self.on_append: list[Callable[[], None]] = []
+        self._clock = clock or (lambda: datetime.now(UTC))
+        self._lock_timeout = lock_timeout
+        self._thread_lock = threading.Lock()
+        self._file_lock = FileLock(f"{self.path}.lock", thread_local=False) if self.path else None
+
+    def now(self) -> int:
+        return to_micros(self._clock())
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
+        with self._explained(), self.engine.connect() as connection:
+            try:
+                return connection.execute(statement, parameters).all()
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+            # The server restarted since this connection was last used.
+            connection.rollback()
+            return connection.execute(statement, parameters).all()
+
+    def head(self) -> Head:
+        return self._checked(self.first(_HEAD))
+
+    def exists(self) -> bool:
+        """Whether a ledger is there. Looking changes nothing, even in a file that is no ledger."""
+        if self.path and not self.path.exists():
+            return False
+        with self._explained(), self.engine.connect() as connection:
+            names = inspect(connection).get_table_names()
+        if self.is_sqlite and names and tables.head.name not in names:
+            raise Unavailable(self.name, "This database is not a ledger. Give --db another path.")
+        return tables.head.name in names
+
+    def create(self, origin: str | None = None) -> None:
+        """Make the log's tables, unless another process has just made them."""
+        with self.exclusive() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            with self._begun(connection):
+                if not self.is_sqlite:
+                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
+                if not inspect(connection).has_table(tables.head.name):
+                    tables.metadata.create_all(connection)
+                    origin = origin or f"kernelledger/{secrets.token_hex(8)}"
+                    empty = Head(FORMAT_VERSION, 0, 0, origin, 0, 0, b"")
+                    connection.execute(tables.head.insert(), empty._asdict())
+                connection.exec_driver_sql("COMMIT")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with self.exclusive() as connection, self._begun(connection):
+            before = self._checked(connection.execute(_LOCKED_HEAD).first())
+            transaction = Transaction(connection, before, self.now())
+            yield transaction
+            if not transaction.keep:
+                connection.exec_driver_sql("ROLLBACK")
+                return
+            if transaction.head != before:
+                connection.execute(_MOVE_HEAD, transaction.head._asdict())
+                if not self.is_sqlite:
+                    connection.exec_driver_sql(f"NOTIFY {NOTIFY_CHANNEL}")
+            connection.exec_driver_sql("COMMIT")
+        if transaction.head != before:
+            for listener in list(self.on_append):
+                listener()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        """A connection while no other thread writes, nor on SQLite any other process.
+
+        Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint, so
+        its own locks are not enough.
+        """
+        busy = "Another write holds the ledger. Try again when it has finished."
+        if not self._thread_lock.acquire(timeout=self._lock_timeout):
+            raise Unavailable(self.name, busy)
+        try:
+            try:
+                held: AbstractContextManager[object] = (
+                    self._file_lock.acquire(self._lock_timeout, poll_interval=0.002)
+                    if self._file_lock
+                    else nullcontext()
+                )
+            except Timeout:
+                raise Unavailable(self.name, busy) from None
+            except OSError as error:
+                problem = f"Cannot write there ({error.strerror}). Make the folder writable."
+                raise Unavailable(self.name, problem) from None
+            with held, self._explained(), self.engine.connect() as connection:
+                yield connection
+        finally:
+            self._thread_lock.release()
+
+    @contextmanager
+    def _begun(self, connection: Connection) -> Iterator[None]:
+        begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN"
+        try:
+            try:
+                connection.exec_driver_sql(begin)
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                connection.rollback()
+                connection.exec_driver_sql(begin)
+            yield
+        except BaseException:
+            # The driver's own rollback knows whether a transaction is still open.
+            with suppress(Exception):
+                connection.connection.rollback()
+            raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            if problem := problem_of(error):
+                raise Unavailable(self.name, problem) from error
+            raise
+
+    def _checked(self, row: AnyRow | None) -> Head:
+        if row is None:
+            raise Unavailable(self.name, "The ledger has lost its head row. Restore a backup.")
+        if row.format_version > FORMAT_VERSION:
+            raise Unavailable(
+                self.name,
+                f"This ledger has format {row.format_version}, from a newer KernelLedger; this one "
+                f"reads format {FORMAT_VERSION}. Upgrade KernelLedger.",
+            )
+        return Head(*row)

@@ -1,0 +1,97 @@
+"""How each database is reached, and what its failures mean to a user."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from kledger_domain.errors import invalid
+
+_PRAGMAS = (
+    "synchronous=FULL",
+    "secure_delete=ON",
+    "cache_size=-8000",
+    # A large batch touches thousands of pages; checkpointing less often writes each one once.
+    "wal_autocheckpoint=16000",
+    "journal_size_limit=134217728",
+)
+_NO_LEDGER = "This is not a ledger. Give --db the path of one, or a new path to start one."
+_DAMAGED = "The database is damaged. Restore a backup, or a log export with `kledger log restore`."
+_FULL = "The disk is full, so the write was not made. Free some space and try again."
+_READ_ONLY = "The ledger is read-only. Make its file and folder writable, or work on a copy."
+_PROBLEMS = {
+    "SQLITE_NOTADB": _NO_LEDGER,
+    "SQLITE_CORRUPT": _DAMAGED,
+    "SQLITE_FULL": _FULL,
+    "SQLITE_READONLY": _READ_ONLY,
+    "SQLITE_CANTOPEN": "The file cannot be opened. Check that its folder exists and is writable.",
+    "SQLITE_IOERR": "The disk refused a read or write. Check that it is not full, and try again.",
+    "SQLITE_BUSY": "Another program holds the database. Try again when it has finished.",
+    "53100": _FULL,
+    "25006": "The database is read-only. Point --db at the primary server.",
+    "42501": "The database user lacks a privilege. Make it the owner of the database.",
+    "55P03": "Another write holds the ledger. Try again when it has finished.",
+    "XX001": _DAMAGED,
+    "XX002": _DAMAGED,
+}
+
+
+def url_of(target: str) -> URL:
+    """A path, or a `sqlite://` or `postgresql://` URL."""
+    if "://" not in target:
+        return URL.create("sqlite", database=str(Path(target).expanduser()))
+    try:
+        url = make_url(target)
+    except (ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url and url.get_backend_name() == "sqlite" and url.database:
+        return URL.create("sqlite", database=url.database)
+    raise invalid("--db takes a file's path or a postgresql:// URL. For a server, use --url.")
+
+
+def display_name(url: URL) -> str:
+    if url.drivername == "sqlite":
+        return str(url.database)
+    return url.set(drivername="postgresql").difference_update_query(["password"]).render_as_string()
+
+
+def open_engine(url: URL, lock_timeout: float) -> Engine:
+    """Statements commit by themselves; a write begins and ends its own transaction."""
+    sqlite = url.drivername == "sqlite"
+    engine = create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        pool_reset_on_return=None,
+        pool_use_lifo=True,
+        pool_size=8,
+        max_overflow=32,
+        hide_parameters=True,
+        connect_args={"timeout": lock_timeout} if sqlite else {"connect_timeout": 5},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        settings = [f"PRAGMA {pragma}" for pragma in _PRAGMAS]
+        for statement in settings if sqlite else [f"SET lock_timeout={int(lock_timeout * 1000)}"]:
+            connection.execute(statement)
+
+    return engine
+
+
+def problem_of(error: DBAPIError) -> str | None:
+    """What to tell the user, or None if the failure is a fault in this program."""
+    cause = error.orig
+    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+    if problem := _PROBLEMS.get("_".join(code.split("_")[:2])):
+        return problem
+    if code == "42P01" or "no such table" in str(cause):
+        return "A table is missing. Run `kledger rebuild`; if that fails, restore a backup."
+    if type(cause).__module__.startswith("psycopg") and (
+        error.connection_invalidated or type(error).__name__ == "OperationalError"
+    ):
+        detail = str(cause).strip().splitlines()[0]
+        return f"The database cannot be reached ({detail}). Check that it is running, and --db."
+    return None

@@ -1,0 +1,111 @@
+"""The eventsourcing application, recording into the transaction that holds the write lock.
+
+The library's own recorders leave gaps in their ids after a conflict, and positions must be dense
+to number the Merkle leaves.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+from uuid import UUID
+
+from eventsourcing.application import Application
+from eventsourcing.persistence import (
+    ApplicationRecorder,
+    Notification,
+    StoredEvent,
+    Subscription,
+)
+from eventsourcing.utils import Environment, EnvType
+from sqlalchemy import bindparam
+
+from kledger.store import log
+from kledger.store.database import Transaction
+from kledger.store.mapper import EventMapper
+from kledger.store.tables import events
+from kledger_domain.proofs.entries import Entry
+
+_OF_AGGREGATES = log.ENTRIES.where(
+    events.c.aggregate.in_(bindparam("keys", expanding=True))
+).order_by(events.c.aggregate, events.c.version)
+
+
+def _notification(entry: Entry) -> Notification:
+    return Notification(entry.aggregate, entry.version, entry.topic, entry.state, entry.position)
+
+
+class Recorder(ApplicationRecorder):
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._streams: dict[str, list[Notification]] = {}
+        self.appended: list[Entry] = []
+
+    def prefetch(self, ids: Collection[UUID | str]) -> None:
+        """Read many aggregates' events in one statement."""
+        streams: dict[str, list[Notification]] = {
+            key: [] for key in map(str, ids) if key not in self._streams
+        }
+        for row in self._transaction.rows_for(_OF_AGGREGATES, streams):
+            streams[row.aggregate].append(_notification(Entry(*row)))
+        self._streams.update(streams)
+
+    def select_events(
+        self,
+        originator_id: UUID | str,
+        *,
+        gt: int | None = None,
+        lte: int | None = None,
+        desc: bool = False,
+        limit: int | None = None,
+    ) -> Sequence[StoredEvent]:
+        key = str(originator_id)
+        if key not in self._streams:
+            self.prefetch([key])
+        stream = self._streams[key][gt:lte]
+        return (stream[::-1] if desc else stream)[:limit]
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> None:
+        transaction = self._transaction
+        entries = [
+            Entry(at, transaction.now, e.topic, str(e.originator_id), e.originator_version, e.state)
+            for at, e in enumerate(stored_events, transaction.head.position + 1)
+        ]
+        log.append(transaction, entries, kwargs["actors"])
+        self._streams.clear()
+        self.appended = entries
+
+    def select_notifications(
+        self,
+        start: int | None,
+        limit: int,
+        stop: int | None = None,
+        topics: Sequence[str] = (),
+        *,
+        inclusive_of_start: bool = True,
+    ) -> Sequence[Notification]:
+        raise NotImplementedError("Readers follow the log by position, through store.log.")
+
+    def subscribe(
+        self, gt: int | None = None, topics: Sequence[str] = ()
+    ) -> Subscription[ApplicationRecorder]:
+        raise NotImplementedError("Readers follow the log by position, through store.log.")
+
+    def max_notification_id(self) -> int | None:
+        return self._transaction.head.position or None
+
+
+class Aggregates(Application[UUID]):
+    recorder: Recorder
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        super().__init__()
+
+    def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
+        # The library would otherwise take settings meant for some other application from os.environ.
+        return Environment(name, {})
+
+    def construct_mapper(self) -> EventMapper:
+        return EventMapper(self.construct_transcoder())
+
+    def construct_recorder(self) -> Recorder:
+        return Recorder(self._transaction)

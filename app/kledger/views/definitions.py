@@ -1,0 +1,216 @@
+"""Definitions as readers see them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+from sqlalchemy import bindparam, select
+
+from kledger.store.database import AnyRow
+from kledger.views.snapshot import Snapshot, lazy
+from kledger.views.tables import among, at_position, definitions
+from kledger_domain.bundles import decode_definition
+from kledger_domain.digests import Json, flattened
+from kledger_domain.manifests import (
+    BenchmarkProtocol,
+    ExecutionEnvironment,
+    ImplementationRevision,
+    OperationSpec,
+    SoftwareProject,
+    Workload,
+    WorkloadCase,
+)
+
+_COLUMNS = select(definitions.c.key, definitions.c.role, definitions.c.document)
+_BY_KEY = _COLUMNS.where(among(definitions.c.key), at_position(definitions))
+_BY_ROLE = _COLUMNS.where(definitions.c.role == bindparam("role"), at_position(definitions)).order_by(definitions.c.since)
+
+
+class Named(NamedTuple):
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class TensorView:
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+class ManifestView:
+    model: Any
+
+    def __init__(self, snapshot: Snapshot, digest: str, document: bytes) -> None:
+        self.snapshot = snapshot
+        self.digest = digest
+        self._document = document
+        self.model = decode_definition(document)
+        self.name: str = self.model.metadata.name
+        self.title: str | None = self.model.metadata.title
+
+    @property
+    def description(self) -> str | None:
+        description: str | None = self.model.metadata.description
+        return description
+
+    @lazy
+    def manifest(self) -> Json:
+        document: Json = orjson.loads(self._document)
+        return document
+
+    @property
+    def fields(self) -> list[Named]:
+        return [Named(*field) for field in flattened(self.manifest["spec"]).items()]
+
+
+class OperationView(ManifestView):
+    model: OperationSpec
+
+    @property
+    def family(self) -> str:
+        return self.model.spec.family
+
+    @property
+    def problem_id(self) -> str:
+        return self.model.reference_digest or self.digest
+
+    @property
+    def constants(self) -> list[Named]:
+        return [Named(n, a.value) for n, a in self.model.spec.axes.items() if a.value is not None]
+
+
+class WorkloadView(ManifestView):
+    model: Workload
+
+    @property
+    def axes(self) -> list[Named]:
+        axes = self.model.spec.axes if isinstance(self.model, WorkloadCase) else {}
+        return [Named(*axis) for axis in axes.items()]
+
+    @property
+    def tensors(self) -> list[TensorView]:
+        tensors = self.model.spec.tensors if isinstance(self.model, WorkloadCase) else {}
+        return [TensorView(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]
+
+    @property
+    def scalars(self) -> list[Named]:
+        scalars = self.model.spec.scalars if isinstance(self.model, WorkloadCase) else None
+        return [Named(name, scalar.value) for name, scalar in (scalars or {}).items()]
+
+    @property
+    def cases(self) -> int:
+        return 1 if isinstance(self.model, WorkloadCase) else len(self.model.spec.cases)
+
+    @property
+    def comparator(self) -> str:
+        return self.model.spec.correctness.comparator
+
+    @property
+    def summary(self) -> str:
+        if not isinstance(self.model, WorkloadCase):
+            return f"suite of {self.cases} cases"
+        dtypes = sorted({tensor.dtype for tensor in self.tensors})
+        sizes = [f"{name} = {value}" for name, value in self.axes]
+        return " · ".join([*(sizes or [str(tensor.shape) for tensor in self.tensors]), *dtypes])
+
+
+class ImplementationView(ManifestView):
+    model: ImplementationRevision
+
+    @property
+    def language(self) -> str:
+        return self.model.spec.callable.language
+
+    @property
+    def interface(self) -> str | None:
+        return self.model.spec.callable.interface
+
+    @property
+    def revision(self) -> str | None:
+        revision = self.model.spec.project_revision
+        return revision.commit or revision.version
+
+    @property
+    def license(self) -> str | None:
+        return self.model.spec.licensing.concluded or self.model.spec.licensing.declared
+
+    @property
+    def source_digest(self) -> str | None:
+        return self.model.source_digest
+
+
+class ProjectView(ManifestView):
+    model: SoftwareProject
+
+    def __init__(self, snapshot: Snapshot, digest: str, document: bytes) -> None:
+        super().__init__(snapshot, digest, document)
+        self.name = self.model.spec.name
+        self.repository = self.model.spec.repository
+
+
+class ProtocolView(ManifestView):
+    model: BenchmarkProtocol
+
+    def __init__(self, snapshot: Snapshot, digest: str, document: bytes) -> None:
+        super().__init__(snapshot, digest, document)
+        spec = self.model.spec
+        self.harness = spec.harness.name
+        self.timer = spec.measurement.timer
+        self.primary_statistic = spec.measurement.primary_statistic
+        self.comparability_family = spec.comparability and spec.comparability.family
+        self.notes = spec.comparability and spec.comparability.notes
+
+
+class EnvironmentView(ManifestView):
+    model: ExecutionEnvironment
+
+    def __init__(self, snapshot: Snapshot, digest: str, document: bytes) -> None:
+        super().__init__(snapshot, digest, document)
+        hardware = self.model.spec.hardware
+        self.vendor = hardware.vendor
+        self.product = hardware.product
+        self.architecture = hardware.architecture
+        self.form_factor = hardware.form_factor
+        self.hardware = hardware.label
+
+
+class SourceView:
+    def __init__(self, snapshot: Snapshot, key: str, document: bytes) -> None:
+        self.snapshot = snapshot
+        self.document: Json = orjson.loads(document)
+        self.slug = key.partition("/")[0]
+        self.name: str = self.document["name"]
+        self.license: str | None = self.document.get("license")
+        self.attribution: str | None = self.document.get("attribution")
+        self.url: str | None = self.document.get("url")
+        self.terms: str | None = self.document.get("terms")
+
+
+_VIEWS = {
+    "operation": OperationView,
+    "workload": WorkloadView,
+    "implementation": ImplementationView,
+    "project": ProjectView,
+    "protocol": ProtocolView,
+    "environment": EnvironmentView,
+    "source": SourceView,
+}
+
+
+def _view(snapshot: Snapshot, row: AnyRow) -> Any:
+    key, role, document = row
+    return _VIEWS[role](snapshot, key, document)
+
+
+def fetch_definitions(
+    snapshot: Snapshot, wanted: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], Any]:
+    """Views by (role, key)."""
+    rows = snapshot.rows_for(_BY_KEY, {key for _, key in wanted})
+    return {(row[1], row[0]): _view(snapshot, row) for row in rows if row[1] in _VIEWS}
+
+
+def all_of_role(snapshot: Snapshot, role: str) -> list[Any]:
+    return [_view(snapshot, row) for row in snapshot.rows(_BY_ROLE, role=role)]

@@ -1,0 +1,83 @@
+"""What the views remember of a run or a rerun, as the events left it."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from kledger_domain.aggregates.rerun import Lease, RerunState, Result
+from kledger_domain.aggregates.run import Details
+from kledger_domain.digests import Json
+from kledger_domain.evidence import Measured, Outcome, Standing, standing
+from kledger_domain.findings import Finding
+from kledger_domain.verdicts import Judgement
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A retraction, or with `by` a supersession."""
+
+    actor: str
+    at: int
+    reason: str | None
+    by: str | None = None
+
+
+@dataclass
+class RunFacts:
+    ingested_by: str
+    ingested_at: int
+    details: Details
+    recorded_findings: list[Finding] = field(default_factory=list)
+    retraction: Correction | None = None
+    supersession: Correction | None = None
+    outcomes: list[Outcome] = field(default_factory=list)
+    measured: Measured | None = None
+    holds_source: bool = False
+    samples_agree: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    unranked: list[str] = field(default_factory=list)
+
+    def standing(self) -> Standing:
+        return standing(
+            holds_source=self.holds_source,
+            samples_agree=self.samples_agree,
+            measured=self.measured,
+            reruns=self.outcomes,
+        )
+
+
+@dataclass
+class RerunFacts:
+    run: str
+    requested_by: str
+    requested_at: int
+    hardware: Json
+    any_hardware: bool
+    state: RerunState = RerunState.QUEUED
+    lease: Lease | None = None
+    claimed_at: int | None = None
+    finished_at: int | None = None
+    releases: int = 0
+    reason: str | None = None
+    result: Result | None = None
+    judgement: Judgement | None = None
+
+
+@cache
+def _adapters() -> tuple[TypeAdapter[RunFacts], TypeAdapter[RerunFacts]]:
+    return TypeAdapter(RunFacts), TypeAdapter(RerunFacts)
+
+
+def run_facts(stored: bytes) -> RunFacts:
+    return _adapters()[0].validate_json(stored)
+
+
+def rerun_facts(stored: bytes) -> RerunFacts:
+    return _adapters()[1].validate_json(stored)
+
+
+def hardware_need(hardware: Json, *, with_form_factor: bool = True) -> str:
+    """What a queued rerun asks of an agent, as one comparable value."""
+    form_factor = hardware.get("formFactor") if with_form_factor else None
+    return repr((hardware["vendor"], hardware["product"], hardware["architecture"], form_factor))

@@ -1,0 +1,217 @@
+"""Problems, their comparison groups, and who held each group's record when."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, func, or_, select
+
+from kledger.store.database import AnyRow
+from kledger.views.definitions import OperationView, all_of_role
+from kledger.views.events import EventView, fetch_events
+from kledger.views.facts import run_facts
+from kledger.views.paging import Page, check_size, page_of
+from kledger.views.run_lists import matching_operations
+from kledger.views.runs import RUNS, RunView, run_by_digest
+from kledger.views.snapshot import Snapshot, lazy
+from kledger.views.tables import among, at_position, runs
+from kledger_domain.digests import short
+from kledger_domain.errors import invalid
+from kledger_domain.units import duration
+
+_BY_SEQ = RUNS.where(among(runs.c.seq))
+_ONE_MEMBER = RUNS.where(
+    or_(runs.c.group_id == bindparam("key"), runs.c.comparison_key == bindparam("key"))
+).limit(1)
+_VERSIONS = (
+    select(*(runs.c[name] for name in ("group_id", "seq", "digest", "since", "until")))
+    .add_columns(runs.c.ranked, runs.c.sort_ns, runs.c.implementation_digest)
+    .where(among(runs.c.group_id), runs.c.since <= bindparam("position"))
+)
+_FACTS_FROM = select(runs.c.stored_facts).where(
+    runs.c.seq == bindparam("seq"), runs.c.since == bindparam("since")
+)
+_GROUPS_OF = (
+    select(func.min(runs.c.seq).label("seq"))
+    .where(runs.c.problem == bindparam("problem"), at_position(runs))
+    .group_by(runs.c.group_id)
+    .order_by(func.count().desc(), func.min(runs.c.seq))
+)
+_RUN_COUNTS = (
+    select(runs.c.problem, func.count())
+    .where(among(runs.c.problem), at_position(runs))
+    .group_by(runs.c.problem)
+)
+
+
+@dataclass
+class RecordView:
+    """One run's time as the fastest ranked run of its group."""
+
+    snapshot: Snapshot
+    holder: AnyRow
+    since: int
+    until: int | None = None
+    successor: AnyRow | None = None
+    beaten: bool = False
+
+    def __post_init__(self) -> None:
+        self.snapshot.seen[RecordView].append(self)
+        self.snapshot.named_runs.append(self.holder.digest)
+
+    def _event(self, position: int) -> EventView | None:
+        seen = self.snapshot.seen[RecordView]
+        return self.snapshot.load(
+            fetch_events, position, lambda: (p for r in seen for p in (r.since, r.until))
+        )
+
+    @property
+    def run(self) -> RunView | None:
+        return run_by_digest(self.snapshot, self.holder.digest)
+
+    @property
+    def began(self) -> EventView | None:
+        return self._event(self.since)
+
+    @property
+    def ended(self) -> EventView | None:
+        return self._event(self.until) if self.until else None
+
+    @property
+    def ended_because(self) -> str | None:
+        if self.until is None:
+            return None
+        if self.beaten and (by := self.successor) is not None:
+            return f"Beaten by {short(by.digest)}, at {duration(by.sort_ns)}."
+        row = self.snapshot.rows(_FACTS_FROM, seq=self.holder.seq, since=self.until)[0]
+        return " ".join(run_facts(row.stored_facts).unranked)
+
+
+def _versions(snapshot: Snapshot, groups: Collection[str]) -> dict[str, list[AnyRow]]:
+    found = defaultdict(list)
+    for row in snapshot.rows_for(_VERSIONS, groups):
+        found[row.group_id].append(row)
+    return found
+
+
+def _fetch_by_seq(snapshot: Snapshot, seqs: Collection[int]) -> dict[int, RunView]:
+    return {row.seq: RunView(snapshot, row) for row in snapshot.rows_for(_BY_SEQ, seqs)}
+
+
+def _speed(row: AnyRow) -> tuple[bool, float, int]:
+    return not row.ranked, row.sort_ns, row.seq
+
+
+class GroupView:
+    def __init__(self, member: RunView) -> None:
+        self._member = member
+        self.snapshot = member.snapshot
+        self.id = member.group_id
+        self.key = member.comparison_key
+        self.metric = member.metric
+
+    def __getattr__(self, role: str) -> Any:
+        """The definitions that all members share."""
+        return getattr(self._member, role)
+
+    @lazy
+    def _versions(self) -> list[AnyRow]:
+        seen = self.snapshot.seen[RunView]
+        return self.snapshot.load(_versions, self.id, lambda: (r.group_id for r in seen)) or []
+
+    @lazy
+    def _members(self) -> list[AnyRow]:
+        return sorted((v for v in self._versions if v.until > self.snapshot.position), key=_speed)
+
+    @property
+    def run_count(self) -> int:
+        return len(self._members)
+
+    def runs(self, best_only: bool, first: int, after: str | None) -> Page[RunView]:
+        members = self._members
+        if best_only:
+            best = {row.implementation_digest: row for row in reversed(members)}
+            members = sorted(best.values(), key=_speed)
+        page = page_of(self.snapshot, [row.seq for row in members], first, after)
+        found = [self.snapshot.load(_fetch_by_seq, seq, lambda: page.nodes) for seq in page.nodes]
+        return Page([run for run in found if run], page.page_info, page.count)
+
+    def records(self, first: int) -> list[RecordView]:
+        """The latest `first` of them, oldest first."""
+        check_size(self.snapshot, first)
+        by_position = defaultdict(list)
+        for version in self._versions:
+            by_position[version.since].append(version)
+        ranked: dict[int, AnyRow] = {}
+        records: list[RecordView] = []
+        holder: RecordView | None = None
+        for position, changed in sorted(by_position.items()):
+            for version in changed:
+                ranked.pop(version.seq, None)
+                if version.ranked:
+                    ranked[version.seq] = version
+            # A holder keeps the record against an equal time, and against all who did not change.
+            standing = ranked.get(holder.holder.seq) if holder else None
+            rivals = ranked.values() if standing is None else [v for v in changed if v.ranked]
+            best = min(rivals, key=_speed, default=None)
+            if standing is not None and (best is None or best.sort_ns >= standing.sort_ns):
+                continue
+            if holder:
+                holder.until, holder.successor, holder.beaten = position, best, standing is not None
+            holder = None if best is None else RecordView(self.snapshot, best, position)
+            records += [holder] if holder else []
+        return records[max(len(records) - first, 0) :]
+
+
+def find_group(snapshot: Snapshot, key: str) -> GroupView | None:
+    rows = snapshot.rows(_ONE_MEMBER, key=key)
+    return GroupView(RunView(snapshot, rows[0])) if rows else None
+
+
+def _run_counts(snapshot: Snapshot, problems: Collection[str]) -> dict[str, int]:
+    return {row[0]: row[1] for row in snapshot.rows_for(_RUN_COUNTS, problems)}
+
+
+class ProblemView:
+    """Operations whose reference modules are the same file."""
+
+    def __init__(self, snapshot: Snapshot, operations: list[OperationView]) -> None:
+        self.snapshot = snapshot
+        self.operations = operations
+        self.id = operations[0].problem_id
+        self.title = operations[0].title or operations[0].name
+        self.family = operations[0].family
+
+    @property
+    def run_count(self) -> int:
+        seen = self.snapshot.seen[ProblemView]
+        return self.snapshot.load(_run_counts, self.id, lambda: (p.id for p in seen)) or 0
+
+    def groups(self, first: int, after: str | None) -> Page[GroupView]:
+        seqs = [row.seq for row in self.snapshot.rows(_GROUPS_OF, problem=self.id)]
+        page = page_of(self.snapshot, seqs, first, after)
+        members = _fetch_by_seq(self.snapshot, page.nodes)
+        return Page([GroupView(members[seq]) for seq in page.nodes], page.page_info, page.count)
+
+
+def _problems(snapshot: Snapshot, operations: list[OperationView]) -> list[ProblemView]:
+    by_problem = defaultdict(list)
+    for operation in operations:
+        by_problem[operation.problem_id].append(operation)
+    problems = [ProblemView(snapshot, found) for found in by_problem.values()]
+    return sorted(problems, key=lambda problem: (problem.title.casefold(), problem.id))
+
+
+def list_problems(snapshot: Snapshot, first: int, after: str | None) -> Page[ProblemView]:
+    page = page_of(snapshot, _problems(snapshot, all_of_role(snapshot, "operation")), first, after)
+    snapshot.seen[ProblemView] += page.nodes
+    return page
+
+
+def find_problem(snapshot: Snapshot, ref: str) -> ProblemView | None:
+    found = _problems(snapshot, matching_operations(snapshot, ref.strip()))
+    if len(found) > 1:
+        listed = "; ".join(f"{problem.id} ({problem.title})" for problem in found[:8])
+        raise invalid(f"{ref!r} names {len(found)} problems. Use an id, such as: {listed}.", "ref")
+    return found[0] if found else None

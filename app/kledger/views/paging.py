@@ -1,0 +1,199 @@
+"""Cursor pages, keyed on sort values and log position."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import orjson
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Executable,
+    Integer,
+    Table,
+    bindparam,
+    func,
+    select,
+    tuple_,
+)
+
+from kledger.store.database import AnyRow
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import among
+from kledger_domain.errors import invalid
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PageInfo:
+    has_next_page: bool
+    end_cursor: str | None
+
+
+@dataclass
+class Page(Generic[T]):
+    nodes: list[T]
+    page_info: PageInfo
+    count: Callable[[], int]
+    hints: Sequence[str] = ()
+
+    @property
+    def total_count(self) -> int:
+        return self.count()
+
+
+def check_size(snapshot: Snapshot, first: int) -> None:
+    if first < 0:
+        raise invalid("A page cannot have fewer than 0 items.", "first")
+    snapshot.settings.check("max_page_size", first, "The page would have {} items", ("first",))
+
+
+def encode_cursor(order: str, values: Sequence[object]) -> str:
+    return base64.urlsafe_b64encode(orjson.dumps([order, *values])).decode().rstrip("=")
+
+
+def decode_cursor(order: str, cursor: str, length: int) -> list[Any]:
+    try:
+        name, *values = orjson.loads(base64.urlsafe_b64decode(cursor + "=="))
+    except (ValueError, TypeError):
+        name, values = None, []
+    numbers = all(isinstance(v, float) or (isinstance(v, int) and abs(v) < 2**62) for v in values)
+    if name != order or len(values) != length or not numbers:
+        raise invalid("Not a cursor of this list. Pass the endCursor of its last page.", "after")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """Numeric columns that together tell any two rows apart."""
+
+    name: str
+    columns: tuple[ColumnElement[Any], ...]
+    descending: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Rows of one table under conditions, whose values arrive as parameters."""
+
+    table: Table
+    conditions: tuple[ColumnElement[bool], ...]
+    joined: Any = None
+
+    def page(
+        self,
+        snapshot: Snapshot,
+        order: Order,
+        first: int,
+        after: str | None,
+        view: Callable[[Snapshot, AnyRow], T],
+        **parameters: Any,
+    ) -> Page[T]:
+        check_size(snapshot, first)
+        width = len(order.columns)
+        values = decode_cursor(order.name, after, width) if after is not None else []
+        cursor = {f"after_{index}": value for index, value in enumerate(values)}
+        statement = _page_statement(self, order, bool(cursor))
+        rows = snapshot.rows(statement, limit=first + 1, **cursor, **parameters)
+        shown = rows[:first]
+        end = encode_cursor(order.name, shown[-1][-width:]) if shown else None
+        return Page(
+            [view(snapshot, row) for row in shown],
+            PageInfo(len(rows) > first, end),
+            lambda: self.count(snapshot, **parameters),
+        )
+
+    def count(self, snapshot: Snapshot, **parameters: Any) -> int:
+        count: int = snapshot.rows(_count_statement(self), **parameters)[0][0]
+        return count
+
+
+def _source(listing: Listing) -> Any:
+    return listing.table if listing.joined is None else listing.joined
+
+
+@lru_cache(maxsize=256)
+def _page_statement(listing: Listing, order: Order, resumed: bool) -> Executable:
+    sort_values = [column.label(f"sort_{index}") for index, column in enumerate(order.columns)]
+    statement = select(listing.table, *sort_values).select_from(_source(listing))
+    if resumed:
+        here = tuple_(*order.columns)
+        last = tuple_(*(bindparam(f"after_{i}", type_=c.type) for i, c in enumerate(order.columns)))
+        statement = statement.where(here < last if order.descending else here > last)
+    return (
+        statement.where(*listing.conditions)
+        .order_by(*(column.desc() if order.descending else column for column in order.columns))
+        .limit(bindparam("limit", type_=Integer))
+    )
+
+
+@lru_cache(maxsize=256)
+def _count_statement(listing: Listing) -> Executable:
+    return select(func.count()).select_from(_source(listing)).where(*listing.conditions)
+
+
+class Children(Generic[T]):
+    """Pages of the rows that belong to runs, oldest first, fetched for many runs at once."""
+
+    def __init__(
+        self,
+        table: Table,
+        conditions: Sequence[ColumnElement[bool]],
+        view: Callable[[Snapshot, AnyRow], T],
+    ) -> None:
+        self._view = view
+        mine = (among(table.c.seq), *conditions)
+        place = func.row_number().over(partition_by=table.c.seq, order_by=table.c.position)
+        later = table.c.position > bindparam("after", type_=BigInteger)
+        numbered = select(table, place.label("place")).where(*mine, later).subquery()
+        self._rows = (
+            select(numbered)
+            .where(numbered.c.place <= bindparam("limit", type_=Integer))
+            .order_by(numbered.c.position)
+        )
+        self._counts = select(table.c.seq, func.count()).where(*mine).group_by(table.c.seq)
+
+    def _fetch(
+        self, snapshot: Snapshot, seqs: Collection[int], first: int, after: int
+    ) -> dict[int, list[tuple[int, T]]]:
+        found = defaultdict(list)
+        for row in snapshot.rows_for(self._rows, seqs, after=after, limit=first + 1):
+            found[row.seq].append((row.position, self._view(snapshot, row)))
+        return found
+
+    def _count(self, snapshot: Snapshot, seqs: Collection[int]) -> dict[int, int]:
+        return {row[0]: row[1] for row in snapshot.rows_for(self._counts, seqs)}
+
+    def page(
+        self,
+        snapshot: Snapshot,
+        seq: int,
+        others: Callable[[], Collection[int]],
+        first: int,
+        after: str | int | None,
+    ) -> Page[T]:
+        """`after` is a cursor or a position."""
+        check_size(snapshot, first)
+        start = decode_cursor("position", after, 1)[0] if isinstance(after, str) else after or 0
+        found = snapshot.load(self._fetch, seq, others, first, start) or []
+        shown = found[:first]
+        info = PageInfo(len(found) > first, encode_cursor("position", shown[-1][:1]) if shown else None)
+        whole = not (start or info.has_next_page)
+        return Page(
+            [view for _, view in shown],
+            info,
+            lambda: len(shown) if whole else snapshot.load(self._count, seq, others) or 0,
+        )
+
+
+def page_of(snapshot: Snapshot, items: Sequence[T], first: int, after: str | None) -> Page[T]:
+    """A page of a short list that is already in memory."""
+    check_size(snapshot, first)
+    start = max(int(decode_cursor("index", after, 1)[0]), 0) if after is not None else 0
+    shown, end = list(items[start : start + first]), start + first
+    cursor = encode_cursor("index", [start + len(shown)]) if shown else None
+    return Page(shown, PageInfo(end < len(items), cursor), lambda: len(items))

@@ -1,0 +1,96 @@
+"""Attestations and issue reports as readers see them."""
+
+from collections.abc import Collection
+
+import orjson
+from sqlalchemy import BigInteger, bindparam, func, or_, select
+
+from kledger.store import blobs
+from kledger.store.database import AnyRow
+from kledger.views.paging import Children, Listing, Order, Page
+from kledger.views.runs import RunView, run_by_digest
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import among, posts
+from kledger_domain.digests import Json
+from kledger_domain.proofs.entries import from_micros
+
+_POSITION = bindparam("position", type_=BigInteger)
+_POSTED = posts.c.position <= _POSITION
+_IS_ISSUE = posts.c.kind == "issue"
+_BY_ID = select(posts).where(among(posts.c.id), _POSTED)
+_RECENT = select(func.count()).where(
+    posts.c.author == bindparam("author"), posts.c.time > bindparam("after")
+)
+_UNRESOLVED = or_(posts.c.resolved_since.is_(None), posts.c.resolved_since > _POSITION)
+_ISSUES = {
+    False: Listing(posts, (_POSTED, _IS_ISSUE)),
+    True: Listing(posts, (_POSTED, _IS_ISSUE, _UNRESOLVED)),
+}
+_NEWEST = Order("issues", (posts.c.position,), descending=True)
+
+
+class PostView:
+    def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
+        def happened(since: int | None) -> bool:
+            return since is not None and since <= snapshot.position
+
+        self.snapshot = snapshot
+        self.id: str = row.id
+        self.kind: str = row.kind
+        self.run_digest: str = row.run_digest
+        self.type = self.category = row.type
+        self.author: str = row.author
+        self.observed_ns: int | None = row.observed_ns
+        self.created_at = from_micros(row.time)
+        # Hidden text stays hidden at every position, even those before it was hidden.
+        self.hidden = row.hidden_since is not None or row.erased_since is not None
+        self.hidden_reason: str | None = row.erased_reason or row.hidden_reason
+        self.resolution: str | None = row.resolved_reason if happened(row.resolved_since) else None
+        self.text: str | None = None if self.hidden else row.text
+        snapshot.seen[PostView].append(self)
+        snapshot.named_runs.append(self.run_digest)
+
+    def _written(self, field: str) -> str | None:
+        if self.text is None:
+            return None
+        seen = self.snapshot.seen[PostView]
+        written = self.snapshot.load(_texts, self.text, lambda: (post.text for post in seen))
+        return written.get(field) if written else None
+
+    @property
+    def body(self) -> str | None:
+        return self._written("body")
+
+    @property
+    def evidence_url(self) -> str | None:
+        return self._written("evidenceUrl")
+
+    @property
+    def environment_summary(self) -> str | None:
+        return self._written("environmentSummary")
+
+    @property
+    def run(self) -> RunView | None:
+        return run_by_digest(self.snapshot, self.run_digest)
+
+
+def _texts(snapshot: Snapshot, digests: Collection[str]) -> dict[str, Json]:
+    found = blobs.texts.get_many(snapshot.reader, digests)
+    return {digest: orjson.loads(content) for digest, content in found.items()}
+
+
+ATTESTATIONS = Children(posts, (_POSTED, posts.c.kind == "attestation"), PostView)
+ISSUES = Children(posts, (_POSTED, _IS_ISSUE), PostView)
+
+
+def fetch_posts(snapshot: Snapshot, ids: Collection[str]) -> dict[str, PostView]:
+    return {row.id: PostView(snapshot, row) for row in snapshot.rows_for(_BY_ID, ids)}
+
+
+def list_issues(snapshot: Snapshot, open_only: bool, first: int, after: str | None) -> Page[PostView]:
+    return _ISSUES[open_only].page(snapshot, _NEWEST, first, after, PostView)
+
+
+def count_posts_after(snapshot: Snapshot, author: str, time: int) -> int:
+    count: int = snapshot.rows(_RECENT, author=author, after=time)[0][0]
+    return count

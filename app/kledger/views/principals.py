@@ -1,0 +1,89 @@
+"""Principals, and the agents that runners have connected."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import bindparam, select
+
+from kledger.store import heartbeats
+from kledger.store.database import AnyRow
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import among, principals
+from kledger_domain.aggregates.principal import Role
+from kledger_domain.manifests import Hardware
+from kledger_domain.proofs.entries import from_micros
+
+_ALL = (
+    select(principals).where(principals.c.since <= bindparam("position")).order_by(principals.c.since)
+)
+_BY_NAME = _ALL.where(among(principals.c.name))
+
+
+@dataclass(frozen=True)
+class AgentView:
+    runner: str
+    device: str
+    described: Hardware
+    last_seen_at: datetime
+    connected: bool
+
+    @property
+    def hardware(self) -> str:
+        return self.described.label
+
+
+class PrincipalView:
+    def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
+        def happened(since: int | None) -> bool:
+            return since is not None and since <= snapshot.position
+
+        self.snapshot = snapshot
+        self.name: str = row.name
+        self.role = Role(row.role)
+        self.owner: str = row.owner
+        self.public_key: str | None = row.public_key
+        self.revoked = happened(row.revoked_since)
+        self.distrusted = happened(row.distrusted_since)
+        self.revoked_reason: str | None = row.revoked_reason if self.revoked else None
+
+    @property
+    def agents(self) -> list[AgentView]:
+        return [agent for agent in agents(self.snapshot) if agent.runner == self.name]
+
+
+def _fetch(snapshot: Snapshot, names: Collection[str]) -> dict[str, PrincipalView]:
+    return {row.name: PrincipalView(snapshot, row) for row in snapshot.rows_for(_BY_NAME, names)}
+
+
+def find_principal(snapshot: Snapshot, name: str) -> PrincipalView | None:
+    return snapshot.load(_fetch, name, tuple)
+
+
+def list_principals(snapshot: Snapshot, role: Role | None = None) -> list[PrincipalView]:
+    found = [PrincipalView(snapshot, row) for row in snapshot.rows(_ALL)]
+    return [principal for principal in found if role in (None, principal.role)]
+
+
+def _fetch_agents(snapshot: Snapshot, _: Collection[str]) -> dict[str, list[AgentView]]:
+    recently = snapshot.now - snapshot.settings.lease_seconds * 1e6
+    return {
+        "all": [
+            AgentView(
+                row.runner,
+                row.device,
+                Hardware.model_validate_json(row.hardware),
+                from_micros(row.seen),
+                connected=row.seen > recently,
+            )
+            for row in heartbeats.known_agents(snapshot.reader)
+        ]
+    }
+
+
+def agents(snapshot: Snapshot) -> list[AgentView]:
+    """Heartbeats are not in the log, so the past has none."""
+    if not snapshot.live:
+        return []
+    snapshot.changes_at(snapshot.now)
+    return snapshot.load(_fetch_agents, "all", tuple) or []

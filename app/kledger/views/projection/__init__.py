@@ -1,0 +1,47 @@
+"""Projections: a batch of events in, view rows out.
+
+The rows do not depend on how the log is cut into batches, so a rebuild equals the live views.
+"""
+
+from collections.abc import Sequence
+
+from kledger.store import log
+from kledger.store.database import Transaction
+from kledger.store.mapper import Recorded, decode
+from kledger.views import tables
+from kledger.views.projection.catalog import Catalog
+from kledger.views.projection.people import PostProjection, project_principal
+from kledger.views.projection.reruns import RerunProjection
+from kledger.views.projection.runs import RunProjection
+from kledger_domain.aggregates import Definition, Principal, Rerun, Run
+
+__all__ = ["project", "rebuild"]
+
+
+def project(transaction: Transaction, batch: Sequence[Recorded]) -> None:
+    catalog = Catalog(transaction, batch)
+    runs = RunProjection(transaction, catalog, batch)
+    reruns = RerunProjection(transaction, runs)
+    posts = PostProjection(transaction)
+    for entry, event in batch:
+        if isinstance(event, Run.Event):
+            posts.apply(entry, event, runs.apply(entry, event))
+        elif isinstance(event, Definition.Event):
+            catalog.apply(entry, event)
+            runs.definition_changed(entry, event)
+        elif isinstance(event, Rerun.Event):
+            reruns.apply(entry, event)
+        else:
+            project_principal(transaction, entry, event)
+            if isinstance(event, Principal.Revoked) and event.distrusted:
+                reruns.withdraw(entry, event.name)
+    for projection in (catalog, runs, reruns, posts):
+        projection.flush()
+
+
+def rebuild(transaction: Transaction) -> None:
+    tables.recreate(transaction)
+    for entries in log.batches(transaction, transaction.head.position):
+        project(transaction, [decode(entry) for entry in entries])
+    head = transaction.head
+    transaction.head = head._replace(views_version=tables.VERSION, rebuilds=head.rebuilds + 1)

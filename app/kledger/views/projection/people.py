@@ -1,0 +1,68 @@
+"""Principals, and their attestations and reports. The text itself never enters a view."""
+
+from sqlalchemy import func, update
+
+from kledger.store.database import Transaction
+from kledger.views.projection.run_rows import RunState
+from kledger.views.projection.versions import RowValues
+from kledger.views.tables import posts, principals
+from kledger_domain.aggregates import Principal, Run
+from kledger_domain.proofs.entries import Entry
+
+_OUTCOMES = {Run.AttestationHidden: "hidden", Run.TextErased: "erased", Run.IssueResolved: "resolved"}
+
+
+class PostProjection:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._new: list[RowValues] = []
+
+    def apply(self, entry: Entry, event: Run.Event, run: RunState) -> None:
+        if isinstance(event, Run.AttestationAdded | Run.IssueReported):
+            if isinstance(event, Run.AttestationAdded):
+                kind, type_, observed_ns = "attestation", event.type.value, event.observed_ns
+            else:
+                kind, type_, observed_ns = "issue", event.category.value, None
+            self._new.append(
+                {
+                    "id": str(event.post),
+                    "seq": run.seq,
+                    "position": entry.position,
+                    "time": entry.time,
+                    "run_digest": run.digest,
+                    "kind": kind,
+                    "type": type_,
+                    "author": event.actor,
+                    "text": event.text,
+                    "observed_ns": observed_ns,
+                }
+            )
+        elif isinstance(event, Run.AttestationHidden | Run.TextErased | Run.IssueResolved):
+            self.flush()
+            outcome = _OUTCOMES[type(event)]
+            values = {f"{outcome}_since": entry.position, f"{outcome}_reason": event.reason}
+            self._transaction.execute(
+                update(posts).where(posts.c.id == str(event.post)).values(values)
+            )
+
+    def flush(self) -> None:
+        self._transaction.insert(posts, self._new)
+        self._new = []
+
+
+def project_principal(transaction: Transaction, entry: Entry, event: Principal.Event) -> None:
+    change = update(principals).where(principals.c.name == event.name)
+    match event:
+        case Principal.Created():
+            row = {"name": event.name, "role": event.role.value, "owner": event.owner}
+            transaction.insert(principals, [row | {"since": entry.position}])
+        case Principal.KeyRegistered():
+            transaction.execute(change.values(public_key=event.public_key))
+        case Principal.Revoked():
+            transaction.execute(
+                change.values(
+                    revoked_since=func.coalesce(principals.c.revoked_since, entry.position),
+                    distrusted_since=entry.position if event.distrusted else None,
+                    revoked_reason=event.reason,
+                )
+            )

@@ -1,0 +1,113 @@
+"""Reruns: their rows, and what their verdicts do to the runs."""
+
+from dataclasses import replace
+
+import orjson
+from sqlalchemy import bindparam, select
+
+from kledger.store.database import AnyRow, Transaction
+from kledger.views.facts import RerunFacts, hardware_need, rerun_facts
+from kledger.views.projection.runs import RunProjection
+from kledger.views.projection.versions import RowValues, Versions
+from kledger.views.tables import current, reruns
+from kledger_domain.aggregates import Rerun
+from kledger_domain.aggregates.rerun import RerunState
+from kledger_domain.evidence import Measured, Outcome
+from kledger_domain.proofs.entries import Entry
+
+_CURRENT = select(reruns).where(current(reruns))
+_BY_ID = _CURRENT.where(reruns.c.id == bindparam("id"))
+_BY_RUNNER = _CURRENT.where(reruns.c.runner == bindparam("runner"))
+
+
+class RerunProjection:
+    def __init__(self, transaction: Transaction, runs: RunProjection) -> None:
+        self._transaction = transaction
+        self._runs = runs
+        self._known: dict[str, tuple[RerunFacts, RowValues]] = {}
+        self._versions = Versions(reruns)
+
+    def _keep(self, row: AnyRow) -> None:
+        self._known.setdefault(row.id, (rerun_facts(row.stored_facts), row._asdict()))
+
+    def apply(self, entry: Entry, event: Rerun.Event) -> None:
+        before: RowValues | None = None
+        if isinstance(event, Rerun.Created):
+            facts = RerunFacts(
+                event.run, event.actor, entry.time, event.hardware, event.any_hardware
+            )
+        else:
+            if entry.aggregate not in self._known:
+                self._keep(self._transaction.rows(_BY_ID, id=entry.aggregate)[0])
+            facts, before = self._known[entry.aggregate]
+            _change(facts, entry, event)
+        claim = self._runs.get(event.run)
+        if isinstance(event, Rerun.Completed):
+            self._count(entry, event, facts)
+        self._runs.revise(claim, entry.position)
+        row = {
+            "id": entry.aggregate,
+            "position": before["position"] if before else entry.position,
+            "seq": claim.seq,
+            "state": facts.state.value,
+            "requester": facts.requested_by,
+            "needs": "" if facts.any_hardware else hardware_need(facts.hardware),
+            "runner": facts.lease.runner if facts.lease else None,
+            "verdict": facts.judgement.verdict.value if facts.judgement else None,
+            "stored_facts": orjson.dumps(facts),
+        }
+        self._known[entry.aggregate] = facts, self._versions.replace(before, row, entry.position)
+
+    def _count(self, entry: Entry, event: Rerun.Completed, facts: RerunFacts) -> None:
+        lease, judgement = facts.lease, event.judgement
+        assert lease is not None
+        slowdown = min(judgement.observed_ns, default=0) / judgement.claimed_ns
+        self._runs.get(event.run).facts.outcomes.append(
+            Outcome(
+                judgement.verdict,
+                lease.runner,
+                lease.owner,
+                lease.device,
+                entry.time,
+                min(slowdown, 1e18),
+            )
+        )
+        result = self._runs.get(event.result.run)
+        result.facts.measured = Measured(lease.runner, entry.aggregate, event.result.sound)
+        self._runs.revise(result, entry.position)
+
+    def withdraw(self, entry: Entry, runner: str) -> None:
+        """Take back what a distrusted runner's results established."""
+        for row in self._transaction.rows(_BY_RUNNER, runner=runner):
+            self._keep(row)
+        for facts, _ in self._known.values():
+            if facts.result and facts.lease and facts.lease.runner == runner:
+                claim, result = self._runs.get(facts.run), self._runs.get(facts.result.run)
+                claim.facts.outcomes = [
+                    replace(outcome, withdrawn=True) if outcome.runner == runner else outcome
+                    for outcome in claim.facts.outcomes
+                ]
+                result.facts.measured = result.facts.measured and replace(
+                    result.facts.measured, withdrawn=True
+                )
+                self._runs.revise(claim, entry.position)
+                self._runs.revise(result, entry.position)
+
+    def flush(self) -> None:
+        self._versions.flush(self._transaction)
+
+
+def _change(facts: RerunFacts, entry: Entry, event: Rerun.Event) -> None:
+    match event:
+        case Rerun.Claimed():
+            facts.state, facts.lease, facts.claimed_at = RerunState.RUNNING, event.lease, entry.time
+        case Rerun.Released():
+            facts.state, facts.lease, facts.claimed_at = RerunState.QUEUED, None, None
+            facts.releases, facts.reason = facts.releases + 1, event.reason
+        case Rerun.Completed():
+            facts.state, facts.finished_at = RerunState.COMPLETED, entry.time
+            facts.result, facts.judgement = event.result, event.judgement
+        case Rerun.Failed() | Rerun.Cancelled():
+            failed = isinstance(event, Rerun.Failed)
+            facts.state = RerunState.FAILED if failed else RerunState.CANCELLED
+            facts.finished_at, facts.reason = entry.time, event.reason

@@ -1,0 +1,194 @@
+"""One run's view row and search words, derived from its facts and the definitions at hand."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+
+from kledger.views import words
+from kledger.views.facts import RunFacts
+from kledger.views.projection.catalog import Catalog
+from kledger.views.projection.versions import RowValues
+from kledger.views.tables import NO_TIME
+from kledger_domain.bundles import comparison_key, metric_key
+from kledger_domain.findings import derive_findings
+from kledger_domain.interfaces import EAGER
+from kledger_domain.manifests import (
+    BenchmarkRun,
+    ExecutionEnvironment,
+    ImplementationRevision,
+    OperationSpec,
+    SoftwareProject,
+    Workload,
+    WorkloadCase,
+)
+from kledger_domain.manifests.fields import instant
+from kledger_domain.proofs.entries import to_micros
+from kledger_domain.ranking import group_of, tie_interval, unranked_reasons
+from kledger_domain.samples import give_timing, samples_in
+
+EVALUATION_SOURCE = "kernelbench-eval"
+
+
+@dataclass
+class RunState:
+    seq: int
+    digest: str
+    stored_manifest: bytes
+    run: BenchmarkRun
+    facts: RunFacts
+    row: RowValues | None = None
+
+
+class Derived(NamedTuple):
+    row: RowValues
+    words: set[str]
+    missing: list[str]
+    """The definitions and files whose arrival would change the row."""
+
+
+@dataclass
+class _Parts:
+    environment: ExecutionEnvironment
+    workload: Workload | None
+    implementation: ImplementationRevision | None
+    operation_digest: str | None
+    operation: OperationSpec | None
+    project_digest: str | None
+    project: SoftwareProject | None
+
+    @classmethod
+    def of(cls, run: BenchmarkRun, catalog: Catalog) -> "_Parts":
+        spec = run.spec
+        workload: Workload | None = catalog.manifest("workload", spec.workload_digest)
+        implementation = catalog.manifest("implementation", spec.implementation_digest)
+        stored = catalog.row("implementation", spec.implementation_digest)
+        project = stored["project"] if stored else None
+        # Only the workload settles the operation: an implementation may name another.
+        operation = workload.spec.operation_spec_digest if workload else None
+        return cls(
+            catalog.manifest("environment", spec.environment_digest),
+            workload,
+            implementation,
+            operation,
+            catalog.manifest("operation", operation),
+            project,
+            catalog.manifest("project", project),
+        )
+
+
+def derive(state: RunState, catalog: Catalog) -> Derived:
+    """Also brings the derived part of `state.facts` up to date."""
+    run, facts, spec = state.run, state.facts, state.run.spec
+    parts = _Parts.of(run, catalog)
+    workload, implementation, operation = parts.workload, parts.implementation, parts.operation
+    hardware = parts.environment.spec.hardware
+    module = implementation.source_digest if implementation else None
+    missing = [
+        key
+        for key, held in (
+            (spec.workload_digest, workload),
+            (spec.implementation_digest, implementation),
+            (parts.operation_digest, operation),
+        )
+        if key and held is None
+    ]
+    missing += _weigh_files(state, module, catalog)
+
+    protocol = catalog.manifest("protocol", spec.protocol_digest)
+    derived = derive_findings(run, protocol, hardware, operation, workload)
+    codes = [finding.code for finding in derived]
+    facts.findings = derived + [f for f in facts.recorded_findings if f.code not in codes]
+    codes = [finding.code for finding in facts.findings]
+    standing = facts.standing()
+    facts.unranked = unranked_reasons(
+        run,
+        retracted=facts.retraction is not None,
+        superseded_by=facts.supersession and facts.supersession.by,
+        findings=codes,
+        disqualification=standing.disqualification,
+    )
+
+    primary, native, details = spec.primary, spec.source_native, facts.details
+    nanoseconds = primary.nanoseconds if primary else None
+    observed = to_micros(instant(spec.observed_at))
+    published = to_micros(instant(details.published_at)) if details.published_at else None
+    slug = details.source.partition("/")[0] if details.source else native and native.source
+    tensors = workload.spec.tensors.values() if isinstance(workload, WorkloadCase) else ()
+    dtypes = sorted({tensor.dtype for tensor in tensors})
+    if not dtypes and operation:
+        dtypes = sorted({a.tensor.dtype for a in operation.spec.inputs if a.tensor})
+    problem_title = (operation or run).metadata
+    tie_low, tie_high = tie_interval(run)
+    row = {
+        "seq": state.seq,
+        "observed": observed,
+        "published": facts.ingested_at if published is None else published,
+        # A date in the future must not keep a run fresh for ever.
+        "fresh": max(min(observed, facts.ingested_at), standing.last_confirmed or -(2**62)),
+        "ranked": not facts.unranked,
+        "contradicted": standing.contradicted,
+        "eager": implementation is not None and implementation.spec.callable.interface == EAGER,
+        "sort_ns": NO_TIME if nanoseconds is None else min(max(nanoseconds, -NO_TIME), NO_TIME),
+        "value": primary.value if primary else None,
+        "tie_low": tie_low,
+        "tie_high": tie_high,
+        "title_words": len(words.split(problem_title.title or problem_title.name)),
+        "status": spec.status,
+        "level": standing.level.value,
+        "hardware": hardware.label,
+        "dtypes": _listed(dtypes),
+        "finding_codes": _listed(codes),
+        "metric": metric_key(run),
+        "source_slug": slug,
+        "evaluation": native.benchmark if native and native.source == EVALUATION_SOURCE else None,
+        "digest": state.digest,
+        "group_id": group_of(run),
+        "implementation_digest": spec.implementation_digest,
+        "comparison_key": comparison_key(run, workload) if workload else None,
+        "problem": operation and (operation.reference_digest or parts.operation_digest),
+        "module": module,
+        "operation_digest": parts.operation_digest,
+        "project_digest": parts.project_digest,
+        "workload_digest": spec.workload_digest,
+        "protocol_digest": spec.protocol_digest,
+        "environment_digest": spec.environment_digest,
+        "name": run.metadata.name,
+        "title": run.metadata.title,
+        "external_id": native.external_id if native else None,
+        "source_key": details.source,
+        "stored_facts": orjson.dumps(facts),
+        "stored_manifest": state.stored_manifest,
+    }
+    return Derived(row, _words(run, parts, [*dtypes, slug or ""]), missing)
+
+
+def _listed(items: list[str]) -> str:
+    """Spaces on both sides of each item, so that a filter can match a whole one."""
+    return f" {' '.join(items)} " if items else ""
+
+
+def _weigh_files(state: RunState, module: str | None, catalog: Catalog) -> list[str]:
+    """Note whether the ledger holds the samples and the source. Returns what to wait for."""
+    facts, spec = state.facts, state.run.spec
+    samples = spec.samples_digest
+    facts.holds_source = module is not None and catalog.holds(module)
+    if samples and not catalog.holds(samples):
+        return [samples]
+    if samples and not facts.samples_agree:
+        facts.samples_agree = give_timing(samples_in(catalog.content(samples)), spec.timing)
+    return [module] if module and facts.samples_agree and not facts.holds_source else []
+
+
+def _words(run: BenchmarkRun, parts: _Parts, extra: list[str]) -> set[str]:
+    hardware = parts.environment.spec.hardware
+    texts = [run.metadata.title or run.metadata.name, hardware.label, hardware.architecture, *extra]
+    if operation := parts.operation:
+        texts += [operation.metadata.title or operation.metadata.name, operation.spec.family]
+    if implementation := parts.implementation:
+        entry = implementation.spec.callable
+        title = implementation.metadata.title or implementation.metadata.name
+        texts += [title, entry.language, entry.interface or ""]
+    if parts.project:
+        texts.append(parts.project.spec.name)
+    return words.size_words(parts.operation, parts.workload).union(*map(words.indexed, texts))

@@ -1,0 +1,191 @@
+"""Runs: their rows, refs, history and search words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import orjson
+from sqlalchemy import Executable, delete, select
+
+from kledger.store.database import AnyRow, Transaction
+from kledger.store.mapper import Recorded
+from kledger.views import tables
+from kledger.views.facts import Correction, RunFacts, run_facts
+from kledger.views.projection.catalog import Catalog
+from kledger.views.projection.run_rows import RunState, derive
+from kledger.views.projection.versions import RowValues, Versions
+from kledger.views.tables import among, current, runs
+from kledger_domain.aggregates import Definition, Rerun, Run
+from kledger_domain.aggregates.run import merged
+from kledger_domain.digests import Json
+from kledger_domain.findings import Finding
+from kledger_domain.manifests import BenchmarkRun
+from kledger_domain.manifests.fields import instant
+from kledger_domain.proofs.entries import Entry, to_micros
+
+_CURRENT = select(runs).where(current(runs))
+_BY = {
+    column: _CURRENT.where(among(runs.c[column]))
+    for column in ("seq", "digest", "module", "problem", "operation_digest", "implementation_digest")
+}
+_WAITING = select(tables.waits).where(among(tables.waits.c.key))
+_USERS_OF = {"operation": ("operation_digest",), "implementation": ("implementation_digest",)}
+_USERS_OF_FILE = ("module", "problem")
+
+
+def _user_columns(event: Definition.Event) -> tuple[str, ...]:
+    """The columns by which runs name a definition whose change belongs in their history."""
+    if isinstance(event, Definition.Approved):
+        return _USERS_OF_FILE
+    return _USERS_OF.get(event.role, ()) if isinstance(event, Definition.Annotated) else ()
+
+
+class RunProjection:
+    def __init__(self, transaction: Transaction, catalog: Catalog, batch: Sequence[Recorded]):
+        self._transaction = transaction
+        self._catalog = catalog
+        self._states: dict[int, RunState] = {}
+        self._seqs: dict[str, int] = {}
+        self._versions = Versions(runs)
+        self._history: dict[tuple[int, int], RowValues] = {}
+        self._refs: list[RowValues] = []
+        self._words: dict[int, set[str]] = {}
+        self._all_words: set[str] = set()
+        self._hardware: set[str] = set()
+        self._waiting: defaultdict[str, set[int]] = defaultdict(set)
+        self._first_position = batch[0].entry.position if batch else 0
+        self._stored_waits = self._prefetch(batch)
+
+    def _prefetch(self, batch: Sequence[Recorded]) -> list[str]:
+        arriving: set[str] = set()
+        wanted: defaultdict[str, set[object]] = defaultdict(set)
+        for _, event in batch:
+            if isinstance(event, Run.Created | Run.Annotated):
+                arriving.update(file.digest for file in event.details.artifacts)
+            if isinstance(event, Definition.Event):
+                arriving.add(event.key)
+                for column in _user_columns(event):
+                    wanted[column].add(event.key)
+            elif isinstance(event, Run.Event | Rerun.Event) and not isinstance(event, Run.Created):
+                wanted["digest"].add(event.run)
+        for row in self._transaction.rows_for(_WAITING, arriving):
+            self._waiting[row.key].add(row.seq)
+            wanted["seq"].add(row.seq)
+        for column, keys in wanted.items():
+            self._load(_BY[column], keys)
+        return list(self._waiting)
+
+    def _load(self, statement: Executable, keys: Collection[object]) -> None:
+        for row in self._transaction.rows_for(statement, keys):
+            if row.seq not in self._states:
+                self._keep(self._state_of(row))
+
+    @staticmethod
+    def _state_of(row: AnyRow) -> RunState:
+        run = BenchmarkRun.model_validate(orjson.loads(row.stored_manifest))
+        facts = run_facts(row.stored_facts)
+        return RunState(row.seq, row.digest, row.stored_manifest, run, facts, row._asdict())
+
+    def _keep(self, state: RunState) -> None:
+        self._states[state.seq] = state
+        self._seqs[state.digest] = state.seq
+
+    def get(self, digest: str) -> RunState:
+        if digest not in self._seqs:
+            self._load(_BY["digest"], [digest])
+        return self._states[self._seqs[digest]]
+
+    def apply(self, entry: Entry, event: Run.Event) -> RunState:
+        arrived: list[str] = []
+        if isinstance(event, Run.Created | Run.Annotated):
+            arrived = self._catalog.add_files(event.details.artifacts, entry.position)
+        if isinstance(event, Run.Created):
+            facts = RunFacts(event.actor, entry.time, event.details)
+            state = RunState(entry.position, event.run, *_manifest(event.manifest), facts)
+            self._keep(state)
+        else:
+            state = self.get(event.run)
+            _change(state, entry, event)
+        if isinstance(event, Run.Created | Run.Annotated):
+            self._add_refs(state, event.details.aliases, entry.position)
+        self.revise(state, entry.position)
+        for digest in arrived:
+            self._wake(digest, entry.position)
+        return state
+
+    def definition_changed(self, entry: Entry, event: Definition.Event) -> None:
+        if isinstance(event, Definition.Created):
+            self._wake(event.key, entry.position)
+        elif columns := _user_columns(event):
+            for state in list(self._states.values()):
+                if state.row and any(state.row[column] == event.key for column in columns):
+                    self.revise(state, entry.position)
+
+    def _wake(self, key: str, position: int) -> None:
+        for seq in self._waiting.pop(key, ()):
+            self.revise(self._states[seq], position)
+
+    def revise(self, state: RunState, position: int) -> None:
+        """Record that the event at `position` bears on this run, and what the run is after it."""
+        row, words, missing = derive(state, self._catalog)
+        level_before = state.row["level"] if state.row else None
+        entry = {"seq": state.seq, "position": position, "level_before": level_before}
+        self._history.setdefault((state.seq, position), entry)["level_after"] = row["level"]
+        state.row = self._versions.replace(state.row, row, position)
+        self._words[state.seq] = words
+        self._all_words |= words
+        self._hardware.add(row["hardware"])
+        for key in missing:
+            self._waiting[key].add(state.seq)
+
+    def _add_refs(self, state: RunState, aliases: Sequence[str], position: int) -> None:
+        native = state.run.spec.source_native
+        names = [state.run.metadata.name, native.external_id if native else None]
+        for is_alias, refs in ((False, names), (True, aliases)):
+            self._refs += (
+                {"ref": ref, "seq": state.seq, "is_alias": is_alias, "since": position}
+                for ref in refs
+                if ref
+            )
+
+    def flush(self) -> None:
+        transaction = self._transaction
+        self._versions.flush(transaction)
+        transaction.insert(tables.history, list(self._history.values()))
+        transaction.insert_new(tables.refs, self._refs)
+        for key in self._stored_waits:
+            transaction.execute(delete(tables.waits).where(tables.waits.c.key == key))
+        waits = [{"key": key, "seq": seq} for key, seqs in self._waiting.items() for seq in seqs]
+        transaction.insert_new(tables.waits, waits)
+        self._flush_words()
+
+    def _flush_words(self) -> None:
+        transaction, search = self._transaction, tables.search
+        for seq in self._words:
+            if seq < self._first_position:
+                transaction.execute(delete(search).where(search.c.rowid == seq))
+        rows = [{"rowid": seq, "words": " ".join(sorted(w))} for seq, w in self._words.items()]
+        transaction.insert(search, rows)
+        facets = [{"kind": "hardware", "value": label} for label in self._hardware]
+        facets += [{"kind": "word", "value": word} for word in self._all_words if word.isalpha()]
+        transaction.insert_new(tables.facets, facets)
+
+
+def _manifest(document: Json) -> tuple[bytes, BenchmarkRun]:
+    return orjson.dumps(document), BenchmarkRun.model_validate(document)
+
+
+def _change(state: RunState, entry: Entry, event: Run.Event) -> None:
+    facts = state.facts
+    match event:
+        case Run.Annotated():
+            facts.details = merged(facts.details, event.details)
+            if event.metadata:
+                document = orjson.loads(state.stored_manifest) | {"metadata": event.metadata}
+                state.stored_manifest, state.run = _manifest(document)
+        case Run.FindingRecorded():
+            facts.recorded_findings.append(Finding(event.code, event.message))
+        case Run.Retracted():
+            at = to_micros(instant(event.at)) if event.at else entry.time
+            facts.retraction = Correction(event.actor, at, event.reason)
+        case Run.Superseded():
+            facts.supersession = Correction(event.actor, entry.time, event.reason, event.by)

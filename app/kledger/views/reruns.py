@@ -1,0 +1,190 @@
+"""Reruns as readers see them, and the queue."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from kledger.store.database import AnyRow
+from kledger.views.facts import hardware_need, rerun_facts
+from kledger.views.paging import Children, Listing, Order, Page
+from kledger.views.principals import agents, find_principal
+from kledger.views.runs import RunView, run_by_digest
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import among, at_position, current, reruns
+from kledger_domain.aggregates.rerun import OPEN_STATES, RerunState
+from kledger_domain.digests import Json
+from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.hardware import satisfies
+from kledger_domain.manifests import Hardware
+from kledger_domain.proofs.entries import from_micros
+from kledger_domain.verdicts import Verdict
+
+_BY_ID = select(reruns).where(among(reruns.c.id), at_position(reruns))
+_NOW_IN = (
+    select(reruns).where(current(reruns), among(reruns.c.state, "states")).order_by(reruns.c.position)
+)
+_OPEN_FOR_RUN = _NOW_IN.where(reruns.c.seq == bindparam("seq"))
+_NEXT = _NOW_IN.where(among(reruns.c.needs, "needs")).limit(1)
+_OPEN_COUNT = select(func.count()).where(
+    current(reruns), among(reruns.c.state, "states"), reruns.c.requester == bindparam("requester")
+)
+_TOTALS = (
+    select(reruns.c.state, reruns.c.verdict, func.count())
+    .where(current(reruns))
+    .group_by(reruns.c.state, reruns.c.verdict)
+)
+_ORDERS = {
+    newest: Order(f"reruns-{newest:d}", (reruns.c.position,), descending=newest)
+    for newest in (False, True)
+}
+_OPEN = [state.value for state in OPEN_STATES]
+
+
+def _time(micros: int | None) -> datetime | None:
+    return None if micros is None else from_micros(micros)
+
+
+class RerunView:
+    def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
+        self.snapshot = snapshot
+        self.id: str = row.id
+        self.facts = facts = rerun_facts(row.stored_facts)
+        self.state = facts.state
+        self.any_hardware = facts.any_hardware
+        self.requested_by = facts.requested_by
+        self.requested_at = from_micros(facts.requested_at)
+        self.claimed_at, self.finished_at = _time(facts.claimed_at), _time(facts.finished_at)
+        self.releases = facts.releases
+        lease, judgement = facts.lease, facts.judgement
+        self.runner = lease.runner if lease else None
+        self.builtin = lease.builtin if lease else None
+        self.verdict: Verdict | None = judgement.verdict if judgement else None
+        self.differences = judgement.differences if judgement else ()
+        self.tolerance = judgement.tolerance if judgement else None
+        self.observed_ns = judgement.observed_ns if judgement else ()
+        self.envelope = facts.result.envelope if facts.result else None
+        snapshot.named_runs += [facts.run, facts.result and facts.result.run]
+
+    @property
+    def hardware(self) -> str | None:
+        lease = self.facts.lease
+        return Hardware.model_validate(lease.hardware).label if lease else None
+
+    @property
+    def run(self) -> RunView:
+        run = run_by_digest(self.snapshot, self.facts.run)
+        assert run is not None
+        return run
+
+    @property
+    def result(self) -> RunView | None:
+        return run_by_digest(self.snapshot, self.facts.result.run) if self.facts.result else None
+
+    @property
+    def withdrawn(self) -> bool:
+        runner = find_principal(self.snapshot, self.runner) if self.verdict and self.runner else None
+        return bool(runner and runner.distrusted)
+
+    @property
+    def reasons(self) -> list[str]:
+        facts = self.facts
+        if facts.judgement:
+            distrust = [f"Withdrawn: {self.runner} is now distrusted."] if self.withdrawn else []
+            return [*distrust, *facts.judgement.reasons]
+        if self.state is RerunState.RUNNING:
+            return [f"{self.runner} is measuring it on {self.hardware}."]
+        said = [facts.reason] if facts.reason else []
+        return [self._waits_for(), *said] if self.state is RerunState.QUEUED else said
+
+    def _waits_for(self) -> str:
+        wanted = Hardware.model_validate(self.facts.hardware)
+        agent = "agent" if self.any_hardware else f"agent with {wanted.label}"
+        if not self.snapshot.live:
+            return f"Waiting for an {agent}."
+        if any(
+            found.connected and (self.any_hardware or satisfies(found.described, wanted))
+            for found in agents(self.snapshot)
+        ):
+            return f"Waiting its turn: an {agent} is connected."
+        return f"Waiting: no {agent} is connected."
+
+
+RERUNS = Children(reruns, (at_position(reruns),), RerunView)
+
+
+def fetch_reruns(snapshot: Snapshot, ids: Collection[str]) -> dict[str, RerunView]:
+    return {row.id: RerunView(snapshot, row) for row in snapshot.rows_for(_BY_ID, ids)}
+
+
+def find_rerun(snapshot: Snapshot, rerun_id: str) -> RerunView | None:
+    return fetch_reruns(snapshot, [rerun_id]).get(rerun_id)
+
+
+def measured_in(run: RunView) -> RerunView | None:
+    """The rerun whose result this run is."""
+    seen, own = run.snapshot.seen[RunView], run.facts.measured
+    others = (other.facts.measured.rerun for other in seen if other.facts.measured)
+    return run.snapshot.load(fetch_reruns, own.rerun, lambda: others) if own else None
+
+
+def require_rerun(snapshot: Snapshot, rerun_id: str) -> RerunView:
+    rerun = find_rerun(snapshot, rerun_id)
+    if rerun is None:
+        raise Refusal(ErrorCode.NOT_FOUND, "No rerun has this id.", ("rerun",))
+    return rerun
+
+
+@lru_cache
+def _listing(columns: tuple[str, ...]) -> Listing:
+    chosen = (among(reruns.c[column], f"{column}s") for column in columns)
+    return Listing(reruns, (at_position(reruns), *chosen))
+
+
+def list_reruns(
+    snapshot: Snapshot,
+    *,
+    states: Sequence[RerunState] | None,
+    ids: Sequence[str] | None,
+    newest_first: bool,
+    first: int,
+    after: str | None,
+) -> Page[RerunView]:
+    snapshot.settings.check("max_page_size", len(ids or ()), "There are {} ids", ("ids",))
+    chosen: dict[str, Any] = {"state": states and sorted({s.value for s in states}), "id": ids}
+    values = {f"{column}s": value for column, value in chosen.items() if value is not None}
+    listing = _listing(tuple(name[:-1] for name in values))
+    return listing.page(snapshot, _ORDERS[newest_first], first, after, RerunView, **values)
+
+
+def now_in(snapshot: Snapshot, state: RerunState) -> list[RerunView]:
+    return [RerunView(snapshot, row) for row in snapshot.rows(_NOW_IN, states=[state.value])]
+
+
+def open_reruns_of(snapshot: Snapshot, run: RunView) -> list[RerunView]:
+    rows = snapshot.rows(_OPEN_FOR_RUN, states=_OPEN, seq=run.seq)
+    return [RerunView(snapshot, row) for row in rows]
+
+
+def count_open(snapshot: Snapshot, requester: str) -> int:
+    count: int = snapshot.rows(_OPEN_COUNT, states=_OPEN, requester=requester)[0][0]
+    return count
+
+
+def next_for(snapshot: Snapshot, hardware: Json) -> RerunView | None:
+    """The oldest queued rerun that this hardware may take."""
+    needs = ["", hardware_need(hardware), hardware_need(hardware, with_form_factor=False)]
+    rows = snapshot.rows(_NEXT, states=[RerunState.QUEUED.value], needs=needs)
+    return RerunView(snapshot, rows[0]) if rows else None
+
+
+def oldest_queued(snapshot: Snapshot) -> RerunView | None:
+    rows = snapshot.rows(_NOW_IN.limit(1), states=[RerunState.QUEUED.value])
+    return RerunView(snapshot, rows[0]) if rows else None
+
+
+def totals(snapshot: Snapshot) -> list[tuple[str, str | None, int]]:
+    """How many reruns there are now of each state and verdict."""
+    return [(row[0], row[1], row[2]) for row in snapshot.rows(_TOTALS)]

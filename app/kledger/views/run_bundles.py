@@ -1,0 +1,86 @@
+"""A run put back together as the bundle that an import reads, and what a rerun of it needs."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+
+from kledger.views.runs import RunView
+from kledger_domain.bundles import DEFINITION_ROLES, Bundle
+from kledger_domain.digests import Json, short
+from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.kernelbench.builtin import BUILTIN_MODULES
+from kledger_domain.manifests.fields import timestamp_of
+from kledger_domain.proofs.entries import from_micros
+from kledger_domain.rerunnable import sources_of
+
+
+def claim_of(run: RunView) -> Bundle:
+    """The manifests alone."""
+    views = {role: getattr(run, role) for role in DEFINITION_ROLES}
+    return Bundle(run.model, **{role: view.model for role, view in views.items() if view})
+
+
+def bundle_document(run: RunView, artifacts: Collection[str] | None = None) -> Json:
+    """With the given artifacts, or with all."""
+    views = {role: getattr(run, role) for role in DEFINITION_ROLES}
+    document: Json = {"run": run.document} | {role: view.manifest for role, view in views.items() if view}
+    files = [a for a in run.artifacts if artifacts is None or a.digest in artifacts]
+    if files:
+        document["artifacts"] = [artifact.whole().document() for artifact in files]
+    return document | {"provenance": _provenance(run)}
+
+
+def _provenance(run: RunView) -> Json:
+    facts = run.facts
+    retraction, supersession = facts.retraction, facts.supersession
+    stated = {
+        "source": run.source and run.source.document,
+        "aliases": list(facts.details.aliases),
+        "publishedAt": facts.details.published_at or timestamp_of(run.published_at),
+        "retraction": retraction
+        and {"reason": retraction.reason, "at": timestamp_of(from_micros(retraction.at))},
+        "supersession": supersession
+        and {k: v for k, v in (("by", supersession.by), ("reason", supersession.reason)) if v},
+        "findings": [asdict(finding) for finding in facts.recorded_findings],
+    }
+    return {key: value for key, value in stated.items() if value}
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: list[str]
+    """The approved files to run."""
+    builtin: str | None
+
+
+def plan_rerun(run: RunView) -> Plan:
+    """What an agent may execute for this run; a refusal, with the command that mends it, if not."""
+    sources = sources_of(claim_of(run))
+    files, builtin = [], None
+    for digest in sources.digests:
+        artifact = run.artifact(digest)
+        if artifact and artifact.approved:
+            files.append(digest)
+        elif digest == sources.reference != sources.candidate and digest in BUILTIN_MODULES:
+            builtin = BUILTIN_MODULES[digest]
+        elif artifact:
+            raise Refusal(
+                ErrorCode.APPROVAL_REQUIRED,
+                f"A rerun executes {artifact.name}, which no maintainer has approved. Read it with "
+                f"`kledger show {short(run.digest)} --source`, then run "
+                f"`kledger approve {short(run.digest)}`.",
+            )
+        else:
+            raise Refusal(
+                ErrorCode.SOURCE_UNAVAILABLE,
+                f"The ledger lacks the source file {digest}. Import the checkout or bundle that "
+                "holds it: kledger import PATH --approve",
+            )
+    return Plan(files, builtin)
+
+
+def rerun_refusal(run: RunView) -> Refusal | None:
+    try:
+        plan_rerun(run)
+    except Refusal as refusal:
+        return refusal
+    return None

@@ -1,0 +1,160 @@
+"""Filtered, ordered pages of runs."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
+
+from kledger.views import words
+from kledger.views.definitions import OperationView, all_of_role
+from kledger.views.paging import Listing, Order, Page
+from kledger.views.runs import STALE_MICROS, RunView
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import (
+    CONTRADICTED,
+    FAILED,
+    HAS_FINDINGS,
+    among,
+    at_position,
+    facets,
+    runs,
+)
+from kledger_domain.evidence import EvidenceLevel
+
+
+class RunOrder(StrEnum):
+    NEWEST = "NEWEST"
+    OLDEST = "OLDEST"
+    FASTEST = "FASTEST"
+    INGESTED = "INGESTED"
+
+
+@dataclass
+class RunFilter:
+    operation: str | None = None
+    hardware: str | None = None
+    dtype: str | None = None
+    source: str | None = None
+    status: str | None = None
+    evidence_level: EvidenceLevel | None = None
+    comparison_key: str | None = None
+    contradicted: bool | None = None
+    stale: bool | None = None
+    finding: str | None = None
+
+
+_ORDERS = {
+    RunOrder.NEWEST: Order("newest", (runs.c.observed, runs.c.seq), descending=True),
+    RunOrder.OLDEST: Order("oldest", (runs.c.observed, runs.c.seq)),
+    RunOrder.FASTEST: Order("fastest", (runs.c.sort_ns, runs.c.seq)),
+    RunOrder.INGESTED: Order("ingested", (runs.c.seq,)),
+}
+_STALE_BEFORE: Any = bindparam("stale_before", type_=BigInteger)
+CONDITIONS: dict[str, ColumnElement[bool]] = {
+    "problems": among(runs.c.problem, "problems"),
+    "hardware": among(runs.c.hardware, "hardware"),
+    "dtype": runs.c.dtypes.contains(bindparam("dtype"), escape="\\"),
+    "source": among(runs.c.source_slug, "source"),
+    "passed": runs.c.status == "passed",
+    "status": FAILED & (runs.c.status == bindparam("status")),
+    "level": runs.c.level == bindparam("level"),
+    "comparison_key": runs.c.comparison_key == bindparam("comparison_key"),
+    "contradicted": CONTRADICTED,
+    "uncontradicted": ~runs.c.contradicted,
+    "stale": runs.c.fresh <= _STALE_BEFORE,
+    "fresh": runs.c.fresh > _STALE_BEFORE,
+    "finding": HAS_FINDINGS & runs.c.finding_codes.contains(bindparam("finding"), escape="\\"),
+}
+_HARDWARE = select(facets.c.value).where(facets.c.kind == "hardware")
+_LEVELS = select(runs.c.level, func.count()).where(at_position(runs)).group_by(runs.c.level)
+_DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
+# NVIDIA sells as "H100 SXM" the card that its driver calls "H100 80GB HBM3".
+_HARDWARE_SPELLINGS = {"hbm3": ("sxm", "sxm5"), "sxm4": ("sxm",)}
+
+
+def _whole_item(item: str) -> str:
+    escaped = item.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+    return f" {escaped} "
+
+
+def _names_hardware(asked: list[str], label: str) -> bool:
+    """Whole words only, so that `a10` is not an A100; `rtx4090` may run two of them together."""
+    parts = words.split(label)
+    known = {"".join(parts[i : i + n]) for i in range(len(parts)) for n in range(1, 5)}
+    known.update(spelling for part in parts for spelling in _HARDWARE_SPELLINGS.get(part, ()))
+    return bool(asked) and known.issuperset(asked) and ("mig" not in parts or "mig" in asked)
+
+
+def matching_operations(snapshot: Snapshot, text: str) -> list[OperationView]:
+    """By digest, name or title; failing those, by family."""
+    operations: list[OperationView] = all_of_role(snapshot, "operation")
+    wanted = "".join(words.split(text))
+
+    def is_called(*names: str | None) -> bool:
+        return any(name and "".join(words.split(name)) == wanted for name in names)
+
+    return [
+        operation
+        for operation in operations
+        if text in (operation.digest, operation.problem_id)
+        or is_called(operation.name, operation.title)
+    ] or [operation for operation in operations if is_called(operation.family)]
+
+
+def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names of the conditions that a filter sets, and their parameters."""
+    values: dict[str, Any] = {}
+    flags = []
+    if chosen.operation is not None:
+        operations = matching_operations(snapshot, chosen.operation.strip())
+        values["problems"] = list({operation.problem_id for operation in operations})
+    if chosen.hardware is not None:
+        asked = words.split(chosen.hardware)
+        labels = [row.value for row in snapshot.rows(_HARDWARE)]
+        values["hardware"] = [label for label in labels if _names_hardware(asked, label)]
+    if chosen.dtype is not None:
+        dtype = chosen.dtype.strip().lower().removeprefix("torch.")
+        values["dtype"] = _whole_item(_DTYPE_SPELLINGS.get(dtype, dtype))
+    if chosen.source is not None:
+        wanted = chosen.source.strip().casefold()
+        named = [s.slug for s in all_of_role(snapshot, "source") if s.name.casefold() == wanted]
+        values["source"] = list({wanted, *named})
+    if chosen.status is not None:
+        status = chosen.status.strip().lower()
+        if status == "passed":
+            flags.append("passed")
+        else:
+            values["status"] = status
+    if chosen.evidence_level is not None:
+        values["level"] = chosen.evidence_level.value
+    if chosen.comparison_key is not None:
+        values["comparison_key"] = chosen.comparison_key
+    if chosen.finding is not None:
+        values["finding"] = _whole_item(chosen.finding.strip().upper())
+    if chosen.contradicted is not None:
+        flags.append("contradicted" if chosen.contradicted else "uncontradicted")
+    names = (*values, *flags)
+    if chosen.stale is not None:
+        snapshot.changes_at(snapshot.now)
+        values["stale_before"] = snapshot.now - STALE_MICROS
+        names += ("stale" if chosen.stale else "fresh",)
+    return names, values
+
+
+@lru_cache(maxsize=256)
+def _listing(names: tuple[str, ...]) -> Listing:
+    return Listing(runs, (at_position(runs), *(CONDITIONS[name] for name in names)))
+
+
+def list_runs(
+    snapshot: Snapshot, chosen: RunFilter | None, order: RunOrder, first: int, after: str | None
+) -> Page[RunView]:
+    names, values = resolve_filter(snapshot, chosen or RunFilter())
+    return _listing(names).page(snapshot, _ORDERS[order], first, after, RunView, **values)
+
+
+def count_by_level(snapshot: Snapshot) -> dict[EvidenceLevel, int]:
+    counts = {row[0]: row[1] for row in snapshot.rows(_LEVELS)}
+    return {level: counts.get(level.value, 0) for level in EvidenceLevel}

@@ -1,0 +1,371 @@
+"""A run as readers see it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Generic, TypeVar, cast
+
+import orjson
+from sqlalchemy import select
+
+from kledger.store.database import AnyRow
+from kledger.views.definitions import (
+    EnvironmentView,
+    ImplementationView,
+    Named,
+    OperationView,
+    ProjectView,
+    ProtocolView,
+    SourceView,
+    WorkloadView,
+    fetch_definitions,
+)
+from kledger.views.facts import Correction, RunFacts, run_facts
+from kledger.views.files import ArtifactView, fetch_files
+from kledger.views.snapshot import Snapshot, lazy
+from kledger.views.tables import NO_TIME, among, at_position, runs
+from kledger_domain.digests import Json, id_from_digest
+from kledger_domain.evidence import STALE_AFTER, EvidenceLevel, Standing, Tally
+from kledger_domain.findings import Finding
+from kledger_domain.manifests import BenchmarkRun
+from kledger_domain.manifests.run import Correctness, Primary
+from kledger_domain.proofs.entries import from_micros
+from kledger_domain.ranking import Entrant, dense_ranks
+from kledger_domain.samples import samples_in
+from kledger_domain.units import duration_with_interval
+
+T = TypeVar("T")
+
+STALE_MICROS = STALE_AFTER // timedelta(microseconds=1)
+
+RUNS = select(runs).where(at_position(runs))
+_BY_DIGEST = RUNS.where(among(runs.c.digest))
+_ENTRANTS = select(
+    runs.c.group_id, runs.c.eager, runs.c.seq, runs.c.sort_ns, runs.c.tie_low, runs.c.tie_high
+).where(among(runs.c.group_id), at_position(runs), runs.c.ranked)
+_COLUMNS = tuple(runs.c.keys())
+_KEY_COLUMNS = {
+    role: f"{role}_digest"
+    for role in ("operation", "workload", "implementation", "project", "protocol", "environment")
+} | {"source": "source_key"}
+_LATENCIES = {"maximum": "max", "mean": "mean", "median": "median", "minimum": "min"}
+_LATENCIES |= {"p05": "p05", "p95": "p95", "mad": "mad"}
+# With this few runs in an answer, one statement for all their definitions beats one a role.
+_FEW_RUNS = 3
+_MOST_INT = 2**31
+
+
+@dataclass(frozen=True)
+class Ranking:
+    ranks: dict[int, int]
+    eager_ns: float | None
+
+
+@dataclass(frozen=True)
+class MeasurementView:
+    metric: str
+    statistic: str
+    unit: str
+    value: float
+    sample_count: int | None
+
+
+@dataclass(frozen=True)
+class TimingView:
+    samples: int | None
+    mean_ns: int | None
+    median_ns: int | None
+    min_ns: int | None
+    max_ns: int | None
+    std_ns: int | None
+    confidence95_ns: list[int] | None
+
+
+class CorrectionView:
+    def __init__(self, snapshot: Snapshot, correction: Correction) -> None:
+        self._snapshot = snapshot
+        self.actor, self.reason, self.by_digest = correction.actor, correction.reason, correction.by
+        self.at = from_micros(correction.at)
+        snapshot.named_runs.append(self.by_digest)
+
+    @property
+    def by(self) -> "RunView | None":
+        return run_by_digest(self._snapshot, self.by_digest) if self.by_digest else None
+
+
+class _Definition(Generic[T]):
+    """The definition that a run names in the role that this attribute is called."""
+
+    def __set_name__(self, owner: type, role: str) -> None:
+        self._role = role
+
+    def __get__(self, run: "RunView", owner: type) -> T:
+        role, seen = self._role, run.snapshot.seen[RunView]
+
+        def others() -> Iterator[tuple[str, str]]:
+            for wanted in _KEY_COLUMNS if len(seen) <= _FEW_RUNS else (role,):
+                column = _KEY_COLUMNS[wanted]
+                yield from ((wanted, k) for other in seen if (k := getattr(other, column)))
+
+        key = getattr(run, _KEY_COLUMNS[role])
+        return cast("T", run.snapshot.load(fetch_definitions, (role, key), others) if key else None)
+
+
+class RunView:
+    seq: int
+    digest: str
+    name: str
+    title: str | None
+    external_id: str | None
+    status: str
+    level: str
+    contradicted: bool
+    ranked: bool
+    eager: bool
+    observed: int
+    published: int
+    fresh: int
+    sort_ns: float
+    value: float | None
+    metric: str
+    hardware: str
+    dtypes: str
+    finding_codes: str
+    group_id: str
+    comparison_key: str | None
+    problem: str | None
+    module: str | None
+    source_slug: str | None
+    implementation_digest: str
+    protocol_digest: str
+    environment_digest: str
+    stored_facts: bytes
+    stored_manifest: bytes
+
+    def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
+        vars(self).update(zip(_COLUMNS, row, strict=False))
+        self.snapshot = snapshot
+        snapshot.seen[RunView].append(self)
+
+    def seqs(self) -> list[int]:
+        """Those of all runs in the same answer."""
+        return [run.seq for run in self.snapshot.seen[RunView]]
+
+    @property
+    def id(self) -> str:
+        return str(id_from_digest(self.digest))
+
+    @lazy
+    def facts(self) -> RunFacts:
+        return run_facts(self.stored_facts)
+
+    @lazy
+    def document(self) -> Json:
+        document: Json = orjson.loads(self.stored_manifest)
+        return document
+
+    @lazy
+    def model(self) -> BenchmarkRun:
+        return BenchmarkRun.model_validate(self.document)
+
+    @property
+    def observed_at(self) -> datetime:
+        return from_micros(self.observed)
+
+    @property
+    def published_at(self) -> datetime:
+        return from_micros(self.published)
+
+    @property
+    def ingested_by(self) -> str:
+        return self.facts.ingested_by
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return self.facts.details.aliases
+
+    @lazy
+    def primary(self) -> MeasurementView | None:
+        if self.value is None:
+            return None
+        metric, statistic, unit = self.metric.split(":")
+        spec = self.document["spec"]
+        count = spec["timing"].get("samples") if "timing" in spec else None
+        if "timing" not in spec:
+            count = spec["measurements"][0].get("sampleCount")
+        return MeasurementView(metric, statistic, unit, self.value, count)
+
+    @property
+    def headline(self) -> str | None:
+        primary = self.primary
+        if primary is None:
+            return None
+        if self.sort_ns == NO_TIME:
+            return f"{primary.value:g} {primary.unit}"
+        interval = self.document["spec"].get("timing", {}).get("latencyNs", {}).get("confidence95")
+        return duration_with_interval(self.sort_ns, interval)
+
+    @property
+    def primary_ns(self) -> float | None:
+        return None if self.sort_ns == NO_TIME else self.sort_ns
+
+    @property
+    def measurements(self) -> list[MeasurementView]:
+        spec = self.document["spec"]
+        timing = spec.get("timing", {"latencyNs": {}})
+        return [
+            MeasurementView("latency", statistic, "ns", value, timing.get("samples"))
+            for field, statistic in _LATENCIES.items()
+            if (value := timing["latencyNs"].get(field)) is not None
+        ] + [
+            MeasurementView(m["metric"], m["statistic"], m["unit"], m["value"], m.get("sampleCount"))
+            for m in spec.get("measurements", ())
+        ]
+
+    @property
+    def timing(self) -> TimingView | None:
+        timing = self.document["spec"].get("timing")
+        if timing is None:
+            return None
+        stated = [m for m in self.measurements if (m.metric, m.statistic) == ("latency", "std")]
+        std = Primary("", "", stated[0].unit, stated[0].value).nanoseconds if stated else None
+        latency = timing["latencyNs"]
+        return TimingView(
+            count if (count := timing.get("samples", _MOST_INT)) < _MOST_INT else None,
+            latency.get("mean"),
+            latency.get("median"),
+            latency.get("minimum"),
+            latency.get("maximum"),
+            round(std) if std is not None and abs(std) < 2**53 else None,
+            latency.get("confidence95"),
+        )
+
+    @property
+    def correctness(self) -> Correctness | None:
+        return self.model.spec.correctness if "correctness" in self.document["spec"] else None
+
+    @property
+    def source_native(self) -> bool:
+        return "sourceNative" in self.document["spec"]
+
+    @property
+    def source_metrics(self) -> list[Named]:
+        metrics = self.document["spec"].get("sourceNative", {}).get("metrics", {})
+        return [Named(*metric) for metric in metrics.items()]
+
+    operation = _Definition[OperationView | None]()
+    workload = _Definition[WorkloadView | None]()
+    implementation = _Definition[ImplementationView | None]()
+    project = _Definition[ProjectView | None]()
+    protocol = _Definition[ProtocolView]()
+    environment = _Definition[EnvironmentView]()
+    source = _Definition[SourceView | None]()
+
+    @property
+    def ranking(self) -> Ranking:
+        seen = self.snapshot.seen[RunView]
+        found = self.snapshot.load(_rank, self.group_id, lambda: (run.group_id for run in seen))
+        return found or Ranking({}, None)
+
+    @property
+    def rank(self) -> int | None:
+        return self.ranking.ranks.get(self.seq) if self.ranked else None
+
+    @property
+    def unranked_reasons(self) -> list[str]:
+        return [] if self.ranked else self.facts.unranked
+
+    @property
+    def speedup_over_eager(self) -> float | None:
+        eager = self.ranking.eager_ns if self.ranked else None
+        return eager / self.sort_ns if eager and self.sort_ns >= 1 else None
+
+    @property
+    def evidence_level(self) -> EvidenceLevel:
+        return EvidenceLevel(self.level)
+
+    @lazy
+    def standing(self) -> Standing:
+        # The row follows the source's arrival only where that can change the level.
+        self.facts.holds_source = self.artifact(self.module) is not None
+        return self.facts.standing()
+
+    @property
+    def evidence_reasons(self) -> tuple[str, ...]:
+        return self.standing.reasons
+
+    @property
+    def tally(self) -> Tally:
+        return self.facts.standing().tally
+
+    @property
+    def stale(self) -> bool:
+        stale_from = self.fresh + STALE_MICROS
+        if self.snapshot.now < stale_from:
+            self.snapshot.changes_at(stale_from)
+        return self.snapshot.now >= stale_from
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.facts.findings if self.finding_codes else []
+
+    @property
+    def retraction(self) -> CorrectionView | None:
+        retraction = self.facts.retraction
+        return CorrectionView(self.snapshot, retraction) if retraction else None
+
+    @property
+    def supersession(self) -> CorrectionView | None:
+        supersession = self.facts.supersession
+        return CorrectionView(self.snapshot, supersession) if supersession else None
+
+    @lazy
+    def _named_files(self) -> dict[str, str | None]:
+        """The digests that the run's manifests name or that came with it, and their names."""
+        spec = self.document["spec"]
+        named = [spec.get("timing", {}), spec.get("evidence", {})]
+        refs = [ref["digest"] for part in named for k in ("rawSamples", "logs") if (ref := part.get(k))]
+        unnamed: dict[str, str | None] = {d: None for d in (self.module, self.problem, *refs) if d}
+        return unnamed | {file.digest: file.name for file in self.facts.details.artifacts}
+
+    def _file(self, digest: str) -> AnyRow | None:
+        seen = self.snapshot.seen[RunView]
+        return self.snapshot.load(
+            fetch_files, digest, lambda: (d for run in seen for d in run._named_files)
+        )
+
+    @lazy
+    def artifacts(self) -> list[ArtifactView]:
+        return [
+            ArtifactView(self.snapshot, row, name)
+            for digest, name in self._named_files.items()
+            if (row := self._file(digest)) is not None
+        ]
+
+    def artifact(self, digest: str | None) -> ArtifactView | None:
+        return next((artifact for artifact in self.artifacts if artifact.digest == digest), None)
+
+    @property
+    def samples_ns(self) -> list[list[int]] | None:
+        """Only samples that give the stated timing: others would show what the run does not say."""
+        artifact = self.facts.samples_agree and self.artifact(self.model.spec.samples_digest)
+        return samples_in(artifact.content) if artifact else None
+
+
+def _rank(snapshot: Snapshot, groups: Collection[str]) -> dict[str, Ranking]:
+    entrants: defaultdict[str, list[Entrant]] = defaultdict(list)
+    eager: dict[str, float] = {}
+    for group, is_eager, seq, time, low, high in snapshot.rows_for(_ENTRANTS, groups):
+        entrants[group].append(Entrant(seq, time, low, high))
+        if is_eager:
+            eager[group] = min(time, eager.get(group, time))
+    return {group: Ranking(dense_ranks(found), eager.get(group)) for group, found in entrants.items()}
+
+
+def fetch_runs(snapshot: Snapshot, digests: Collection[str]) -> dict[str, RunView]:
+    return {row.digest: RunView(snapshot, row) for row in snapshot.rows_for(_BY_DIGEST, digests)}
+
+
+def run_by_digest(snapshot: Snapshot, digest: str) -> RunView | None:
+    return snapshot.load(fetch_runs, digest, lambda: snapshot.named_runs)

@@ -1,0 +1,155 @@
+"""Scores of imported evaluation runs, against a baseline of the same problem and card."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, select
+
+from kledger.views.runs import RUNS, RunView
+from kledger.views.snapshot import Snapshot
+from kledger.views.tables import among, at_position, runs
+from kledger_domain.errors import invalid
+from kledger_domain.evidence import EvidenceLevel
+from kledger_domain.findings import EXCESSIVE_SPEEDUP, FASTER_THAN_HARDWARE
+from kledger_domain.scores import Attempt, Figures, figures
+from kledger_domain.units import counted
+
+_NAMES = (
+    select(runs.c.evaluation)
+    .where(runs.c.evaluation.is_not(None), at_position(runs))
+    .distinct()
+    .order_by(runs.c.evaluation)
+)
+_ENTRIES = RUNS.where(runs.c.evaluation == bindparam("name")).order_by(runs.c.seq)
+_BASELINES = RUNS.where(among(runs.c.problem), runs.c.eager, runs.c.ranked).order_by(
+    runs.c.observed, runs.c.seq
+)
+_CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
+_MOST_PROBLEMS = 10_000
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    level: int
+    sample: int
+    problems: int
+    missing: list[int]
+    hardware: list[str]
+    baseline: str | None
+    baselines: list[str]
+    without_baseline: int
+    claimed: Figures
+    confirmed: Figures
+    notes: list[str]
+
+
+def evaluation_names(snapshot: Snapshot) -> list[str]:
+    return [row.evaluation for row in snapshot.rows(_NAMES)]
+
+
+def _metric(run: RunView, name: str) -> int:
+    return int(dict(run.source_metrics).get(name, 0))
+
+
+def _host(run: RunView) -> str:
+    """A KernelBench timing's folder, or the environment of any other measurement."""
+    native = run.model.spec.source_native
+    return native.benchmark.partition("/")[0] if native and native.benchmark else run.environment.name
+
+
+def score(
+    snapshot: Snapshot, name: str, level: int | None, sample: int | None, baseline: str | None
+) -> Score | None:
+    entries = [RunView(snapshot, row) for row in snapshot.rows(_ENTRIES, name=name)]
+    if not entries:
+        return None
+    levels = sorted({_metric(run, "level") for run in entries})
+    if level not in levels and (level is not None or len(levels) > 1):
+        raise invalid(f"{name} has results for levels {levels}. Name one of them.", "level")
+    level = levels[0] if level is None else level
+    entries = [run for run in entries if _metric(run, "level") == level]
+    samples = sorted({_metric(run, "sample") for run in entries})
+    if sample is not None and sample not in samples:
+        raise invalid(f"{name} has the samples {samples}. Name one of them.", "sample")
+    sample = samples[0] if sample is None else sample
+    kernels = {
+        _metric(run, "problem"): run
+        for run in entries
+        if _metric(run, "sample") == sample and not (run.facts.retraction or run.facts.supersession)
+    }
+    stated = max(_metric(run, "level_problems") for run in entries)
+    problems = max(min(stated, _MOST_PROBLEMS), len(kernels), 1)
+
+    correct = [run for run in kernels.values() if run.status == "passed"]
+    by_host = _baselines(snapshot, correct)
+    hosts = sorted(by_host)
+    if baseline is not None and baseline not in by_host:
+        known = f"Choose from: {', '.join(hosts)}." if hosts else "No host has."
+        raise invalid(f"{baseline!r} has no baseline for these problems and card. {known}", "baseline")
+    baseline = baseline or (hosts[0] if len(hosts) == 1 else None)
+    times = by_host[baseline] if baseline else {}
+
+    def attempt(run: RunView) -> Attempt:
+        base = times.get(run.seq)
+        speedup = base / run.sort_ns if base and run.primary_ns else None
+        return Attempt(bool(_metric(run, "compiled")), run.status == "passed", speedup)
+
+    cards = sorted({run.hardware for run in correct or kernels.values()})
+    lacking = [run for run in correct if run.seq not in times]
+    notes = _notes(kernels, lacking, hosts if baseline is None else [], level)
+    if len(samples) > 1:
+        notes.append(f"Scored on sample {sample} of {len(samples)} for each problem.")
+    return Score(
+        name=name,
+        level=level,
+        sample=sample,
+        problems=problems,
+        missing=[number for number in range(1, problems + 1) if number not in kernels],
+        hardware=cards,
+        baseline=baseline,
+        baselines=hosts,
+        without_baseline=len(lacking),
+        claimed=figures([attempt(run) for run in kernels.values()], problems),
+        confirmed=figures([attempt(r) for r in correct if r.evidence_level in _CONFIRMED], problems),
+        notes=notes,
+    )
+
+
+def _baselines(snapshot: Snapshot, kernels: list[RunView]) -> dict[str, dict[int, float]]:
+    """For each host, its latest eager time for each kernel's problem, card and precision."""
+    wanted = defaultdict(list)
+    for kernel in kernels:
+        wanted[kernel.problem, kernel.hardware, kernel.dtypes].append(kernel.seq)
+    by_host: defaultdict[str, dict[int, float]] = defaultdict(dict)
+    rows = snapshot.rows_for(_BASELINES, {kernel.problem for kernel in kernels if kernel.problem})
+    for run in [RunView(snapshot, row) for row in rows]:
+        for seq in wanted.get((run.problem, run.hardware, run.dtypes), ()):
+            by_host[_host(run)][seq] = run.sort_ns
+    return by_host
+
+
+def _notes(
+    kernels: dict[int, RunView], lacking: list[RunView], unchosen: list[str], level: int
+) -> list[str]:
+    notes = []
+    if unchosen:
+        notes.append(f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}.")
+    elif lacking:
+        cards = " and ".join(sorted({run.hardware for run in lacking}))
+        half = next((d for d in ("fp16", "bf16") if d in lacking[0].dtypes.split()), None)
+        notes.append(
+            f"No baseline on {cards} for {counted(len(lacking), 'correct kernel')}. On that card, "
+            f"in a KernelBench checkout, run: kledger measure KernelBench/level{level} "
+            f"--device cuda{f' --precision {half}' if half else ''} --submit"
+        )
+    doubts = {
+        "were marked as suspiciously fast by their harness": EXCESSIVE_SPEEDUP,
+        "are faster than their card can read the input": FASTER_THAN_HARDWARE,
+    }
+    for doubt, code in doubts.items():
+        if numbers := [str(n) for n, run in kernels.items() if code in run.finding_codes.split()]:
+            notes.append(f"The claimed figures count kernels that {doubt}: {', '.join(numbers)}.")
+    if numbers := [str(n) for n, run in kernels.items() if run.contradicted]:
+        notes.append(f"The claimed figures count kernels that reruns contradict: {', '.join(numbers)}.")
+    return notes

@@ -1,0 +1,121 @@
+"""The ledger at one position. Every read goes through one, so an answer is never half-updated."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar, overload
+
+from sqlalchemy import Executable
+
+from kledger.settings import Settings
+from kledger.store import log
+from kledger.store.database import AnyRow, Reader
+from kledger_domain.errors import invalid
+from kledger_domain.proofs.entries import to_micros
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+FOREVER = 2**62
+
+
+class lazy(Generic[T]):
+    """`functools.cached_property` without Python 3.11's lock, which all instances share."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: object, owner: type) -> "T | Self":
+        if instance is None:
+            return self
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+@dataclass
+class Account:
+    """What one answer has used and depends on, shared by its snapshots."""
+
+    valid_until: int = FOREVER
+    """Until when the same position would give the same answer."""
+    blob_bytes: int = 0
+
+
+class Snapshot:
+    def __init__(
+        self,
+        reader: Reader,
+        position: int,
+        now: int,
+        settings: Settings,
+        site: str,
+        present: "Snapshot | None" = None,
+    ) -> None:
+        self.reader = reader
+        self.position = position
+        self.now = now
+        self.settings = settings
+        self.site = site
+        self.generation = 0
+        """How often the views had been rebuilt."""
+        self.live = present is None
+        self.account: Account = present.account if present else Account()
+        self.seen: defaultdict[type, list[Any]] = defaultdict(list)
+        """The views made so far, by class. A loader fetches for all of them at once."""
+        self.named_runs: list[str | None] = []
+        """The digests of runs that those views name, to be fetched together if one is wanted."""
+        self._loaded: defaultdict[Hashable, dict[Any, Any]] = defaultdict(dict)
+
+    def as_of(self, position: int | None, time: datetime | None) -> "Snapshot":
+        if (position is None) == (time is None):
+            raise invalid("Give exactly one of position and time.", "asOf")
+        if time is not None:
+            if time.utcoffset() is None:
+                raise invalid("The time has no zone. End it in Z for UTC.", "asOf", "time")
+            now = to_micros(time)
+            position = min(log.position_at(self.reader, now), self.position)
+        elif position is not None and 0 <= position <= self.position:
+            now = log.read_at(self.reader, [position])[position].time if position else 0
+        else:
+            raise invalid(f"The log's positions run from 0 to {self.position}.", "asOf", "position")
+        return Snapshot(self.reader, position, now, self.settings, self.site, self)
+
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
+        return self.reader.rows(statement, position=self.position, **parameters)
+
+    def rows_for(
+        self, statement: Executable, keys: Collection[Any], **parameters: Any
+    ) -> list[AnyRow]:
+        return self.reader.rows_for(statement, keys, position=self.position, **parameters)
+
+    def load(
+        self,
+        fetch: Callable[..., Mapping[K, T]],
+        key: K,
+        others: Callable[[], Iterable[K | None]],
+        *arguments: Hashable,
+    ) -> T | None:
+        """`fetch(snapshot, keys, *arguments)[key]`, fetching the `others` in the same statement."""
+        loaded = self._loaded[fetch, arguments]
+        if key not in loaded:
+            keys = {key, *others()}.difference(loaded, [None])
+            found = fetch(self, keys, *arguments)
+            loaded.update({wanted: found.get(wanted) for wanted in keys})  # type: ignore[arg-type]
+        value: T | None = loaded[key]
+        return value
+
+    def changes_at(self, time: int) -> None:
+        """Note that the clock alone will change this answer, at the given time."""
+        if self.live:
+            self.account.valid_until = min(self.account.valid_until, time)
+
+    def spend(self, blob_bytes: int) -> None:
+        """Count artifact bytes, which no limit on objects would bound."""
+        self.account.blob_bytes += blob_bytes
+        what = "The answer would hold {} bytes of artifacts; ask for fewer at a time"
+        self.settings.check("max_request_bytes", self.account.blob_bytes, what)

@@ -1,0 +1,228 @@
+"""The view tables. All are derived from the log, so a change here only needs a new `VERSION`.
+
+A row with `since` and `until` was true from the first position up to, not including, the second.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    bindparam,
+    literal_column,
+)
+
+from kledger.store.database import Transaction
+from kledger.store.tables import Key
+
+VERSION = 1
+"""Raise it whenever a table or a projection's result changes; ledgers then rebuild on opening."""
+
+OPEN = 2**62
+"""The `until` of a row that is still true."""
+NO_TIME = 1e300
+"""The `sort_ns` of a run whose primary is not a time, which sorts last."""
+
+metadata = MetaData()
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def _partial(name: str, condition: ColumnElement[Any], *columns: Any) -> Index:
+    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+
+
+def at_position(table: Table) -> ColumnElement[bool]:
+    """The rows that were true at the `position` parameter."""
+    position: Any = bindparam("position", type_=BigInteger)
+    return (table.c.since <= position) & (table.c.until > position)
+
+
+def current(table: Table) -> ColumnElement[bool]:
+    # A literal, so that the planner can match it to a partial index.
+    return table.c.until == literal_column(str(OPEN))
+
+
+def among(column: ColumnElement[Any], parameter: str = "keys") -> ColumnElement[bool]:
+    return column.in_(bindparam(parameter, expanding=True))
+
+
+definitions = Table(
+    "kl_view_definitions",
+    metadata,
+    *_required(Key, "key", "role"),
+    *_required(BigInteger, "since", "until"),
+    *_optional(Key, "project"),
+    Column("document", LargeBinary, nullable=False),
+    PrimaryKeyConstraint("key", "role", "since"),
+    Index("kl_view_definitions_role", "role", "since"),
+)
+
+files = Table(
+    "kl_view_files",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    *_required(BigInteger, "since", "size"),
+    *_required(Text, "name", "media_type"),
+    Column("approved_since", BigInteger),
+)
+
+# `seq` is the position of the run's RunIngested event.
+runs = Table(
+    "kl_view_runs",
+    metadata,
+    *_required(BigInteger, "seq", "since", "until", "observed", "published", "fresh"),
+    *_required(Boolean, "ranked", "contradicted", "eager"),
+    *_required(Double, "sort_ns"),
+    *_optional(Double, "value", "tie_low", "tie_high"),
+    *_required(Integer, "title_words"),
+    *_required(Key, "status", "level", "hardware", "dtypes", "finding_codes", "metric"),
+    *_optional(Key, "source_slug", "evaluation"),
+    *_required(Key, "digest", "group_id", "implementation_digest"),
+    *_optional(Key, "comparison_key", "problem", "module", "operation_digest", "project_digest"),
+    *_required(Key, "workload_digest", "protocol_digest", "environment_digest", "name"),
+    *_optional(Text, "title", "external_id", "source_key"),
+    *_required(LargeBinary, "stored_facts", "stored_manifest"),
+    PrimaryKeyConstraint("seq", "since"),
+    Index("kl_view_runs_digest", "digest"),
+    Index("kl_view_runs_group", "group_id"),
+    Index("kl_view_runs_comparison", "comparison_key"),
+    Index("kl_view_runs_module", "module"),
+    # Ending in since and until lets these answer a count without reading the rows.
+    Index("kl_view_runs_observed", "observed", "seq", "since", "until"),
+    Index("kl_view_runs_fastest", "sort_ns", "seq"),
+    *(
+        Index(f"kl_view_runs_{column}", column, "observed", "seq", "since", "until")
+        for column in ("problem", "hardware", "source_slug", "level")
+    ),
+)
+CONTRADICTED = runs.c.contradicted == literal_column("true")
+HAS_FINDINGS = runs.c.finding_codes != literal_column("''")
+FAILED = runs.c.status != literal_column("'passed'")
+for _name, _rare in (("contradicted", CONTRADICTED), ("findings", HAS_FINDINGS), ("failed", FAILED)):
+    _partial(f"kl_view_runs_{_name}", _rare, runs.c.observed, runs.c.seq)
+_partial("kl_view_runs_evaluation", runs.c.evaluation.is_not(None), runs.c.evaluation)
+
+refs = Table(
+    "kl_view_refs",
+    metadata,
+    Column("ref", Key, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("is_alias", Boolean, primary_key=True),
+    *_required(BigInteger, "since"),
+    sqlite_with_rowid=False,
+)
+
+# Runs that name a definition or file which the ledger does not hold yet.
+waits = Table(
+    "kl_view_waits",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+history = Table(
+    "kl_view_history",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("level_before", Text),
+    *_required(Text, "level_after"),
+    sqlite_with_rowid=False,
+)
+
+# Attestations and issue reports.
+posts = Table(
+    "kl_view_posts",
+    metadata,
+    Column("id", Key, primary_key=True),
+    *_required(BigInteger, "seq", "position", "time"),
+    *_required(Key, "run_digest", "kind", "type", "author", "text"),
+    *_optional(BigInteger, "observed_ns", "hidden_since", "erased_since", "resolved_since"),
+    *_optional(Text, "hidden_reason", "erased_reason", "resolved_reason"),
+    Index("kl_view_posts_run", "seq", "kind", "position"),
+    Index("kl_view_posts_author", "author", "time"),
+    Index("kl_view_posts_kind", "kind", "position"),
+)
+
+# `position` is that of the request; `needs` is empty where any hardware will do.
+reruns = Table(
+    "kl_view_reruns",
+    metadata,
+    *_required(Key, "id"),
+    *_required(BigInteger, "since", "until", "position", "seq"),
+    *_required(Key, "state", "requester", "needs"),
+    *_optional(Key, "runner", "verdict"),
+    *_required(LargeBinary, "stored_facts"),
+    PrimaryKeyConstraint("id", "since"),
+    Index("kl_view_reruns_run", "seq", "position"),
+    Index("kl_view_reruns_position", "position"),
+    Index("kl_view_reruns_runner", "runner"),
+)
+_partial("kl_view_reruns_state", current(reruns), reruns.c.state, reruns.c.position)
+
+principals = Table(
+    "kl_view_principals",
+    metadata,
+    Column("name", Key, primary_key=True),
+    *_required(Text, "role", "owner"),
+    *_required(BigInteger, "since"),
+    *_optional(Text, "public_key", "revoked_reason"),
+    *_optional(BigInteger, "revoked_since", "distrusted_since"),
+)
+
+# The distinct hardware labels and search words.
+facets = Table(
+    "kl_view_facets",
+    metadata,
+    Column("kind", Key, primary_key=True),
+    Column("value", Key, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# Each run's search words, as they are now. `rowid` is the run's seq.
+search = Table(
+    "kl_view_search",
+    MetaData(),
+    Column("rowid", BigInteger, primary_key=True, autoincrement=False),
+    *_required(Text, "words"),
+)
+_SEARCH_DDL = {
+    True: [
+        "CREATE VIRTUAL TABLE kl_view_search USING fts5"
+        "(words, tokenize=\"ascii tokenchars '=_.'\", detail=none, columnsize=0)"
+    ],
+    False: [
+        "CREATE TABLE kl_view_search (rowid bigint PRIMARY KEY, words text NOT NULL)",
+        "CREATE INDEX kl_view_search_words ON kl_view_search"
+        " USING gin (array_to_tsvector(string_to_array(words, ' ')))",
+    ],
+}
+
+ALL = [*metadata.sorted_tables, search]
+
+
+def recreate(transaction: Transaction) -> None:
+    connection = transaction.connection
+    for table in ALL:
+        table.drop(connection, checkfirst=True)
+    metadata.create_all(connection, checkfirst=False)
+    for statement in _SEARCH_DDL[transaction.is_sqlite]:
+        connection.exec_driver_sql(statement)

@@ -1,0 +1,92 @@
+"""Two runs side by side: a speed-up where they are comparable, and what differs where not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kledger_domain.bundles import Bundle, metric_key
+from kledger_domain.digests import flattened, short
+from kledger_domain.errors import invalid
+from kledger_domain.ranking import group_of
+from kledger_domain.samples import give_timing, samples_in, statistic_of
+from kledger_domain.speedup import Answer, compare_processes
+
+DEFAULT_MARGIN = 0.05
+
+
+@dataclass(frozen=True)
+class Side:
+    bundle: Bundle
+    unranked: Sequence[str]
+    """Why the run can be neither winner nor baseline."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    field: str
+    base: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Contrast:
+    comparable: bool
+    differences: list[Difference]
+    reasons: list[str]
+    answer: Answer | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+def contrast(base: Side, new: Side, margin: float = DEFAULT_MARGIN) -> Contrast:
+    if not 0 <= margin <= 10:
+        raise invalid("Give the margin as a share from 0 to 10, such as 0.05.", "margin")
+    barred = [
+        f"The {name} run is unranked. {reason}"
+        for name, side in (("base", base), ("new", new))
+        for reason in side.unranked
+    ]
+    if group_of(base.bundle.run) != group_of(new.bundle.run):
+        reason = "They are in different comparison groups, so neither is the winner."
+        return Contrast(False, list(_differences(base.bundle, new.bundle)), [*barred, reason])
+    if barred:
+        return Contrast(False, [], barred)
+    found = compare_processes(_by_process(base.bundle), _by_process(new.bundle), margin)
+    bound = f"{margin * 100:g}%"
+    if found.interval is None:
+        reason = (
+            "The ratio is of the stated figures. Without raw samples from two processes on each "
+            "side, the spread between processes is unknown."
+        )
+    elif found.answer is Answer.CANNOT_TELL:
+        reason = f"The 95% interval crosses the {bound} margin. More processes would narrow it."
+    else:
+        place = "within" if found.answer is Answer.SAME else "beyond"
+        reason = f"The whole 95% interval lies {place} the {bound} margin."
+    return Contrast(True, [], [reason], found.answer, found.speedup, found.interval)
+
+
+def _by_process(bundle: Bundle) -> list[float]:
+    spec = bundle.run.spec
+    assert spec.primary and spec.primary.nanoseconds is not None
+    content = bundle.content(spec.samples_digest)
+    processes = samples_in(content) if content else None
+    if processes and all(processes) and give_timing(processes, spec.timing):
+        return [statistic_of(process, spec.primary.statistic) for process in processes]
+    return [min(spec.primary.nanoseconds, 1e100)]
+
+
+def _differences(base: Bundle, new: Bundle) -> Iterator[Difference]:
+    for role in ("workload", "protocol", "environment"):
+        digests = [getattr(bundle.run.spec, f"{role}_digest") for bundle in (base, new)]
+        if digests[0] == digests[1]:
+            continue
+        manifests = [getattr(bundle, role) for bundle in (base, new)]
+        if not all(manifests):
+            yield Difference(role, *map(short, digests))
+            continue
+        one, other = (flattened(m.normalised["spec"], f"{role}.") for m in manifests)
+        for field in sorted(one | other):
+            if one.get(field) != other.get(field):
+                yield Difference(field, one.get(field), other.get(field))
+    if metric_key(base.run) != metric_key(new.run):
+        yield Difference("metric", metric_key(base.run), metric_key(new.run))
