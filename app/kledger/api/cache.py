@@ -1,0 +1,68 @@
+"""Repeated answers, kept for exactly as long as they are true.
+
+An answer depends on the log's position, on the views' generation and sometimes on the clock. The
+head is read again for every hit, so a write through any process ends an entry at once.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from kledger.api.threads import Threads
+from kledger.store.database import Database, Head
+from kledger.views.snapshot import Snapshot
+
+_ENTRY_OVERHEAD = 400
+
+
+class _Entry(NamedTuple):
+    version: tuple[int, int]
+    valid_until: int
+    content: bytes
+    cost: int
+
+
+class AnswerCache:
+    def __init__(self, database: Database, threads: Threads, capacity: int) -> None:
+        self._database = database
+        self._threads = threads
+        self._capacity = capacity
+        self._used = 0
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._next_head: asyncio.Task[Head] | None = None
+        self._turn = asyncio.Lock()
+
+    async def get(self, key: Hashable) -> bytes | None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        head = await self._head()
+        if entry.version != (head.position, head.rebuilds) or entry.valid_until <= self._database.now():
+            return None
+        if key in self._entries:
+            self._entries.move_to_end(key)
+        return entry.content
+
+    def put(self, key: Hashable, key_bytes: int, snapshot: Snapshot, content: bytes) -> None:
+        cost = key_bytes + len(content) + _ENTRY_OVERHEAD
+        valid_until = snapshot.account.valid_until
+        if old := self._entries.pop(key, None):
+            self._used -= old.cost
+        if cost * 8 <= self._capacity and valid_until > snapshot.now:
+            version = snapshot.position, snapshot.generation
+            self._entries[key] = _Entry(version, valid_until, content, cost)
+            self._used += cost
+        while self._used > self._capacity:
+            self._used -= self._entries.popitem(last=False)[1].cost
+
+    async def _head(self) -> Head:
+        """From a read that began after this call. Callers who arrive together share one."""
+        if self._next_head is None:
+            self._next_head = asyncio.create_task(self._read_head())
+        return await asyncio.shield(self._next_head)
+
+    async def _read_head(self) -> Head:
+        async with self._turn:
+            self._next_head = None
+            return await self._threads.read(self._database.head)

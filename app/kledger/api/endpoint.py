@@ -1,0 +1,184 @@
+"""`/graphql`. Strawberry's view speaks the streaming protocols; plain requests take a short way."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from graphql import OperationType
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from strawberry.asgi import GraphQL
+from strawberry.subscriptions import GRAPHQL_SSE_PROTOCOL, GRAPHQL_TRANSPORT_WS_PROTOCOL
+from strawberry.types.execution import ExecutionResult, PreExecutionError
+
+from kledger.api.answers import UNAVAILABLE, Answer, Request, answer, failure
+from kledger.api.bodies import decode_body, read_body
+from kledger.api.cache import AnswerCache
+from kledger.api.callers import Caller
+from kledger.api.credentials import caller_of, with_authorization
+from kledger.api.feed import Feed
+from kledger.api.operations import prepare
+from kledger.api.schema import schema
+from kledger.api.streams import Stream
+from kledger.api.threads import Threads
+from kledger.ledger import Ledger
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable, invalid
+
+_STATUS = {ErrorCode.UNAUTHENTICATED.value: 401, UNAVAILABLE: 503}
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+# Only a hint, to choose the threads that wait for the lock.
+_MUTATION = re.compile(rb"mutation")
+
+
+class Endpoint:
+    def __init__(self, ledger: Ledger, *, private: bool) -> None:
+        self.ledger = ledger
+        self.private = private
+        self.threads = Threads()
+        self.feed = Feed(ledger.database, self.threads)
+        self._cache = AnswerCache(ledger.database, self.threads, ledger.settings.response_cache_bytes)
+        self._streaming = _StreamingView(self)
+
+    def caller(self, connection: HTTPConnection) -> Caller:
+        return caller_of(connection, self.ledger, private=self.private)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await self._streaming(scope, receive, send)
+        request = HttpRequest(scope, receive)
+        try:
+            response = await self._respond(request)
+        except ClientDisconnect:
+            return None
+        except Refusal as refusal:
+            status = {ErrorCode.LIMIT_EXCEEDED: 413, ErrorCode.UNAUTHENTICATED: 401}
+            response = _json(failure(refusal), status.get(refusal.code, 400))
+        except Unavailable as error:
+            response = _json(failure(error), 503)
+        return await response(scope, receive, send)
+
+    async def _respond(self, request: HttpRequest) -> Response:
+        caller, posted = self.caller(request), request.method == "POST"
+        if self.private:
+            await self.threads.read(caller.admit)
+        if posted and "application/json" not in request.headers.get("content-type", ""):
+            # Nor can a form on another site send this type.
+            raise invalid("Send JSON, with the header Content-Type: application/json.")
+        body = await read_body(request, self.ledger.settings) if posted else self._as_body(request)
+        if "text/event-stream" in request.headers.get("accept", ""):
+            asked = await self.threads.read(self._request, body)
+            return await self._streaming.events(request, self.results(caller, asked, writes=posted))
+        key = (body, caller.site)
+        if (content := await self._cache.get(key)) is not None:
+            return Response(content, headers=_HEADERS, media_type="application/json")
+        hop = self.threads.write if _MUTATION.search(body) else self.threads.read
+        found, response = await hop(self._answer, caller, body, posted)
+        if found.snapshot and not found.errors:
+            self._cache.put(key, len(body), found.snapshot, bytes(response.body))
+        return response
+
+    def _as_body(self, request: HttpRequest) -> bytes:
+        given: dict[str, Any] = dict(request.query_params)
+        if given.get("variables"):
+            given["variables"] = decode_body(given["variables"], self.ledger.settings)
+        return json.dumps({name: value for name, value in given.items() if value}).encode()
+
+    def _request(self, body: bytes) -> Request:
+        sent = decode_body(body, self.ledger.settings)
+        if not isinstance(sent, dict):
+            raise invalid('Send one JSON object: {"query": "...", "variables": {...}}.')
+        return Request.of(sent.get("query"), sent.get("variables"), sent.get("operationName"))
+
+    def _answer(self, caller: Caller, body: bytes, writes: bool) -> tuple[Answer, Response]:
+        found = answer(caller, self._request(body), writes=writes)
+        return found, _json(found, _STATUS.get(found.code or "", 200) if found.data is None else 200)
+
+    async def results(
+        self, caller: Caller, request: Request, *, writes: bool = True
+    ) -> AsyncIterator[ExecutionResult]:
+        """Any operation over a streaming protocol. Each is authorised by itself."""
+
+        def start() -> Stream | OperationType:
+            kind = prepare(request.query, request.operation_name, self.ledger.settings).kind
+            return Stream(caller, request) if kind is OperationType.SUBSCRIPTION else kind
+
+        try:
+            started = await self.threads.read(start)
+            if isinstance(started, Stream):
+                async for found in self.feed.follow(caller, started):
+                    yield ExecutionResult(found.data, found.errors or None)
+            else:
+                hop = self.threads.read if started is OperationType.QUERY else self.threads.write
+                found = await hop(lambda: answer(caller, request, writes=writes))
+                yield ExecutionResult(found.data, found.errors or None)
+        except Exception as error:
+            yield PreExecutionError(None, failure(error).errors)
+
+
+def _json(found: Answer, status: int) -> Response:
+    return Response(orjson.dumps(found.document()), status, _HEADERS, "application/json")
+
+
+@dataclass
+class _Socket:
+    caller: Caller
+    connection_params: dict[str, object] | None = None
+
+
+class _Streamer:
+    """What the view takes for a schema: ours, with operations started by the endpoint."""
+
+    config = schema.config
+
+    def __init__(self, results: Callable[[Caller, Request], AsyncIterator[ExecutionResult]]) -> None:
+        self._results = results
+
+    async def stream(
+        self, query: object, *, context_value: _Socket, **given: object
+    ) -> AsyncIterator[ExecutionResult]:
+        stated = {name.lower(): v for name, v in (context_value.connection_params or {}).items()}
+        caller = with_authorization(context_value.caller, stated.get("authorization"))
+        try:
+            request = Request.of(query, given.get("variable_values"), given.get("operation_name"))
+        except Refusal as refusal:
+            return _only(PreExecutionError(None, failure(refusal).errors))
+        return self._results(caller, request)
+
+
+async def _only(result: ExecutionResult) -> AsyncIterator[ExecutionResult]:
+    yield result
+
+
+class _StreamingView(GraphQL[Any, None]):
+    def __init__(self, endpoint: Endpoint) -> None:
+        streamer: Any = _Streamer(endpoint.results)
+        protocols = (GRAPHQL_TRANSPORT_WS_PROTOCOL, GRAPHQL_SSE_PROTOCOL)
+        super().__init__(streamer, graphql_ide=None, subscription_protocols=protocols)
+        self._endpoint = endpoint
+
+    async def get_context(self, request: HTTPConnection, response: object) -> _Socket:
+        return _Socket(self._endpoint.caller(request))
+
+    def decode_json(self, data: str | bytes) -> object:
+        try:
+            message = decode_body(data, self._endpoint.ledger.settings)
+        except Refusal as refusal:
+            raise json.JSONDecodeError(refusal.message, "", 0) from None
+        # The handler answers a missing field by closing the socket with its cause.
+        usable = isinstance(message, dict) and isinstance(message.get("id", ""), str)
+        return message if usable and isinstance(message.get("payload") or {}, dict) else {}
+
+    def encode_json(self, data: object) -> str:
+        try:
+            return orjson.dumps(data).decode()
+        except TypeError:
+            return json.dumps(data)
+
+    async def events(self, request: HttpRequest, results: Any) -> Response:
+        sub_response = await self.get_sub_response(request)
+        return await self._create_streaming_response(request, results, "sse", sub_response)

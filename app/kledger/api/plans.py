@@ -1,0 +1,163 @@
+"""A read compiled into plain functions, which answer some ten times faster than graphql-core.
+
+A plan handles only reads that raise nothing. When one does, graphql-core runs it again, so that
+errors and null propagation are the library's own.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from graphql import (
+    DirectiveNode,
+    DocumentNode,
+    FieldNode,
+    FragmentDefinitionNode,
+    GraphQLEnumType,
+    GraphQLField,
+    GraphQLList,
+    GraphQLNonNull,
+    GraphQLObjectType,
+    GraphQLScalarType,
+    OperationDefinitionNode,
+    OperationType,
+    Visitor,
+    visit,
+)
+from graphql.execution.collect_fields import (
+    FieldDetails,
+    FragmentDetails,
+    collect_fields,
+    collect_subfields,
+)
+from graphql.execution.values import VariableValues, get_argument_values
+from strawberry.schema.schema_converter import GraphQLCoreConverter
+
+from kledger.api.schema import graphql_schema
+from kledger_domain.digests import Json
+
+Plan = Callable[[Any, VariableValues], Any]
+"""From a view and the request's variables to the JSON that the selection asks for."""
+
+_NO_VARIABLES = VariableValues({}, {})
+
+
+class _Unplanned(Visitor):
+    """Finds directives, whose effect depends on variables, and introspection."""
+
+    found = False
+
+    def enter_directive(self, node: DirectiveNode, *_: object) -> None:
+        self.found = True
+
+    def enter_field(self, node: FieldNode, *_: object) -> None:
+        self.found |= node.name.value in ("__schema", "__type")
+
+
+def plan_for(
+    document: DocumentNode,
+    operation: OperationDefinitionNode,
+    fragments: Mapping[str, FragmentDefinitionNode],
+) -> Plan | None:
+    unplanned = _Unplanned()
+    visit(document, unplanned)
+    return None if unplanned.found else _Compiler(operation, fragments).root()
+
+
+class _Compiler:
+    def __init__(
+        self, operation: OperationDefinitionNode, fragments: Mapping[str, FragmentDefinitionNode]
+    ) -> None:
+        self._operation = operation
+        self._fragments = {name: FragmentDetails(node) for name, node in fragments.items()}
+
+    def root(self) -> Plan:
+        kind = graphql_schema.get_root_type(self._operation.operation)
+        assert kind is not None
+        return self._object(
+            kind,
+            lambda: collect_fields(graphql_schema, self._fragments, _NO_VARIABLES, kind, self._operation)[0],
+        )
+
+    def _object(
+        self, kind: GraphQLObjectType, collect: Callable[[], Mapping[str, Sequence[FieldDetails]]]
+    ) -> Plan:
+        # Compiled at first use: the query's bounds are checked only after this plan is made.
+        steps: list[tuple[str, Callable[[Any], Any] | None, Plan]] = []
+
+        def answer(view: Any, variables: VariableValues) -> Json | None:
+            if view is None:
+                return None
+            if not steps:
+                steps[:] = [(key, *self._field(kind, found)) for key, found in collect().items()]
+            return {key: show(read(view) if read else view, variables) for key, read, show in steps}
+
+        return answer
+
+    def _field(
+        self, parent: GraphQLObjectType, found: Sequence[FieldDetails]
+    ) -> tuple[Callable[[Any], Any] | None, Plan]:
+        node = found[0].node
+        if node.name.value == "__typename":
+            return None, lambda *_: parent.name
+        field = parent.fields[node.name.value]
+        show = self._value(field.type, found)
+        declared = field.extensions[GraphQLCoreConverter.DEFINITION_BACKREF]
+        if declared.is_basic_field:
+            return attrgetter(declared.python_name), show
+        if parent is graphql_schema.get_root_type(OperationType.SUBSCRIPTION):
+            return None, show
+        resolve = _resolver(field, node, declared.base_resolver.wrapped_func.__func__)
+        return None, lambda view, variables: show(resolve(view, variables), variables)
+
+    def _value(self, kind: Any, found: Sequence[FieldDetails]) -> Plan:
+        if isinstance(kind, GraphQLNonNull):
+            inner = kind.of_type
+            if isinstance(inner, GraphQLScalarType | GraphQLEnumType):
+                return _leaf(inner, required=True)
+            return _required(self._value(inner, found))
+        if isinstance(kind, GraphQLScalarType | GraphQLEnumType):
+            return _leaf(kind, required=False)
+        if isinstance(kind, GraphQLList):
+            item = self._value(kind.of_type, found)
+            return lambda views, given: None if views is None else [item(v, given) for v in views]
+        if isinstance(kind, GraphQLObjectType):
+            return self._selected(kind, found)
+        plans = {t.name: self._selected(t, found) for t in graphql_schema.get_possible_types(kind)}
+        name_of = kind.resolve_type
+        return lambda view, given: None if view is None else plans[name_of(view)](view, given)
+
+    def _selected(self, kind: GraphQLObjectType, found: Sequence[FieldDetails]) -> Plan:
+        context = (graphql_schema, self._fragments, _NO_VARIABLES, self._operation)
+        return self._object(kind, lambda: collect_subfields(*context, kind, list(found))[0])
+
+
+def _resolver(field: GraphQLField, node: FieldNode, function: Callable[[Any], Any]) -> Plan:
+    if not field.args:
+        return lambda view, _: function(view)
+    resolve: Any = field.resolve
+    # No resolver takes `info`: each reaches the ledger through its parent.
+    return lambda view, given: resolve(view, None, **get_argument_values(field, node, given))
+
+
+def _leaf(kind: GraphQLScalarType | GraphQLEnumType, *, required: bool) -> Plan:
+    coerce = kind.coerce_output_value
+    plain = {"String": str, "ID": str, "Boolean": bool}.get(kind.name)
+
+    def show(value: Any, _: VariableValues) -> Any:
+        if type(value) is plain:
+            return value
+        if value is None and required:
+            raise TypeError("A required value is missing.")
+        return None if value is None else coerce(value)
+
+    return show
+
+
+def _required(show: Plan) -> Plan:
+    def checked(view: Any, variables: VariableValues) -> Any:
+        if view is None:
+            raise TypeError("A required value is missing.")
+        return show(view, variables)
+
+    return checked

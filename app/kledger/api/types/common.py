@@ -1,0 +1,94 @@
+"""Scalars, enums and other pieces that several types share."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, NewType
+
+import strawberry
+
+from kledger.views import run_lists
+from kledger_domain import errors, evidence, speedup, verdicts
+from kledger_domain.aggregates import principal, rerun, run
+from kledger_domain.digests import MAX_SAFE_INTEGER
+
+if TYPE_CHECKING:
+    from kledger.api.types.run import Run
+
+Long = NewType("Long", int)
+RunRef = Annotated["Run", strawberry.lazy("kledger.api.types.run")]
+
+
+def about(description: str) -> Any:
+    """A field that is read from the view's attribute of the same name."""
+    return strawberry.field(description=description)
+
+
+def optional(description: str, default: object = None) -> Any:
+    """An input field that may be left out."""
+    return strawberry.field(description=description, default=default)
+
+
+def computed(graphql_type: Any, description: str, name: str | None = None) -> Any:
+    """Declares a field whose resolver takes and returns views."""
+    return strawberry.field(graphql_type=graphql_type, description=description, name=name)
+
+
+def _long(value: object) -> int:
+    whole = type(value) is int or (type(value) is float and value.is_integer())
+    if not (whole and isinstance(value, int | float) and abs(value) <= MAX_SAFE_INTEGER):
+        raise ValueError("Long takes a whole JSON number, up to 2^53 - 1.")
+    return int(value)
+
+
+LONG = strawberry.scalar(
+    name="Long",
+    description="An integer of up to 53 bits, written as a JSON number.",
+    serialize=_long,
+    parse_value=_long,
+)
+
+strawberry.enum(run_lists.RunOrder, description="By observation, by time taken or by log order.")
+strawberry.enum(evidence.EvidenceLevel, description="How far the ledger can back a run.")
+strawberry.enum(run.AttestationType, description="What an attestation says.")
+strawberry.enum(run.IssueCategory, description="What a report is about.")
+strawberry.enum(rerun.RerunState, description="Where a rerun is in its life.")
+strawberry.enum(verdicts.Verdict, description="What a rerun's samples say about the claim.")
+strawberry.enum(errors.ErrorCode, description="The kind of a refusal.")
+strawberry.enum(principal.Role, description="What a principal may do.")
+strawberry.enum(speedup.Answer, name="ComparisonAnswer", description="A run against a base.")
+
+
+@strawberry.input(description="A moment in the ledger's past. Give one field.")
+class AsOf:
+    position: Long | None = optional("Just after the event at this position.")
+    time: datetime | None = optional("At this time, which needs a zone.")
+
+
+@strawberry.type(description="Where a page ends.")
+class PageInfo:
+    has_next_page: bool = about("Whether more items follow.")
+    end_cursor: str | None = about("Pass it as `after` for the next page. Null on an empty page.")
+
+
+@strawberry.type
+class Paged:
+    page_info: PageInfo = about("Where this page ends.")
+    total_count: int = about("The items on all pages. It counts rows, so ask only when needed.")
+
+
+@strawberry.type(description="A refusal that the caller can act on. Nothing was changed by it.")
+class UserError:
+    code: errors.ErrorCode = about("Its kind.")
+    message: str = about("What was wrong, and what to do.")
+    field: list[str] | None = about("The path to the input at fault, where there is one.")
+
+
+@strawberry.type(description="A name with its value as text.")
+class Property:
+    name: str = about("A dotted path in the manifest's spec.")
+    value: str = about("Text as it is; anything else as JSON.")
+
+
+@strawberry.type(description="A name with a number.")
+class NamedNumber:
+    name: str = about("As the manifest spells it.")
+    value: float = about("Its value.")

@@ -1,0 +1,199 @@
+"""What mutations take and return."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import strawberry
+from strawberry.scalars import JSON
+
+from kledger.api.types.common import Long, UserError, about, optional
+from kledger.api.types.definitions import Artifact
+from kledger.api.types.posts import Attestation, Issue
+from kledger.api.types.reruns import Principal, Rerun
+from kledger.api.types.run import Run
+from kledger_domain.aggregates.principal import Role
+from kledger_domain.aggregates.run import AttestationType, IssueCategory
+from kledger_domain.errors import Refusal
+
+_RUN = "Whatever `run(ref:)` takes."
+_REASON = "Why. It stays in the log for good, and cannot be hidden."
+_KEY = "A repeat with the same key adds nothing, and returns what the first one added."
+_LEASE = "16 to 64 letters and digits, chosen at random by the agent for each job."
+_REFUSED = "Null if it was refused."
+
+
+def payload(act: Callable[[], dict[str, object]], **refused: object) -> SimpleNamespace:
+    """The fields that `act` returns; or, if it is refused, the `refused` ones and the cause."""
+    try:
+        return SimpleNamespace(**{"user_errors": [], **act()})
+    except Refusal as refusal:
+        return SimpleNamespace(user_errors=[refusal], **refused)
+
+
+@strawberry.type(description="The answer to a mutation that returns nothing else.")
+class Outcome:
+    user_errors: list[UserError] = about("Empty if all of it was done.")
+
+
+@strawberry.type(description="Good manifests are kept; an error's field starts with its index.")
+class RegisterDefinitionsPayload(Outcome):
+    added: int = about("How many were new.")
+    unchanged: int = about("How many the ledger already held.")
+    warnings: list[str] = about("What was left out of those that were kept.")
+
+
+@strawberry.type(description="Good bundles are kept; an error's field starts with its index.")
+class IngestRunsPayload(RegisterDefinitionsPayload):
+    runs: list[Run] = about("The run of each bundle that was kept, in order. Empty in a dry run.")
+
+
+@strawberry.input(description="An attestation.")
+class AddAttestationInput:
+    run: str = about(_RUN)
+    type: AttestationType = about("What it says.")
+    body: str = about("Plain text.")
+    evidence_url: str | None = optional("An https link.")
+    observed_ns: Long | None = optional("The time that you measured.")
+    environment_summary: str | None = optional("Where you ran it.")
+    idempotency_key: str | None = optional(_KEY)
+
+
+@strawberry.type(description="The attestation that was changed.")
+class AttestationPayload(Outcome):
+    attestation: Attestation | None = about(_REFUSED)
+
+
+@strawberry.type(description="The attestation that was added.")
+class AddAttestationPayload(AttestationPayload):
+    pass
+
+
+@strawberry.input(description="A report of an issue with a run.")
+class ReportIssueInput:
+    run: str = about(_RUN)
+    category: IssueCategory = about("What it is about.")
+    body: str = about("Plain text.")
+    evidence_url: str | None = optional("An https link.")
+    idempotency_key: str | None = optional(_KEY)
+
+
+@strawberry.type(description="The issue that was reported or resolved.")
+class IssuePayload(Outcome):
+    issue: Issue | None = about(_REFUSED)
+
+
+@strawberry.input(description="A request for a rerun.")
+class RequestRerunInput:
+    run: str = about(_RUN)
+    any_hardware: bool = optional("Let an agent without the claimed hardware take it.", False)
+
+
+@strawberry.type(description="The rerun that was changed.")
+class RerunPayload(Outcome):
+    rerun: Rerun | None = about(_REFUSED)
+
+
+@strawberry.type(description="The rerun that was asked for.")
+class RequestRerunPayload(RerunPayload):
+    pass
+
+
+@strawberry.input(description="A change to one attestation, issue or rerun.")
+class ReasonedInput:
+    id: strawberry.ID = about("Its id.")
+    reason: str = about(_REASON)
+
+
+@strawberry.input(description="A retraction.")
+class RetractRunInput:
+    run: str = about(_RUN)
+    reason: str = about(_REASON)
+
+
+@strawberry.input(description="A supersession.")
+class SupersedeRunInput(RetractRunInput):
+    by: str = about("The run that takes its place.")
+
+
+@strawberry.type(description="The run that was corrected.")
+class RunPayload(Outcome):
+    run: Run | None = about(_REFUSED)
+
+
+@strawberry.type(description="The files that agents may now execute.")
+class ApproveSourcePayload(Outcome):
+    artifacts: list[Artifact] = about("Empty where a built-in module is all that would run.")
+
+
+@strawberry.input(description="A new principal.")
+class CreateTokenInput:
+    name: str = about("Up to 64 letters, digits and `._@-`.")
+    role: Role = about("What it may do.")
+    owner: str | None = optional("By default itself; for a runner, its creator's owner.")
+
+
+@strawberry.type(description="A token. It is shown this once.")
+class TokenPayload(Outcome):
+    token: str | None = about(_REFUSED)
+
+
+@strawberry.input(description="The end of a principal.")
+class RevokePrincipalInput:
+    name: str = about("The principal's name.")
+    reason: str = about(_REASON)
+    distrusted: bool = optional("Also withdraw what this runner's results established.", False)
+
+
+@strawberry.type(description="The principal that was changed.")
+class PrincipalPayload(Outcome):
+    principal: Principal | None = about(_REFUSED)
+
+
+@strawberry.type(description="What a rebuild read.")
+class RebuildViewsPayload(Outcome):
+    events: Long | None = about("How many events. " + _REFUSED)
+
+
+@strawberry.input(description="An agent's device, and the rerun that it holds, if any.")
+class HeartbeatInput:
+    hardware: JSON = about("As in an environment manifest's `spec.hardware`.")
+    device: str = about("The device's UUID.")
+    rerun: strawberry.ID | None = optional("The rerun whose lease to renew.")
+    lease: str | None = optional("That lease.")
+
+
+@strawberry.input(description="An agent's offer to take a rerun.")
+class ClaimRerunInput:
+    hardware: JSON = about("As in an environment manifest's `spec.hardware`.")
+    device: str = about("The device's UUID.")
+    lease: str = about(_LEASE + " A repeat returns the same job.")
+    rerun: strawberry.ID | None = optional("Take only this one, not the oldest that fits.")
+
+
+@strawberry.type(description="A rerun that an agent now holds.")
+class RerunJob:
+    rerun: Rerun = about("The rerun.")
+    bundle: JSON = about("The claim, with the approved files and no others.")
+
+
+@strawberry.type(description="The work for an agent.")
+class ClaimRerunPayload(Outcome):
+    job: RerunJob | None = about("Null if nothing in the queue fits.")
+    lease_seconds: float | None = about("How long a lease lasts without a heartbeat.")
+
+
+@strawberry.input
+class HeldRerunInput:
+    rerun: strawberry.ID = about("The rerun's id.")
+    lease: str = about("The lease under which it was claimed.")
+
+
+@strawberry.input(description="A runner's signed result.")
+class CompleteRerunInput(HeldRerunInput):
+    bundle: JSON = about("The new run, its protocol, its environment and its raw samples.")
+    envelope: JSON = about("A DSSE envelope, signed with the runner's registered key.")
+
+
+@strawberry.input(description="Why a runner has no result.")
+class GiveUpRerunInput(HeldRerunInput):
+    reason: str = about(_REASON)
