@@ -8,6 +8,7 @@ from kledger_domain.speedup import Answer, compare_processes
 from tests.gpu_agent.modules import ITSELF, candidate, measured, problem
 
 LINEAR = "self.layer = nn.Linear(256, 128)"
+START = "import numpy; START = torch.rand(64, 256)"
 HONEST = {
     "reordered": (
         problem("return self.layer(x).sum(0)", init=LINEAR),
@@ -24,14 +25,16 @@ HONEST = {
             init="self.buffer = torch.empty(256, 64).t()",
         ),
     ),
-    "random numbers and state": (
+    "random numbers, also numpy's and at import, and state": (
         problem(
             "self.total = self.total + x; return self.drop(self.total) + torch.randn_like(x)",
-            init="self.drop, self.total = nn.Dropout(0.5), torch.zeros(())",
+            init="self.drop, self.total = nn.Dropout(0.5), START + numpy.random.rand()",
+            top=START,
         ),
         candidate(
             "self.total += x; return nn.functional.dropout(self.total) + torch.randn(x.shape)",
-            init="self.total = torch.zeros(64, 256)",
+            init="self.total = START + numpy.random.rand()",
+            top=START,
         ),
     ),
     "several outputs, some not finite, from a reference that changes its input": (
@@ -47,6 +50,7 @@ def test_honest_candidate_passes(name):
     assert (result.status, result.check["outcome"]) == ("passed", "passed"), result.check
     assert result.check["details"]["wholeOutputs"] >= 3
     assert result.check["details"]["timedCalls"] >= 1
+    assert result.check["details"]["outputsVaried"]
     assert len(result.samples["candidate"][0]) == len(result.samples["reference"][0]) >= 5
 
 

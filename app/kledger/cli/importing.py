@@ -60,7 +60,7 @@ def import_(
     """Import bundles, KernelIndex pages and catalogs, and KernelBench timings and evaluations."""
     from kledger.importers.entries import Options, Rejected, Skipped
     from kledger.importers.job import import_paths
-    from kledger.settings import Settings
+    from kledger.settings import read_settings
 
     try:
         options = Options(problems, commit, _timestamp(observed_at), level, name, mode)
@@ -68,7 +68,7 @@ def import_(
         raise typer.BadParameter(refusal.message, param_hint=refusal.field[0]) from None
     with connect(db, url, token, create=not dry_run) as client, _progress_bar() as progress:
         report = import_paths(
-            client, paths, Settings(), options, approve=approve, dry_run=dry_run, progress=progress
+            client, paths, read_settings(), options, approve=approve, dry_run=dry_run, progress=progress
         )
     if as_json:
         print_json(report.document())

@@ -20,6 +20,10 @@ from kledger_agent.harness.wire import Message
 _LEAST_FLUSH_BYTES = 256 * 2**20
 _WITHHELD_ELEMENTS = 256
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Older versions refuse the second. Keeping still larger blocks could use up the host's memory.
+_KEPT_BLOCK_BYTES = 32 * 2**20, 256 * 2**20
+
 
 class Timed(NamedTuple):
     result: object
@@ -78,7 +82,17 @@ class Cpu:
         }
 
     def prepare(self) -> None:
-        """A CPU needs nothing."""
+        """Have glibc keep freed memory, as torch does on a card.
+
+        Left alone, it decides by what the process has freed so far. The reference's has compared
+        outputs, so it would be spared page faults that can triple a candidate's time.
+        """
+        if platform.libc_ver()[0] != "glibc":
+            return
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        for size in _KEPT_BLOCK_BYTES:
+            mallopt(_M_MMAP_THRESHOLD, size)
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

@@ -2,8 +2,9 @@
 
 import math
 import random
-import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,14 @@ SEED = 42
 
 _CASTS = {"fp64": "double", "fp32": "float", "fp16": "half", "bf16": "bfloat16"}
 _MOST_CONSTANTS = 1000
+
+
+def reseed(device: Device, seed: int) -> None:
+    device.seed(seed)
+    random.seed(seed)
+    # numpy loads this part only on first use, which could be after the seeding.
+    with suppress(ImportError):
+        import_module("numpy.random").seed(seed)
 
 
 class Problem:
@@ -40,12 +49,6 @@ class Problem:
             self.precision = precision or (written.pop() if len(written) == 1 else None)
         return [map_tensors(value, self._place) for value in inputs]
 
-    def reseed(self, seed: int) -> None:
-        self._device.seed(seed)
-        random.seed(seed)
-        if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed(seed)
-
     def inputs(self, seed: int) -> list[Any]:
         if self._draws_on:
             # Drawing gigabytes on the host for every call would take minutes.
@@ -59,7 +62,7 @@ class Problem:
     def build(self, module: ModuleType, class_name: str) -> Callable[..., object]:
         build = _callable_in(module, class_name)
         arguments = self._arguments("get_init_inputs", SEED)
-        self.reseed(SEED)
+        reseed(self._device, SEED)
         model = build(*arguments)
         if not isinstance(model, torch.nn.Module):
             raise Failure("form", f"has a {class_name} that is no torch.nn.Module. Derive it so.")
@@ -80,7 +83,7 @@ class Problem:
         return dict(numbers[:_MOST_CONSTANTS])
 
     def _arguments(self, function: str, seed: int) -> list[Any]:
-        self.reseed(seed)
+        reseed(self._device, seed)
         values = getattr(self._module, function)()
         if not isinstance(values, list | tuple):
             kind = type(values).__name__

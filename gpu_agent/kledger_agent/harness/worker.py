@@ -15,7 +15,7 @@ from kledger_agent.harness.devices import cuda_count, open_device
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.judge import Judge
 from kledger_agent.harness.loading import load_module, neighbours_of
-from kledger_agent.harness.problem import Problem
+from kledger_agent.harness.problem import SEED, Problem, reseed
 from kledger_agent.harness.tensors import (
     describe,
     outputs_in,
@@ -52,7 +52,7 @@ class Worker:
         self._watch = Watch([self._device])
         self._tf32 = tf32
         set_tf32(*tf32)
-        self._module = load_module("kledger_reference", path, bytes(payload))
+        self._load("kledger_reference", path, payload)
         self._problem = Problem(self._module, self._device)
         self._inputs = self._problem.first_inputs(precision)
         tensors = tensors_in(self._inputs)
@@ -72,7 +72,7 @@ class Worker:
         return {}, b""
 
     def build_candidate(self, path: str, payload: bytes = b"") -> Answer:
-        self._module = load_module("kledger_candidate", path, bytes(payload))
+        self._load("kledger_candidate", path, payload)
         self._model = self._problem.build(self._module, "ModelNew")
         return {}, b""
 
@@ -133,11 +133,16 @@ class Worker:
         assert isinstance(self._eager, torch.nn.Module)
         return work_of(self._eager, self._inputs), b""
 
+    def _load(self, name: str, path: str, source: bytes) -> None:
+        # A tensor drawn at a module's top level must be the same in both sides' processes.
+        reseed(self._device, SEED)
+        self._module = load_module(name, path, bytes(source))
+
     def _draw(self, seed: int) -> None:
         self._inputs = []
         self._inputs = self._problem.inputs(seed)
         # Another stream than the inputs', or a dropout mask would mirror them.
-        self._problem.reseed(seed ^ 1)
+        reseed(self._device, seed ^ 1)
 
     def _timed(self, withheld: list[torch.Tensor]) -> tuple[object, int, int]:
         model, inputs = self._model, self._inputs

@@ -39,6 +39,8 @@ class Tally:
     timed_calls: int = 0
     tolerance: float = 0
     largest_error: float = 0
+    varied: bool = False
+    """Where the outputs are the same for every seed, a cached answer cannot be told apart."""
 
     def details(self) -> Json:
         finite = math.isfinite(self.largest_error)
@@ -46,6 +48,7 @@ class Tally:
             "wholeOutputs": self.seeds,
             "timedCalls": self.timed_calls,
             "tolerance": self.tolerance,
+            "outputsVaried": self.varied,
         } | ({"maximumAbsoluteError": self.largest_error} if finite else {})
 
 
@@ -95,7 +98,7 @@ class Checker:
         if self._first is None:
             self._first = seen, evidence.glimpse
         elif evidence.glimpse != self._first[1]:
-            self._candidate_varies = True
+            self._candidate_varies = self._tally.varied = True
         elif not self._reference_varies:
             answer = reference.ask(phase, "differs", Differs, self._first[0], part=glimpse)
             self._reference_varies = answer.differs

@@ -1,0 +1,121 @@
+"""`kledger measure`: time problem files, check a candidate, and perhaps record the results."""
+
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kledger.cli.options import AsJson, Db, Token, Url, connect
+from kledger_domain.interfaces import EAGER, compile_interface
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
+class Tf32Choice(StrEnum):
+    CUDNN = "cudnn"
+    MATMUL = "matmul"
+    ON = "on"
+    OFF = "off"
+
+
+class CompileMode(StrEnum):
+    DEFAULT = "default"
+    REDUCE_OVERHEAD = "reduce-overhead"
+    MAX_AUTOTUNE = "max-autotune"
+    MAX_AUTOTUNE_NO_CUDAGRAPHS = "max-autotune-no-cudagraphs"
+
+
+def measure(
+    modules: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODULE.py...", help="Problem files in KernelBench's form, or folders of them."
+        ),
+    ],
+    candidate: Annotated[
+        Path | None,
+        typer.Option(metavar="KERNEL.py", help="Check this file's ModelNew and give its speed-up."),
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Run the reference through torch.compile.")
+    ] = False,
+    compile_mode: Annotated[
+        CompileMode | None, typer.Option(help="Inductor's mode. Implies --compile.")
+    ] = None,
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="Cast weights and floating-point inputs. Default: the inputs' own."),
+    ] = None,
+    tf32: Annotated[
+        Tf32Choice, typer.Option(help="Where TF32 is allowed. cudnn is PyTorch's default.")
+    ] = Tf32Choice.CUDNN,
+    processes: Annotated[
+        int, typer.Option(min=1, max=100, help="Fresh processes. The interval comes from them.")
+    ] = 3,
+    submit: Annotated[
+        bool, typer.Option("--submit", help="Record the results, failures too.")
+    ] = False,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="With --submit: let agents run these files.")
+    ] = False,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time modules on this machine, or check a kernel against one. Exits 1 if any fails."""
+    from kledger.cli.measure_files import problems_in
+    from kledger.cli.measure_report import report
+    from kledger.cli.measure_submit import check_access, private_paths, submit_results
+    from kledger.cli.output import err, out, plain, print_json
+    from kledger.importers.measured import measure_job, read_source
+    from kledger_agent.measuring import Job, probe
+    from kledger_domain.protocols import Tf32
+
+    if approve and not submit:
+        raise typer.BadParameter("It approves what is submitted. Add --submit.", param_hint="--approve")
+    references = problems_in(modules)
+    if candidate and len(references) > 1:
+        message = "A candidate is checked against one problem. Name just that file."
+        raise typer.BadParameter(message, param_hint="--candidate")
+    kernel = read_source(candidate) if candidate else None
+    interface = EAGER
+    if compiled or compile_mode:
+        interface = compile_interface("inductor", (compile_mode or CompileMode.DEFAULT).value)
+    flags = Tf32(matmul=tf32 in ("matmul", "on"), cudnn=tf32 in ("cudnn", "on"))
+    dtype = precision.value if precision else None
+
+    found = probe(device)
+    fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
+    failed = 0
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(db, url, token, create=True)) if submit else None
+        if client:
+            check_access(client, approve)
+        err.print(plain(f"Measuring on {found.name} ({found.device}){fell_back}."))
+        for number, reference in enumerate(references, 1):
+            job = Job(reference, kernel, interface, dtype, flags, processes, count_work=not as_json)
+            with err.status(plain(f"{number}/{len(references)} {reference.path}")):
+                results = measure_job(job, found, private_paths(db))
+            if as_json:
+                for result in results:
+                    print_json(result.bundle)
+                    if result.cause:
+                        err.print(plain(f"{result.file_name}: {result.status}: {result.cause}"))
+            else:
+                for line in report(results):
+                    out.print(plain(line), soft_wrap=True)
+            if client:
+                submit_results(client, results, approve)
+            failed += any(result.cause for result in results)
+    if len(references) > 1:
+        err.print(f"{len(references) - failed} of {len(references)} problems were measured.")
+    if failed:
+        raise typer.Exit(1)

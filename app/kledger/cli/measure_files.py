@@ -1,0 +1,50 @@
+"""The problem files among the paths that `kledger measure` is given."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kledger.cli.output import err, plain
+from kledger.importers.measured import read_source
+from kledger_agent.measuring import SourceFile
+from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.units import counted
+
+# By text, so that a problem with a syntax error is reported and not passed over.
+_DEFINES_MODEL = re.compile(rb"^(class\s+Model\b|Model\s*=)", re.MULTILINE)
+
+
+def problems_in(paths: Sequence[Path]) -> list[SourceFile]:
+    """Every file is read before any is measured, so that a wrong path costs no time."""
+    found: list[SourceFile] = []
+    for path in paths:
+        found += _problems_under(path) if path.is_dir() else [read_source(path)]
+    return found
+
+
+def _problems_under(folder: Path) -> list[SourceFile]:
+    files = [read_source(path) for path in sorted(_python_files(folder), key=_by_number)]
+    problems = [file for file in files if _DEFINES_MODEL.search(file.content)]
+    if not problems:
+        message = f"{folder}: no Python file there defines class Model. Name a problem's file."
+        raise Refusal(ErrorCode.NOT_FOUND, message)
+    if others := len(files) - len(problems):
+        err.print(plain(f"{folder}: left out {counted(others, 'file')} without a class Model."))
+    return problems
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and not Path(parent, name, "pyvenv.cfg").exists()
+        ]
+        paths = (Path(parent, name) for name in names if name.endswith(".py"))
+        yield from (path for path in paths if path.is_file())
+
+
+def _by_number(path: Path) -> str:
+    """2_Matmul.py comes before 10_Conv.py."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))

@@ -1,0 +1,1 @@
+"""Everything about measuring that only a CUDA card can show."""

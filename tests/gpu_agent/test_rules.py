@@ -1,0 +1,77 @@
+"""The stopping rules and cross-checks, which are pure functions."""
+
+import pytest
+
+from kledger_agent.measuring.crosschecks import (
+    Sample,
+    against_floor,
+    against_other_streams,
+    against_parent_clock,
+)
+from kledger_agent.measuring.settings import MeasuringSettings, current_settings
+from kledger_agent.measuring.stopping import is_warm, samples_wanted
+from kledger_domain.errors import Refusal
+from tests.shared_data import ROOT
+
+MS = 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("calls", "seconds", "clocks", "warm"),
+    [
+        (1, 60, [], False),
+        (1000, 0.9, [], False),
+        (2, 1, [], True),
+        (9, 1, [1980], False),
+        (9, 1, [345, 1400, 1980], False),
+        (9, 1, [345, 1980, 1965], True),
+        (9, 5, [1400, 1980], True),
+    ],
+)
+def test_warm_up_needs_calls_time_and_settled_clocks_but_not_forever(calls, seconds, clocks, warm):
+    assert is_warm(calls, seconds, 1, clocks) == warm
+
+
+@pytest.mark.parametrize(
+    ("taken", "seconds", "more"),
+    [(0, 0, 100), (99, 2.9, 1), (100, 0.1, 0), (2, 60, 3), (5, 3, 0), (40, 3.1, 0)],
+)
+def test_sampling_ends_at_100_or_at_the_budget_with_at_least_5(taken, seconds, more):
+    assert samples_wanted(taken, seconds, 3) == more
+
+
+def samples(ns, lag_ns=8000, overhead=MS):
+    return [Sample(ns, lag_ns, ns + overhead)] * 5
+
+
+def test_busy_host_is_not_mistaken_for_forged_times():
+    delayed = samples(2 * MS, overhead=500 * MS) + samples(2 * MS)[:1]
+    assert against_parent_clock([2 * MS] * 5, samples(20 * MS), delayed) is None
+    assert "none took less than 20.0 ms" in against_parent_clock(
+        [2 * MS] * 5, samples(20 * MS), samples(20 * MS)
+    )
+
+
+def test_card_that_stays_busy_after_a_call_shows_work_on_another_stream():
+    assert against_other_streams(samples(MS), samples(MS, lag_ns=15_000)) is None
+    assert "busy for 992 µs" in against_other_streams(samples(MS), samples(5000, lag_ns=MS))
+
+
+def test_floor_binds_only_where_it_is_known_and_the_reference_respects_it():
+    assert "just to read the inputs" in against_floor(samples(3 * MS), samples(MS), 2 * MS)
+    assert against_floor(samples(3 * MS), samples(2 * MS), 2 * MS) is None
+    assert against_floor(samples(3 * MS), samples(MS), None) is None
+    assert against_floor(samples(MS), samples(MS), 2 * MS) is None
+
+
+@pytest.mark.parametrize("value", ["soon", "-1", "nan"])
+def test_bad_setting_is_refused_by_its_variables_name(value, monkeypatch):
+    monkeypatch.setenv("KLEDGER_LOAD_TIMEOUT_SECONDS", value)
+    with pytest.raises(Refusal, match=f"^KLEDGER_LOAD_TIMEOUT_SECONDS: .*'{value}'"):
+        current_settings()
+
+
+def test_every_setting_is_in_the_manual_with_its_default():
+    manual = (ROOT / "docs/measuring.md").read_text()
+    for name, field in MeasuringSettings.model_fields.items():
+        assert f"| `KLEDGER_{name.upper()}` | {field.default} |" in manual
