@@ -53,6 +53,7 @@ def bytes_of_inputs_and_weights(path):
 
 
 def test_every_small_kernelbench_problem_is_measured():
+    pytest.importorskip("einops", reason="two of the problems import einops")
     paths = sorted(kernelbench_dir().glob("KernelBench/level[123]/*.py"))
     small = [path for path in paths if bytes_of_inputs_and_weights(path) < 64e6]
     print(f"{len(small)} of {len(paths)} problems are small")

@@ -72,16 +72,19 @@ def measure(
 ) -> None:
     """Time modules on this machine, or check a kernel against one. Exits 1 if any fails."""
     from kledger.cli.measure_files import problems_in
-    from kledger.cli.measure_report import report
-    from kledger.cli.measure_submit import check_access, private_paths, submit_results
+    from kledger.cli.measure_report import notes, report
+    from kledger.cli.measure_submit import check_access, private_paths, submit_result
     from kledger.cli.output import err, out, plain, print_json
     from kledger.importers.measured import measure_job, read_source
     from kledger_agent.measuring import Job, probe
     from kledger_domain.protocols import Tf32
 
     if approve and not submit:
-        raise typer.BadParameter("It approves what is submitted. Add --submit.", param_hint="--approve")
+        raise typer.BadParameter(
+            "It approves what is submitted. Add --submit.", param_hint="--approve"
+        )
     references = problems_in(modules)
+    hidden = private_paths(db)
     if candidate and len(references) > 1:
         message = "A candidate is checked against one problem. Name just that file."
         raise typer.BadParameter(message, param_hint="--candidate")
@@ -94,28 +97,28 @@ def measure(
 
     found = probe(device)
     fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
-    failed = 0
+    failed = refused = 0
     with ExitStack() as stack:
         client = stack.enter_context(connect(db, url, token, create=True)) if submit else None
         if client:
             check_access(client, approve)
-        err.print(plain(f"Measuring on {found.name} ({found.device}){fell_back}."))
+        err.print(plain(f"Measuring on {found.name} ({found.device}){fell_back}."), soft_wrap=True)
         for number, reference in enumerate(references, 1):
             job = Job(reference, kernel, interface, dtype, flags, processes, count_work=not as_json)
             with err.status(plain(f"{number}/{len(references)} {reference.path}")):
-                results = measure_job(job, found, private_paths(db))
+                results = measure_job(job, found, hidden)
             if as_json:
                 for result in results:
                     print_json(result.bundle)
-                    if result.cause:
-                        err.print(plain(f"{result.file_name}: {result.status}: {result.cause}"))
+                    for note in notes(result):
+                        err.print(plain(note), soft_wrap=True)
             else:
                 for line in report(results):
                     out.print(plain(line), soft_wrap=True)
             if client:
-                submit_results(client, results, approve)
+                refused += sum(not submit_result(client, result, approve) for result in results)
             failed += any(result.cause for result in results)
     if len(references) > 1:
         err.print(f"{len(references) - failed} of {len(references)} problems were measured.")
-    if failed:
+    if failed or refused:
         raise typer.Exit(1)

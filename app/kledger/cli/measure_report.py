@@ -27,16 +27,34 @@ def report(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         way = result.bundle["implementation"]["metadata"]["title"]
         yield f"{result.file_name} · {'candidate' if result.role == 'candidate' else way}"
-        yield from (f"  {label:<11}{text}" for label, text in _rows(result))
+        for label, text in (*_figures(result), *_warnings(result)):
+            yield f"  {label:<11}{text}"
     last = results[-1].outcome
     if isinstance(last, Measurement) and "candidate" in last.samples:
         yield _speedup(last)
 
 
-def _rows(result: Result) -> Iterator[tuple[str, str]]:
+def notes(result: Result) -> Iterator[str]:
+    """What should be seen also where the bundle is printed in place of the report."""
+    return (f"{result.file_name}: {label}: {text}" for label, text in _warnings(result))
+
+
+def _warnings(result: Result) -> Iterator[tuple[str, str]]:
     measurement = result.outcome
     if result.cause or not isinstance(measurement, Measurement):
         yield "Failed", f"{result.status}: {result.cause}"
+        return
+    yield from (("Unhealthy", complaint) for complaint in measurement.unhealthy)
+    if result.role == "candidate" and not measurement.check["details"]["outputsVaried"]:
+        yield "Caution", "Every seed gave the same outputs, so a cached answer would pass too."
+    if names := ", ".join(result.neighbours):
+        advice = "Put the code in one file to let an agent rerun it."
+        yield "Caution", f"It needs {names} from beside it, so no source is recorded. {advice}"
+
+
+def _figures(result: Result) -> Iterator[tuple[str, str]]:
+    measurement = result.outcome
+    if result.cause or not isinstance(measurement, Measurement):
         return
     if result.role == "reference":
         inputs = [f"{t.dtype} {t.shape}" for t in measurement.loaded.inputs]
@@ -44,8 +62,6 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
         yield "Conditions", _conditions(measurement)
     else:
         yield "Check", _check(measurement)
-        if not measurement.check["details"]["outputsVaried"]:
-            yield "Caution", "Every seed gave the same outputs, so a cached answer would pass too."
     processes = measurement.samples[result.role]
     samples = sorted(ns for process in processes for ns in process)
     latency = result.bundle["run"]["spec"]["timing"]["latencyNs"]
@@ -56,7 +72,6 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
     yield "Mean", f"{duration(latency['mean'])} of {counted(len(samples), 'sample')} in {where}"
     yield "Histogram", _histogram(samples)
     yield from _rates(measurement, latency["median"])
-    yield from (("Unhealthy", complaint) for complaint in measurement.unhealthy)
 
 
 def _conditions(measurement: Measurement) -> str:

@@ -50,6 +50,8 @@ class Result:
     file_name: str
     outcome: Measurement | Trouble
     bundle: Json = field(repr=False)
+    neighbours: Sequence[str] = ()
+    """What the measured files import from beside them. The bundle then carries no source."""
 
     @property
     def status(self) -> str:
@@ -92,10 +94,12 @@ def measure_job(job: Job, device: Probe, hidden: Sequence[Path] = ()) -> list[Re
                 # Times taken beside a failing candidate are not to be trusted.
                 outcomes["reference"] = _attempt(replace(job, candidate=None), device, hidden)
     operation, workload = _describe(job, device, outcomes["reference"])
-    return [
-        _result(job, device, role, outcome, operation, workload)
-        for role, outcome in outcomes.items()
-    ]
+    results, neighbours = [], set[str]()
+    for role, outcome in outcomes.items():
+        if isinstance(outcome, Measurement):
+            neighbours.update(outcome.neighbours.get(role, ()))
+        results.append(_result(job, device, role, outcome, operation, workload, sorted(neighbours)))
+    return results
 
 
 def _attempt(job: Job, device: Probe, hidden: Sequence[Path]) -> Measurement | Trouble:
@@ -141,6 +145,7 @@ def _result(
     outcome: Measurement | Trouble,
     operation: Json,
     workload: Json,
+    neighbours: Sequence[str] = (),
 ) -> Result:
     if role == "candidate" and job.candidate:
         sources, interface = [job.reference, job.candidate], CANDIDATE
@@ -159,7 +164,9 @@ def _result(
         bundle = trouble_bundle(outcome, device, job.tf32, title, names)
     else:
         bundle = run_bundle(outcome, role, title, names)
-    files = {s.digest: Artifact.of(_file(s).file_name, "text/x-python", s.content) for s in sources}
+    # A part of the source would make the run REPRODUCIBLE, though nobody could run it from that.
+    whole = [] if neighbours else sources
+    files = {s.digest: Artifact.of(_file(s).file_name, "text/x-python", s.content) for s in whole}
     bundle |= {
         "project": project,
         "operation": operation,
@@ -168,4 +175,4 @@ def _result(
         "artifacts": [file.document() for file in files.values()] + bundle["artifacts"],
         "provenance": {"source": dict(SOURCE)},
     }
-    return Result(role, own.file_name, outcome, bundle)
+    return Result(role, own.file_name, outcome, bundle, neighbours)

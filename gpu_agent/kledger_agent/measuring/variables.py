@@ -16,7 +16,7 @@ _PASSED = re.compile(
 )
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY")
 # These would make the recorded conditions untrue.
-_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
+_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TORCH_COMPILE_DISABLE")
 
 PACKAGE_ROOT = Path(kledger_agent.__file__).resolve().parent.parent
 

@@ -1,0 +1,42 @@
+"""Recording what `kledger measure` found, and keeping the ledger from the measured code."""
+
+from pathlib import Path
+
+from kledger import Client
+from kledger.cli.output import err, plain
+from kledger.importers.measured import Result
+from kledger.settings import read_settings
+from kledger.store.engines import url_of
+from kledger_agent.private_files import state_home
+from kledger_domain.digests import short
+from kledger_domain.errors import ErrorCode, Refusal
+
+_LEVEL = "query($ref: String!) { run(ref: $ref) { evidenceLevel } }"
+
+
+def private_paths(db: str | None) -> list[Path]:
+    """The ledger's file and the keys, which a confined module must not see."""
+    paths = [state_home(), Path("kledger.db"), read_settings().signing_key]
+    if db and (url := url_of(db)).drivername == "sqlite":
+        paths.append(Path(str(url.database)))
+    return [path for path in paths if path]
+
+
+def check_access(client: Client, approve: bool) -> None:
+    """Raises the refusal that would otherwise come only after the measuring."""
+    for error in client.ingest([], approve=approve, dry_run=True).user_errors:
+        raise Refusal(ErrorCode(error.code), error.message)
+
+
+def submit_result(client: Client, result: Result, approve: bool) -> bool:
+    """False if the ledger refused it, which need not end the measuring of a folder."""
+    ingested = client.ingest([result.bundle], approve=approve)
+    lines = [f"{result.file_name} was not recorded: {e.message}" for e in ingested.user_errors]
+    for run in ingested.runs:
+        level = client.query(_LEVEL, {"ref": run.id})["run"]["evidenceLevel"]
+        lines.append(
+            f"Recorded {result.file_name} as {short(run.digest)}: {result.status}, {level}."
+        )
+    for line in (*ingested.warnings, *lines):
+        err.print(plain(line), soft_wrap=True)
+    return not ingested.user_errors
