@@ -30,6 +30,8 @@ from kledger_domain.provenance import Provenance
 DEFINITION_ROLES = ("project", "operation", "workload", "implementation", "protocol", "environment")
 _KEYS = frozenset(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
 _CACHED_MANIFEST_BYTES = 8192
+# Each is named in the run's event, which has to fit on one line of a log export.
+_MOST_ARTIFACTS = 1000
 
 
 class _EncodedArtifact(Strict):
@@ -134,6 +136,8 @@ def _part(key: str, value: object, limits: Limits) -> object:
     if key == "artifacts":
         if not isinstance(value, list):
             raise invalid("Expected a list of {digest, name, mediaType, base64}.")
+        if len(value) > _MOST_ARTIFACTS:
+            raise invalid(f"A bundle may carry {_MOST_ARTIFACTS:,} artifacts. Pack the others.")
         return tuple(_artifact(index, item, limits) for index, item in enumerate(value))
     manifest = parse_sized_manifest(value, limits)
     kind = cast("Json", value)["kind"]

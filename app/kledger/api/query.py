@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import strawberry
+from strawberry.scalars import JSON
 
 from kledger.api.callers import Root
 from kledger.api.types import definitions, figures, groups, posts, proofs, scores
@@ -12,6 +13,7 @@ from kledger.api.types.events import Event, EventFilter
 from kledger.api.types.reruns import Agent, Principal, Rerun, RerunConnection, Viewer
 from kledger.api.types.common import AsOf, Long, computed
 from kledger.api.types.run import Run, RunConnection, RunFilter
+from kledger.audit.receipts import receipt_for
 from kledger.views import events as event_views
 from kledger.views import groups as group_views
 from kledger.views import principals, run_lists
@@ -225,6 +227,12 @@ class Query:
         signed, note = root.ledger.signer.checkpoint()
         key = str(root.ledger.signer.verifier_key())
         return SimpleNamespace(**vars(signed), root_hash=encode(signed.root), note=note, key=key)
+
+    @computed(JSON, "What `kledger log verify` needs for one run. `since` is an earlier tree's size.")
+    @staticmethod
+    def receipt(root: Asked, run: str, since: Long | None = None) -> object:
+        root.snapshot.changes_at(0)
+        return receipt_for(root.ledger, run, since)
 
     @computed(proofs.InclusionProof, "For the tree of `size` events, by default all.")
     @staticmethod

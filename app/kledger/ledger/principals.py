@@ -10,7 +10,7 @@ from kledger.ledger.work import Work
 from kledger.store import tokens
 from kledger.store.signing import file_beside
 from kledger.views.reruns import now_in
-from kledger_agent.private_files import load_or_create_key
+from kledger_agent.private_files import KEY_FILE, load_or_create_key
 from kledger_domain.aggregates import Principal, Rerun
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.aggregates.rerun import RerunState
@@ -78,7 +78,7 @@ def local_runner(ledger: Ledger) -> tuple[Actor, Path]:
     It lasts as long as its key and its standing; after that the next free number takes over.
     """
     folder = file_beside(ledger.database, "agent")
-    public_key = public_key_of(load_or_create_key(folder / "runner.key"))
+    public_key = public_key_of(load_or_create_key(folder / KEY_FILE))
     with ledger.write(OPERATOR) as work:
         number, name = 1, _LOCAL_RUNNER
         while (runner := work.find(Principal, Principal.id_of(name))) and (

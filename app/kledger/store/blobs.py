@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import Table, bindparam, delete, select
+from sqlalchemy import Table, bindparam, delete, func, select
 
 from kledger.store import tables
 from kledger.store.database import Database, Reader, Transaction
@@ -11,10 +11,10 @@ from kledger_domain.errors import Unavailable
 
 class Shelf:
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self.table = table
         wanted = table.c.digest.in_(bindparam("keys", expanding=True))
         self._contents = select(table).where(wanted)
-        self._digests = select(table.c.digest).where(wanted)
+        self._sizes = select(table.c.digest, func.length(table.c.content)).where(wanted)
 
     def get_many(self, reader: Reader, digests: Collection[str]) -> dict[str, bytes]:
         return {row.digest: row.content for row in reader.rows_for(self._contents, digests)}
@@ -22,13 +22,17 @@ class Shelf:
     def get(self, reader: Reader, digest: str) -> bytes | None:
         return self.get_many(reader, [digest]).get(digest)
 
+    def sizes(self, reader: Reader, digests: Collection[str]) -> dict[str, int]:
+        """Of those that are held."""
+        return {row[0]: row[1] for row in reader.rows_for(self._sizes, digests)}
+
     def put(self, transaction: Transaction, contents: Mapping[str, bytes]) -> None:
-        held = {row.digest for row in transaction.rows_for(self._digests, contents)}
+        held = self.sizes(transaction, contents)
         new = [{"digest": d, "content": c} for d, c in contents.items() if d not in held]
-        transaction.insert(self._table, new)
+        transaction.insert(self.table, new)
 
     def remove(self, transaction: Transaction, digest: str) -> None:
-        transaction.execute(delete(self._table).where(self._table.c.digest == digest))
+        transaction.execute(delete(self.table).where(self.table.c.digest == digest))
 
 
 artifacts = Shelf(tables.blobs)

@@ -64,18 +64,25 @@ class Reader(ABC):
         ]
 
 
-class Transaction(Reader):
-    """Holds the ledger's write lock. `now` never lies before the last event."""
+class Frozen(Reader):
+    """Sees the database as it was at one moment."""
 
-    def __init__(self, connection: Connection, head: Head, now: int) -> None:
+    def __init__(self, connection: Connection, head: Head) -> None:
         self.connection = connection
         self.is_sqlite = connection.dialect.name == "sqlite"
         self.head = head
-        self.now = max(now, head.time)
-        self.keep = True
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
         return self.connection.execute(statement, parameters).all()
+
+
+class Transaction(Frozen):
+    """Holds the ledger's write lock. `now` never lies before the last event."""
+
+    def __init__(self, connection: Connection, head: Head, now: int) -> None:
+        super().__init__(connection, head)
+        self.now = max(now, head.time)
+        self.keep = True
 
     def execute(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> int:
         """Once, or once for each of `rows`. Returns how many rows it touched."""
@@ -153,6 +160,14 @@ class Database(Reader):
                 connection.exec_driver_sql("COMMIT")
 
     @contextmanager
+    def frozen(self) -> Iterator[Frozen]:
+        """For a long read. Writers carry on meanwhile."""
+        begin = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        with self._explained(), self.engine.connect() as connection, self._begun(connection, begin):
+            yield Frozen(connection, self._checked(connection.execute(_HEAD).first()))
+            connection.exec_driver_sql("ROLLBACK")
+
+    @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with self.exclusive() as connection, self._begun(connection):
             before = self._checked(connection.execute(_LOCKED_HEAD).first())
@@ -198,8 +213,8 @@ class Database(Reader):
             self._thread_lock.release()
 
     @contextmanager
-    def _begun(self, connection: Connection) -> Iterator[None]:
-        begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN"
+    def _begun(self, connection: Connection, begin: str | None = None) -> Iterator[None]:
+        begin = begin or ("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
         try:
             try:
                 connection.exec_driver_sql(begin)

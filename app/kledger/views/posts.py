@@ -43,7 +43,8 @@ class PostView:
         self.observed_ns: int | None = row.observed_ns
         self.created_at = from_micros(row.time)
         # Hidden text stays hidden at every position, even those before it was hidden.
-        self.hidden = row.hidden_since is not None or row.erased_since is not None
+        self.hidden_since: int | None = row.hidden_since or row.erased_since
+        self.hidden = self.hidden_since is not None
         self.hidden_reason: str | None = row.erased_reason or row.hidden_reason
         self.resolution: str | None = row.resolved_reason if happened(row.resolved_since) else None
         self.text: str | None = None if self.hidden else row.text

@@ -27,6 +27,9 @@ _NOW_IN = (
     select(reruns).where(current(reruns), among(reruns.c.state, "states")).order_by(reruns.c.position)
 )
 _OPEN_FOR_RUN = _NOW_IN.where(reruns.c.seq == bindparam("seq"))
+_COMPLETED_FOR_RUN = select(reruns.c.id).where(
+    reruns.c.seq == bindparam("seq"), at_position(reruns), reruns.c.verdict.is_not(None)
+)
 _NEXT = _NOW_IN.where(among(reruns.c.needs, "needs")).limit(1)
 _OPEN_COUNT = select(func.count()).where(
     current(reruns), among(reruns.c.state, "states"), reruns.c.requester == bindparam("requester")
@@ -128,6 +131,12 @@ def measured_in(run: RunView) -> RerunView | None:
     seen, own = run.snapshot.seen[RunView], run.facts.measured
     others = (other.facts.measured.rerun for other in seen if other.facts.measured)
     return run.snapshot.load(fetch_reruns, own.rerun, lambda: others) if own else None
+
+
+def rerun_ids_of(run: RunView) -> list[str]:
+    """Its own completed reruns, and the one whose result it is."""
+    own = [row.id for row in run.snapshot.rows(_COMPLETED_FOR_RUN, seq=run.seq)]
+    return [*own, run.facts.measured.rerun] if run.facts.measured else own
 
 
 def require_rerun(snapshot: Snapshot, rerun_id: str) -> RerunView:

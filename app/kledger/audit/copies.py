@@ -1,0 +1,45 @@
+"""Copying a whole ledger while it is in use, to either kind of database."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kledger.ledger import Ledger
+from kledger.settings import Settings
+from kledger.store import log, tables
+from kledger.store.database import Database, Transaction
+from kledger.store.scans import pages
+from kledger.views import tables as view_tables
+from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.proofs.checkpoints import Checkpoint
+
+_COPIED = (tables.events, tables.blobs, tables.texts, tables.tokens, *view_tables.ALL)
+
+
+@contextmanager
+def empty_target(target: str, settings: Settings) -> Iterator[Transaction]:
+    """One transaction that fills a new ledger. If it fails, no file is left to pass for a copy."""
+    with closing(Database(target, settings.lock_timeout_seconds)) as database:
+        new_file = database.path if database.path and not database.path.exists() else None
+    try:
+        with closing(Ledger.open(target, settings)) as ledger:
+            with ledger.database.transaction() as transaction:
+                if transaction.head.position:
+                    new_file = None
+                    message = f"{database.name} already holds a ledger. Choose a new place."
+                    raise Refusal(ErrorCode.CONFLICT, message)
+                yield transaction
+    except BaseException:
+        for suffix in ("", "-wal", "-shm", ".lock") if new_file else ():
+            Path(f"{new_file}{suffix}").unlink(missing_ok=True)
+        raise
+
+
+def back_up(ledger: Ledger, target: str) -> Checkpoint:
+    """Returns the size and root of the copy."""
+    with empty_target(target, ledger.settings) as copy, ledger.database.frozen() as source:
+        for table in _COPIED:
+            for rows in pages(source, table):
+                copy.insert(table, [row._asdict() for row in rows])
+        copy.head = head = source.head
+    return Checkpoint(head.origin, head.position, log.frontier_of(head).root)

@@ -1,0 +1,67 @@
+"""The log as JSON Lines: a header, then each event after the blobs and text that it names."""
+
+import base64
+from collections.abc import Iterator
+
+import orjson
+
+from kledger.ledger import Ledger
+from kledger.store import blobs, log
+from kledger.store.mapper import Recorded, decode
+from kledger.views.files import fetch_files
+from kledger.views.posts import fetch_posts
+from kledger.views.snapshot import Snapshot
+from kledger_domain.aggregates import Run
+from kledger_domain.digests import Json
+from kledger_domain.errors import Unavailable
+from kledger_domain.proofs import merkle
+from kledger_domain.proofs.checkpoints import encode
+
+LOG_FORMAT = "kernelledger.log/v1"
+
+# In base64, a piece fits the default limit on a line.
+_PIECE_BYTES = 2 * 1024 * 1024
+
+
+def log_lines(ledger: Ledger) -> Iterator[bytes]:
+    """The checkpoint is signed at once, so that a ledger that cannot sign fails before a line."""
+    checkpoint, note = ledger.signer.checkpoint()
+    header = {"format": LOG_FORMAT, "key": str(ledger.signer.verifier_key()), "checkpoint": note}
+
+    def lines() -> Iterator[bytes]:
+        yield _line(header)
+        for entries in log.batches(ledger.database, checkpoint.size):
+            yield from _batch(ledger.snapshot(), [decode(e) for e in entries], checkpoint.size)
+
+    return lines()
+
+
+def _line(document: Json) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _batch(snapshot: Snapshot, batch: list[Recorded], size: int) -> Iterator[bytes]:
+    carrying = [event for _, event in batch if isinstance(event, Run.Created | Run.Annotated)]
+    files = fetch_files(snapshot, {f.digest for e in carrying for f in e.details.artifacts})
+    for digest, row in sorted(files.items()):
+        if row.since >= batch[0].entry.position:
+            yield from _pieces("blob", digest, blobs.artifacts.get(snapshot.reader, digest))
+    posted = [e for _, e in batch if isinstance(e, Run.AttestationAdded | Run.IssueReported)]
+    for post in fetch_posts(snapshot, [str(event.post) for event in posted]).values():
+        if post.text:
+            yield from _pieces("text", post.text, blobs.texts.get(snapshot.reader, post.text))
+        elif post.hidden_since and post.hidden_since > size:
+            raise Unavailable("The export", "A text was hidden while it ran. Export again.")
+    yield b"".join(
+        _line({"event": entry.document(), "hash": encode(merkle.leaf_hash(entry.leaf))})
+        for entry, _ in batch
+    )
+
+
+def _pieces(kind: str, digest: str, content: bytes | None) -> Iterator[bytes]:
+    if content is None:
+        raise Unavailable(digest, "It is missing from the database. Run `kledger log verify`.")
+    for start in range(0, len(content) or 1, _PIECE_BYTES):
+        piece = base64.b64encode(content[start : start + _PIECE_BYTES]).decode()
+        more = {"more": True} if start + _PIECE_BYTES < len(content) else {}
+        yield _line({kind: digest, "base64": piece, **more})

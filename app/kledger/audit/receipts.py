@@ -1,0 +1,169 @@
+"""Receipts: one run's events, and those that its verdicts rest on, each with an inclusion proof."""
+
+from collections import defaultdict
+from typing import Literal
+from uuid import UUID
+
+from kledger.audit.breaches import Breach, blaming
+from kledger.audit.completions import check_completion
+from kledger.audit.records import Past, Records, checked
+from kledger.audit.replay import StoredRecords
+from kledger.audit.trust import Trust, Verified
+from kledger.ledger import Ledger
+from kledger.store import log
+from kledger.store.mapper import Recorded
+from kledger.views import proofs
+from kledger.views.reruns import rerun_ids_of
+from kledger.views.run_lookup import require_run
+from kledger.views.snapshot import Snapshot
+from kledger.views.summaries import summary_of
+from kledger_domain.aggregates import Rerun, Run
+from kledger_domain.digests import Json, digest_bytes, id_from_digest
+from kledger_domain.errors import Refusal, Unavailable
+from kledger_domain.manifests.fields import Digest, Opt, Strict, parse
+from kledger_domain.proofs import merkle
+from kledger_domain.proofs.checkpoints import Checkpoint, decode, encode
+from kledger_domain.proofs.entries import Entry, from_micros
+from kledger_domain.units import duration
+
+RECEIPT_FORMAT = "kernelledger.receipt/v1"
+
+# What people say about a run has no bearing on its evidence, and no bound.
+_TALK = (Run.AttestationAdded, Run.AttestationHidden, Run.TextErased)
+
+
+class _Proved(Strict):
+    entry: Json
+    hashes: list[str]
+
+
+class _Receipt(Strict):
+    format: Literal["kernelledger.receipt/v1"]
+    key: str
+    checkpoint: str
+    run: Digest
+    events: list[_Proved]
+    blobs: list[str]
+    consistency: Opt[list[str]] = None
+
+
+class _Collector(StoredRecords):
+    """Notes what the checks read, which is what a receipt must hold."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot.reader)
+        self._snapshot = snapshot
+        self.entries: dict[int, Entry] = {}
+        self.blobs: dict[str, bytes] = {}
+
+    def stream(self, aggregate: UUID) -> list[Recorded]:
+        size = self._snapshot.position
+        found = [r for r in super().stream(aggregate) if r.entry.position <= size]
+        self.entries |= {at.position: at for at, event in found if not isinstance(event, _TALK)}
+        return found
+
+    def blob(self, digest: str) -> bytes | None:
+        if (content := super().blob(digest)) is not None:
+            self._snapshot.spend(len(content))
+            self.blobs[digest] = content
+        return content
+
+
+def receipt_for(ledger: Ledger, ref: str, since: int | None) -> Json:
+    checkpoint, note = ledger.signer.checkpoint()
+    snapshot = ledger.snapshot().as_of(checkpoint.size, None)
+    run, records = require_run(snapshot, ref), _Collector(snapshot)
+    try:
+        Past(records, checkpoint.size + 1).bundle(run.digest)
+        for rerun in rerun_ids_of(run):
+            for entry, event in records.stream(UUID(rerun)):
+                if isinstance(event, Rerun.Completed):
+                    check_completion(records, entry.position, event)
+    except Breach as breach:
+        raise Unavailable("The log", f"{breach} Run `kledger log verify`.") from None
+    events = []
+    for position, entry in sorted(records.entries.items()):
+        path = log.roots(snapshot.reader, merkle.inclusion_spans(position - 1, checkpoint.size))
+        events.append({"entry": entry.document(), "hashes": [encode(h) for h in path]})
+    grown = {"consistency": proofs.consistency(snapshot, since, None).hashes} if since else {}
+    return {
+        "format": RECEIPT_FORMAT,
+        "key": str(ledger.signer.verifier_key()),
+        "checkpoint": note,
+        "run": run.digest,
+        "events": events,
+        "blobs": [encode(content) for content in records.blobs.values()],
+        **grown,
+    }
+
+
+class _Held:
+    def __init__(self, events: list[Recorded], contents: list[bytes]) -> None:
+        self._streams: defaultdict[str, list[Recorded]] = defaultdict(list)
+        for recorded in events:
+            self._streams[recorded.entry.aggregate].append(recorded)
+        self._blobs = {digest_bytes(content): content for content in contents}
+
+    def stream(self, aggregate: UUID) -> list[Recorded]:
+        return self._streams[str(aggregate)]
+
+    def blob(self, digest: str) -> bytes | None:
+        return self._blobs.get(digest)
+
+
+def verify_receipt(document: Json, trust: Trust) -> Verified:
+    """It cannot show that no event was left out; only an export does."""
+    try:
+        receipt = parse(_Receipt, document)
+        contents = [decode(blob) for blob in receipt.blobs]
+    except Refusal as refusal:
+        raise Breach(f"The receipt is damaged. {refusal}") from None
+    key, checkpoint = trust.open(receipt.key, receipt.checkpoint)
+    events: list[Recorded] = []
+    for proved in receipt.events:
+        events.append(_included(proved, checkpoint))
+        if len(events) > 1 and events[-2].entry.position >= events[-1].entry.position:
+            raise Breach("The event is repeated or out of order.", events[-1].entry.position)
+    records = _Held(events, contents)
+    shows = [_claim(records, receipt.run, checkpoint.size)]
+    reruns = 0
+    for entry, event in events:
+        if isinstance(event, Rerun.Completed):
+            check_completion(records, entry.position, event)
+            reruns += 1
+        if getattr(event, "run", None) == receipt.run or isinstance(event, Rerun.Completed):
+            when = f"{from_micros(entry.time):%Y-%m-%d %H:%M}Z"
+            shows.append(f"{entry.position}  {when}  {event.actor}: {summary_of(event)}")
+    earlier = trust.earlier(key)
+    if earlier and earlier.size:
+        _check_consistency(earlier, checkpoint, receipt.consistency or [])
+    return Verified("receipt", checkpoint, key, earlier, len(events), len(contents), reruns, shows)
+
+
+def _included(proved: _Proved, checkpoint: Checkpoint) -> Recorded:
+    with blaming(None):
+        entry, path = Entry.from_document(proved.entry), [decode(h) for h in proved.hashes]
+    leaf = merkle.leaf_hash(entry.leaf)
+    if not merkle.verify_inclusion(entry.position - 1, checkpoint.size, leaf, path, checkpoint.root):
+        raise Breach("The event is not in the tree that the checkpoint signs.", entry.position)
+    return checked(entry)
+
+
+def _claim(records: Records, digest: str, size: int) -> str:
+    bundle = Past(records, size + 1).bundle(digest)
+    about, primary = bundle.run.metadata, bundle.run.spec.primary
+    time = primary.nanoseconds if primary else None
+    figure = bundle.run.spec.status if time is None else duration(time)
+    hardware = bundle.environment.spec.hardware.label
+    return f"{about.title or about.name}: {figure} on {hardware}; run {id_from_digest(digest)}, {digest}"
+
+
+def _check_consistency(earlier: Checkpoint, now: Checkpoint, hashes: list[str]) -> None:
+    with blaming(None):
+        proof = [decode(h) for h in hashes]
+    if not merkle.verify_consistency(earlier.size, now.size, earlier.root, now.root, proof):
+        raise Breach(
+            f"The receipt does not show that the log grew from the earlier checkpoint's "
+            f"{earlier.size:,} events. Either the log was rewritten, or the receipt was not made "
+            "with `kledger log prove REF --since` and that checkpoint."
+        )

@@ -1,0 +1,146 @@
+"""Replaying a log into an empty ledger, checking each event on the way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import UUID
+
+from sqlalchemy import bindparam, func, select
+from sqlalchemy.exc import DataError, IntegrityError
+
+from kledger.audit.breaches import Breach
+from kledger.audit.completions import check_completion
+from kledger.audit.records import checked
+from kledger.ledger import Ledger
+from kledger.settings import Settings
+from kledger.store import blobs, log
+from kledger.store.database import Reader, Transaction
+from kledger.store.mapper import Recorded, decode
+from kledger.store.tables import events
+from kledger.views import projection
+from kledger_domain.aggregates import Rerun, Run
+from kledger_domain.digests import digest_bytes
+from kledger_domain.errors import Refusal
+from kledger_domain.proofs import merkle
+from kledger_domain.proofs.entries import Entry
+
+_STREAM = log.ENTRIES.where(events.c.aggregate == bindparam("id")).order_by(events.c.version)
+_VERSIONS = (
+    select(events.c.aggregate, func.max(events.c.version))
+    .where(events.c.aggregate.in_(bindparam("keys", expanding=True)))
+    .group_by(events.c.aggregate)
+)
+_BATCH_BYTES = 16 * 1024 * 1024
+_UNPROJECTABLE = (LookupError, AttributeError, AssertionError, ArithmeticError, TypeError, ValueError)
+
+
+class StoredRecords:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def stream(self, aggregate: UUID) -> list[Recorded]:
+        return [decode(Entry(*row)) for row in self._reader.rows(_STREAM, id=str(aggregate))]
+
+    def blob(self, digest: str) -> bytes | None:
+        return blobs.artifacts.get(self._reader, digest)
+
+
+class Replay:
+    def __init__(self, transaction: Transaction) -> None:
+        self.transaction = transaction
+        self.blobs = 0
+        self.reruns = 0
+        self.erased: dict[str, int] = {}
+        """The position at which each text was erased."""
+        self._last = Entry(0, 0, "", "", 0, b"")
+        self._batch: list[Recorded] = []
+        self._batch_bytes = 0
+        self._absent_texts: dict[str, int] = {}
+
+    def take_content(self, shelf: blobs.Shelf, digest: str, content: bytes) -> None:
+        """Content that does not match is left out; the event that names it then gives the place."""
+        if digest_bytes(content) == digest:
+            shelf.put(self.transaction, {digest: content})
+            self.blobs += 1
+
+    def take_event(self, entry: Entry, stated_hash: bytes) -> None:
+        position = self._last.position + 1
+        if entry.position != position:
+            problem = f"The event found here says that its position is {entry.position}"
+            raise Breach(f"{problem}. One was removed, inserted or moved.", position)
+        if merkle.leaf_hash(entry.leaf) != stated_hash:
+            raise Breach("The event does not match its hash. It was changed or moved.", position)
+        if entry.time < self._last.time:
+            raise Breach("The event is dated before the one that precedes it.", position)
+        self._last = entry
+        self._batch.append(checked(entry))
+        self._batch_bytes += len(entry.state)
+        if len(self._batch) >= log.BATCH or self._batch_bytes >= _BATCH_BYTES:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        for digest, position in self._absent_texts.items():
+            problem = f"The text {digest} is missing or was changed, and no event hides it."
+            raise Breach(problem, position)
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        if not batch:
+            return
+        self._check_versions(batch)
+        self._check_contents(batch)
+        log.append(self.transaction, [r.entry for r in batch], [r.event.actor for r in batch])
+        records = StoredRecords(self.transaction)
+        for entry, event in batch:
+            if isinstance(event, Rerun.Completed):
+                check_completion(records, entry.position, event)
+                self.reruns += 1
+        try:
+            projection.project(self.transaction, batch)
+        except (*_UNPROJECTABLE, Refusal, IntegrityError, DataError):
+            span = f"{batch[0].entry.position} to {batch[-1].entry.position}"
+            raise Breach(f"One of the events {span} does not follow from those before it.") from None
+
+    def _check_versions(self, batch: list[Recorded]) -> None:
+        rows = self.transaction.rows_for(_VERSIONS, {entry.aggregate for entry, _ in batch})
+        versions = {row[0]: row[1] for row in rows}
+        for entry, event in batch:
+            expected = versions[entry.aggregate] = versions.get(entry.aggregate, 0) + 1
+            if entry.version != expected or (type(event).__name__ == "Created") != (expected == 1):
+                raise Breach(f"The event cannot be number {expected} of its aggregate.", entry.position)
+
+    def _check_contents(self, batch: list[Recorded]) -> None:
+        named = [
+            (entry.position, file)
+            for entry, event in batch
+            if isinstance(event, Run.Created | Run.Annotated)
+            for file in event.details.artifacts
+        ]
+        sizes = blobs.artifacts.sizes(self.transaction, {file.digest for _, file in named})
+        for position, file in named:
+            if sizes.get(file.digest) != file.size:
+                raise Breach(f"The blob {file.digest} is missing or was changed.", position)
+        for entry, event in batch:
+            if isinstance(event, Run.AttestationAdded | Run.IssueReported):
+                if not blobs.texts.sizes(self.transaction, [event.text]):
+                    self._absent_texts[event.text] = entry.position
+            elif isinstance(event, Run.AttestationHidden | Run.TextErased):
+                self._absent_texts.pop(event.text, None)
+                if isinstance(event, Run.TextErased):
+                    self.erased[event.text] = entry.position
+                    blobs.texts.remove(self.transaction, event.text)
+
+
+@contextmanager
+def scratch_replay(settings: Settings) -> Iterator[Replay]:
+    """Into a temporary file, so that a log of any size takes little memory."""
+    with TemporaryDirectory(prefix="kledger-verify-") as folder:
+        scratch = Ledger.open(str(Path(folder, "replay.db")), settings)
+        try:
+            with scratch.database.transaction() as transaction:
+                transaction.keep = False
+                yield Replay(transaction)
+        finally:
+            scratch.close()
