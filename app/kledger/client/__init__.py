@@ -1,0 +1,152 @@
+"""One client for both ways to reach a ledger: its database, or its server."""
+
+from collections.abc import Generator, Iterator, Sequence
+from os import PathLike, fspath
+from typing import Protocol, Self
+
+from kledger.client import results
+from kledger.client.results import Attestation, Ingested, Rerun, Run
+from kledger_agent.calls import mutation
+from kledger_domain.digests import Json
+from kledger_domain.errors import invalid
+
+__all__ = ["Client"]
+
+_INTAKE = "added unchanged warnings userErrors { code message field }"
+_INGEST = f"""mutation($bundles: [JSON!]!, $approve: Boolean!, $dry: Boolean!, $match: Boolean!) {{
+  ingestRuns(bundles: $bundles, approve: $approve, dryRun: $dry, matchFigures: $match) {{
+    {_INTAKE} runs {{ id digest findings {{ code message }} }}
+  }}
+}}"""
+_REGISTER = f"""mutation($manifests: [JSON!]!, $dry: Boolean!) {{
+  registerDefinitions(manifests: $manifests, dryRun: $dry) {{ {_INTAKE} }}
+}}"""
+
+
+class Transport(Protocol):
+    def execute(self, document: str, variables: Json) -> Json: ...
+    def subscribe(self, document: str, variables: Json) -> Generator[Json]: ...
+    def log_export(self) -> Iterator[bytes]: ...
+    def close(self) -> None: ...
+
+
+class Client:
+    """`Client("kledger.db")` works on a database, as its maintainer, and starts one if need be.
+
+    `Client(url=..., token=...)` works on a server. Either may be shared between threads. A method
+    raises `Refusal` for what was refused, and `Unavailable` where trying again may help.
+    """
+
+    def __init__(
+        self,
+        db: str | PathLike[str] | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._transport: Transport
+        if url is not None and db is None:
+            from kledger.client.remote import Remote
+
+            self._transport = Remote(url, token)
+        elif db is not None and url is None:
+            from kledger.client.direct import Direct
+
+            self._transport = Direct.open(fspath(db))
+        else:
+            raise invalid("Give either db or url.")
+
+    @classmethod
+    def _over(cls, transport: Transport) -> Self:
+        client = cls.__new__(cls)
+        client._transport = transport
+        return client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def execute(self, document: str, variables: Json | None = None) -> Json:
+        """The whole GraphQL response, with any `errors` left in it."""
+        return self._transport.execute(document, variables or {})
+
+    def query(self, document: str, variables: Json | None = None) -> Json:
+        """The response's `data`. Its first error is raised."""
+        return results.data_of(self.execute(document, variables))
+
+    def mutate(self, document: str, variables: Json | None = None) -> Json:
+        """The payload of a single mutation. The first of its `userErrors` is raised."""
+        payload: Json = next(iter(self.query(document, variables).values()))
+        for error in payload.get("userErrors", ()):
+            raise results.refusal_of(error)
+        return payload
+
+    def subscribe(self, document: str, variables: Json | None = None) -> Generator[Json]:
+        """Each event's `data`. It starts at the first `next`; pass `after` to miss nothing."""
+        responses = self._transport.subscribe(document, variables or {})
+        try:
+            yield from map(results.data_of, responses)
+        finally:
+            responses.close()
+
+    def run(self, ref: str) -> Run | None:
+        found = self.query(f"query($ref: String!) {{ run(ref: $ref) {results.RUN} }}", {"ref": ref})
+        return Run.model_validate(found["run"]) if found["run"] else None
+
+    def rerun(self, id: str) -> Rerun | None:
+        found = self.query(f"query($id: ID!) {{ rerun(id: $id) {results.RERUN} }}", {"id": id})
+        return Rerun.model_validate(found["rerun"]) if found["rerun"] else None
+
+    def ingest(
+        self,
+        bundles: Sequence[Json],
+        *,
+        approve: bool = False,
+        dry_run: bool = False,
+        match_figures: bool = False,
+    ) -> Ingested:
+        """Valid bundles are kept, and the others are listed in `user_errors`."""
+        flags = {"approve": approve, "dry": dry_run, "match": match_figures}
+        return results.ingested(self.query(_INGEST, {"bundles": list(bundles), **flags}))
+
+    def register(self, manifests: Sequence[Json], *, dry_run: bool = False) -> Ingested:
+        """As `ingest`, for manifests other than runs."""
+        given = {"manifests": list(manifests), "dry": dry_run}
+        return results.ingested(self.query(_REGISTER, given))
+
+    def attest(
+        self,
+        run: str,
+        type: str,
+        body: str,
+        *,
+        evidence_url: str | None = None,
+        observed_ns: int | None = None,
+        environment_summary: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Attestation:
+        given = {
+            "run": run,
+            "type": type,
+            "body": body,
+            "evidenceUrl": evidence_url,
+            "observedNs": observed_ns,
+            "environmentSummary": environment_summary,
+            "idempotencyKey": idempotency_key,
+        }
+        document = mutation("addAttestation", f"attestation {results.ATTESTATION}")
+        return Attestation.model_validate(self.mutate(document, {"input": given})["attestation"])
+
+    def request_rerun(self, run: str, *, any_hardware: bool = False) -> Rerun:
+        given = {"input": {"run": run, "anyHardware": any_hardware}}
+        payload = self.mutate(mutation("requestRerun", f"rerun {results.RERUN}"), given)
+        return Rerun.model_validate(payload["rerun"])
+
+    def log_export(self) -> Iterator[bytes]:
+        """The log as JSON Lines, in pieces of any size."""
+        return self._transport.log_export()

@@ -1,0 +1,70 @@
+"""The API run in this process, on a database."""
+
+import threading
+from collections.abc import Generator, Iterator
+from typing import Self
+
+from kledger.api.answers import Answer, Request, answer, failure
+from kledger.api.callers import Caller
+from kledger.api.streams import Stream
+from kledger.audit.exports import log_lines
+from kledger.ledger import OPERATOR, Actor, Ledger
+from kledger.settings import read_settings
+from kledger.store.wakeups import Tailer
+from kledger_domain.digests import Json
+from kledger_domain.errors import Unavailable
+
+
+class Direct:
+    def __init__(self, ledger: Ledger, actor: Actor = OPERATOR) -> None:
+        self._ledger = ledger
+        self._caller = Caller(ledger, direct=actor)
+        self._closed = False
+        self._waiting: set[threading.Event] = set()
+
+    @classmethod
+    def open(cls, db: str) -> Self:
+        return cls(Ledger.open(db, read_settings()))
+
+    def execute(self, document: str, variables: Json) -> Json:
+        return _document(answer(self._caller, Request(document, variables)))
+
+    def subscribe(self, document: str, variables: Json) -> Generator[Json]:
+        try:
+            stream = Stream(self._caller, Request(document, variables))
+        except Exception as error:
+            yield _document(failure(error))
+            return
+        grown = threading.Event()
+        self._waiting.add(grown)
+        tailer = Tailer(self._ledger.database, lambda _: grown.set())
+        tailer.start()
+        try:
+            position = stream.start
+            while not self._closed:
+                answers, reached = stream.page(position)
+                yield from map(_document, answers)
+                if reached == position:
+                    grown.wait()
+                    grown.clear()
+                position = reached
+        finally:
+            self._waiting.discard(grown)
+            tailer.stop()
+
+    def log_export(self) -> Iterator[bytes]:
+        return log_lines(self._ledger)
+
+    def close(self) -> None:
+        self._closed = True
+        for waiting in list(self._waiting):
+            waiting.set()
+        self._ledger.close()
+
+
+def _document(found: Answer) -> Json:
+    # A server keeps the database's name to itself; here it is the caller's own.
+    for error in found.errors:
+        if isinstance(error.original_error, Unavailable):
+            raise error.original_error
+    return found.document()

@@ -1,0 +1,101 @@
+"""What the client's typed methods return, and the selections that fill them."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from kledger_domain.digests import Json
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+
+RUN = """{
+  id digest name title status observedAt hardware headline primaryNs rank comparisonKey
+  evidenceLevel contradicted stale findings { code message }
+}"""
+RERUN = "{ id state verdict reasons }"
+ATTESTATION = "{ id type author body createdAt }"
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
+
+
+class Finding(_Result):
+    code: str
+    message: str
+
+
+class KeptRun(_Result):
+    id: str
+    digest: str
+    findings: list[Finding]
+
+
+class Run(KeptRun):
+    name: str
+    title: str | None
+    status: str
+    observed_at: datetime
+    hardware: str
+    headline: str | None
+    primary_ns: float | None
+    rank: int | None
+    comparison_key: str | None
+    evidence_level: str
+    contradicted: bool
+    stale: bool
+
+
+class Rerun(_Result):
+    id: str
+    state: str
+    verdict: str | None
+    reasons: list[str]
+
+
+class Attestation(_Result):
+    id: str
+    type: str
+    author: str
+    body: str | None
+    created_at: datetime
+
+
+class UserError(_Result):
+    code: str
+    message: str
+    field: list[str]
+    """The index of the bundle or manifest, then the path inside it."""
+
+
+class Ingested(_Result):
+    added: int
+    unchanged: int
+    runs: list[KeptRun] = []
+    user_errors: list[UserError]
+    warnings: list[str]
+
+
+def refusal_of(error: Json) -> Refusal:
+    # A newer server may know more codes than this client.
+    code = ErrorCode.__members__.get(error.get("code", ""), ErrorCode.INVALID)
+    return Refusal(code, error.get("message", "Refused."), error.get("field") or ())
+
+
+def data_of(response: Json) -> Json:
+    for error in response.get("errors") or ():
+        told = error.get("extensions", {}) | {"message": error["message"]}
+        if told.get("code") in ("UNAVAILABLE", "INTERNAL"):
+            raise Unavailable("The ledger", error["message"])
+        raise refusal_of(told)
+    data: Json = response["data"]
+    return data
+
+
+def ingested(data: Json) -> Ingested:
+    """An error that names no item refused the whole request, and is raised."""
+    (payload,) = data.values()
+    for error in payload["userErrors"]:
+        if not (error["field"] and error["field"][0].isdigit()):
+            raise refusal_of(error)
+    return Ingested.model_validate(payload)
