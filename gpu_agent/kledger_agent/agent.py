@@ -1,0 +1,168 @@
+"""The agent: it claims a rerun, measures it, signs the result and hands it in."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kledger_agent import calls
+from kledger_agent.calls import Connection
+from kledger_agent.listener import Listener
+from kledger_agent.measuring import Probe, Trouble, rerun_claim
+from kledger_agent.private_files import KEY_FILE, load_or_create_key
+from kledger_agent.spool import Spool
+from kledger_domain.bundles import parse_bundle
+from kledger_domain.digests import Json
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+from kledger_domain.limits import Limits
+from kledger_domain.proofs import statements
+from kledger_domain.provenance import slugify
+
+_BEATS_PER_LEASE = 4
+_SHUT_OUT = (ErrorCode.UNAUTHENTICATED, ErrorCode.FORBIDDEN)
+
+
+class Agent:
+    """`state` is the folder for its key and results. Measured code cannot read it, nor `hidden`."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        device: Probe,
+        state: Path,
+        limits: Limits,
+        *,
+        hidden: Sequence[Path] = (),
+        say: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self._connection = connection
+        self._device = device
+        self._limits = limits
+        self._hidden = [state, *hidden]
+        self._say = say
+        self._station = {"hardware": device.hardware.document(), "device": device.uuid}
+        self._stopping = threading.Event()
+        self._cancel = threading.Event()
+        self._listener: Listener | None = None
+        self._beat_seconds = 5.0
+        self._key = load_or_create_key(state / KEY_FILE)
+        registered = self._call(calls.REGISTER_KEY, {"key": statements.public_key_of(self._key)})
+        self.runner: str = registered["principal"]["name"]
+        self._spool = Spool(state / "results" / slugify(self.runner))
+
+    def serve(self, *, drain: bool = False) -> None:
+        """Until `stop`; with `drain`, until no queued rerun fits."""
+        self._listener = listener = None if drain else Listener(self._connection)
+        try:
+            while not self._stopping.is_set():
+                if not self.work():
+                    if listener is None:
+                        return
+                    # The claim is also the idle agent's heartbeat.
+                    listener.wait(self._beat_seconds)
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """From any thread. A job in hand goes back to the queue."""
+        self._stopping.set()
+        self._cancel.set()
+        if self._listener:
+            self._listener.stop()
+
+    def work(self, rerun: str | None = None) -> bool:
+        """Do one rerun: the given one, or the oldest that fits. Returns whether there was one."""
+        for result in self._spool.waiting():
+            self._deliver(result)
+        lease = secrets.token_hex(16)
+        claimed = self._call(calls.CLAIM, {"input": {**self._station, "lease": lease, "rerun": rerun}})
+        self._beat_seconds = claimed["leaseSeconds"] / _BEATS_PER_LEASE
+        if claimed["job"] is None:
+            return False
+        held = {"rerun": claimed["job"]["rerun"]["id"], "lease": lease}
+        with self._heartbeats(held):
+            try:
+                result = self._measure(claimed["job"], held)
+            except (Trouble, Refusal) as trouble:
+                if self._cancel.is_set():
+                    self._release(held)
+                else:
+                    self._fail(held, str(trouble))
+            except BaseException:
+                self._release(held)
+                raise
+            else:
+                try:
+                    self._spool.keep(result)
+                except OSError as error:
+                    self._say(f"The result cannot be kept on disk ({error.strerror}).")
+                self._deliver(result)
+        return True
+
+    def _measure(self, job: Json, held: Json) -> Json:
+        claim = parse_bundle(job["bundle"], self._limits)
+        about = claim.run.metadata
+        self._say(f"Measuring {about.title or about.name} on {self._device.name}.")
+        builtin, hidden = job["rerun"]["builtin"], self._hidden
+        bundle = rerun_claim(claim, builtin, self._device, hidden=hidden, cancel=self._cancel)
+        result = parse_bundle(bundle, self._limits)
+        statement = statements.statement(held["rerun"], held["lease"], claim, result)
+        return {**held, "bundle": bundle, "envelope": statements.sign(statement, self._key)}
+
+    def _deliver(self, result: Json) -> None:
+        try:
+            self._report(self._call(calls.COMPLETE, {"input": result}))
+        except Refusal as refusal:
+            if refusal.code in _SHUT_OUT:
+                raise
+            self._say(f"The result was refused, and is in {self._spool.set_aside(result)}. {refusal}")
+            held = {"rerun": result["rerun"], "lease": result["lease"]}
+            self._fail(held, f"The ledger refused the runner's result. {refusal}")
+        else:
+            self._spool.drop(result)
+
+    def _fail(self, held: Json, reason: str) -> None:
+        # If the lease is lost, the rerun is no longer this agent's to end.
+        with suppress(Refusal):
+            self._report(self._call(calls.FAIL, {"input": {**held, "reason": reason[:2000]}}))
+
+    def _release(self, held: Json) -> None:
+        self._say("Gave up the job.")
+        reason = f"{self.runner} was stopped."
+        # One try: the lease runs out by itself.
+        with suppress(Refusal, Unavailable):
+            self._connection.mutate(calls.RELEASE, {"input": {**held, "reason": reason}})
+
+    def _report(self, payload: Json) -> None:
+        rerun = payload["rerun"]
+        self._say(f"{rerun['verdict'] or rerun['state']}. {' '.join(rerun['reasons'])}")
+
+    def _call(self, document: str, variables: Json) -> Json:
+        return calls.persist(
+            lambda: self._connection.mutate(document, variables), self._say, self._stopping
+        )
+
+    @contextmanager
+    def _heartbeats(self, held: Json) -> Iterator[None]:
+        """Keep the lease meanwhile, and cancel the measurement if it is lost."""
+        done = threading.Event()
+        self._cancel = cancel = threading.Event()
+        if self._stopping.is_set():
+            cancel.set()
+
+        def beat() -> None:
+            while not done.wait(self._beat_seconds):
+                try:
+                    self._connection.mutate(calls.HEARTBEAT, {"input": self._station | held})
+                except Unavailable:
+                    continue
+                except Refusal:
+                    return cancel.set()
+            return None
+
+        threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()

@@ -1,0 +1,55 @@
+"""One agent a card, among all the agents of a host."""
+
+import fcntl
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kledger_agent.measuring import Probe, cuda_devices, probe
+from kledger_domain.errors import ErrorCode, Refusal
+
+_SHARED_FOLDER = Path("/run/lock")
+
+
+@contextmanager
+def take_device(wanted: str) -> Iterator[Probe]:
+    """`auto` and `cuda` are the first free card. Agents may share a CPU."""
+    first = probe(wanted)
+    if not first.is_cuda:
+        yield first
+        return
+    for device in _choices(first, wanted):
+        descriptor = _lock_file(device.uuid)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield device
+            return
+        finally:
+            os.close(descriptor)
+    taken = wanted if ":" in wanted else "every CUDA device of this host"
+    message = f"Another agent is serving {taken}. Stop it, or choose another --device."
+    raise Refusal(ErrorCode.CONFLICT, message)
+
+
+def _choices(first: Probe, wanted: str) -> Iterator[Probe]:
+    yield first
+    if ":" not in wanted:
+        yield from (probe(name) for name in cuda_devices() if name != first.device)
+
+
+def _lock_file(uuid: str) -> int:
+    """By UUID, since an index means another card under another CUDA_VISIBLE_DEVICES."""
+    folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else Path(tempfile.gettempdir())
+    path = folder / f"kledger-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"
+    # In a shared folder, Linux refuses O_CREAT on another user's file; reading is enough to lock.
+    with suppress(FileExistsError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o444)
+        return descriptor
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
