@@ -55,11 +55,8 @@ class Endpoint:
             response = await self._respond(request)
         except ClientDisconnect:
             return None
-        except Refusal as refusal:
-            status = {ErrorCode.LIMIT_EXCEEDED: 413, ErrorCode.UNAUTHENTICATED: 401}
-            response = _json(failure(refusal), status.get(refusal.code, 400))
-        except Unavailable as error:
-            response = _json(failure(error), 503)
+        except (Refusal, Unavailable) as error:
+            response = refused(error)
         return await response(scope, receive, send)
 
     async def _respond(self, request: HttpRequest) -> Response:
@@ -118,6 +115,12 @@ class Endpoint:
                 yield ExecutionResult(found.data, found.errors or None)
         except Exception as error:
             yield PreExecutionError(None, failure(error).errors)
+
+
+def refused(error: Refusal | Unavailable) -> Response:
+    """Any route's refusal, in the shape of a GraphQL response."""
+    statuses = {ErrorCode.LIMIT_EXCEEDED: 413, ErrorCode.UNAUTHENTICATED: 401, ErrorCode.NOT_FOUND: 404}
+    return _json(failure(error), statuses.get(error.code, 400) if isinstance(error, Refusal) else 503)
 
 
 def _json(found: Answer, status: int) -> Response:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.options import AsJson, Db, Token, Url, connect
+from kledger.cli.options import AsJson, Db, Token, Url, connect, private_paths
 from kledger_domain.interfaces import EAGER, compile_interface
 
 
@@ -73,7 +73,7 @@ def measure(
     """Time modules on this machine, or check a kernel against one. Exits 1 if any fails."""
     from kledger.cli.measure_files import problems_in
     from kledger.cli.measure_report import notes, report
-    from kledger.cli.measure_submit import check_access, private_paths, submit_result
+    from kledger.cli.measure_submit import check_access, submit_result
     from kledger.cli.output import err, out, plain, print_json
     from kledger.importers.measured import measure_job, read_source
     from kledger_agent.measuring import Job, probe
@@ -84,7 +84,7 @@ def measure(
             "It approves what is submitted. Add --submit.", param_hint="--approve"
         )
     references = problems_in(modules)
-    hidden = private_paths(db)
+    hidden = private_paths(db, url)
     if candidate and len(references) > 1:
         message = "A candidate is checked against one problem. Name just that file."
         raise typer.BadParameter(message, param_hint="--candidate")

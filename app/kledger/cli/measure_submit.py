@@ -1,4 +1,4 @@
-"""Recording what `kledger measure` found, and keeping the ledger from the measured code."""
+"""Recording what `kledger measure` found."""
 
 from pathlib import Path
 
@@ -12,14 +12,6 @@ from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal
 
 _LEVEL = "query($ref: String!) { run(ref: $ref) { evidenceLevel } }"
-
-
-def private_paths(db: str | None) -> list[Path]:
-    """The ledger's file and the keys, which a confined module must not see."""
-    paths = [state_home(), Path("kledger.db"), read_settings().signing_key]
-    if db and (url := url_of(db)).drivername == "sqlite":
-        paths.append(Path(str(url.database)))
-    return [path for path in paths if path]
 
 
 def check_access(client: Client, approve: bool) -> None:

@@ -1,0 +1,109 @@
+"""The `kledger` command. Each command imports what it needs when it runs, so all start quickly."""
+
+import gc
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from kledger.cli import (
+    agent,
+    compare,
+    corrections,
+    demo,
+    export,
+    history,
+    importing,
+    listing,
+    log,
+    measure,
+    operating,
+    posting,
+    query,
+    queue,
+    rerun,
+    score,
+    show,
+    tokens,
+)
+from kledger.cli.output import tell
+from kledger_domain.errors import Refusal, Unavailable
+
+_COMMANDS = {
+    "Start": [demo.demo, operating.serve, importing.import_],
+    "Read": [
+        listing.runs,
+        listing.search,
+        show.show,
+        history.history,
+        history.events,
+        compare.compare,
+        score.score,
+        query.query,
+        export.export,
+    ],
+    "Check": [
+        measure.measure,
+        rerun.rerun,
+        queue.queue,
+        queue.cancel,
+        agent.agent,
+        posting.attest,
+        posting.report,
+    ],
+    "Maintain": [
+        corrections.approve,
+        corrections.issues,
+        corrections.resolve,
+        corrections.retract,
+        corrections.supersede,
+        corrections.hide,
+        corrections.erase,
+        operating.backup,
+        operating.rebuild,
+    ],
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+app.add_typer(tokens.app, name="token", rich_help_panel="Maintain")
+app.add_typer(log.app, name="log", rich_help_panel="Maintain")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("kernelledger"))
+        raise typer.Exit
+
+
+@app.callback()
+def kledger(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A ledger of GPU benchmark evidence that checks its claims."""
+
+
+def main() -> None:
+    # Imports and batches make many objects that live on; collecting them often finds nothing.
+    gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="kledger")
+    except (Refusal, Unavailable) as error:
+        tell(f"Error: {error}", "red")
+        sys.exit(1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        tell(f"Error: {error.filename or 'A file'}: {error.strerror or error}.", "red")
+        sys.exit(1)

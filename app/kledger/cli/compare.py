@@ -1,0 +1,117 @@
+"""`kledger compare`."""
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kledger.cli.lookup import Json, require_run, runs_matching, short, title_of
+from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, client_of, connect, scratch_ledger
+from kledger.cli.output import print_json, print_table, say, words
+from kledger_domain.errors import invalid
+
+if TYPE_CHECKING:
+    from kledger_domain.comparison import Contrast
+
+_SIDE = "id digest name title headline unrankedReasons manifest(artifacts: true)"
+
+
+def compare(
+    refs: Annotated[
+        list[str],
+        typer.Argument(metavar="BASE NEW...", help="Runs of the ledger, or files that hold one."),
+    ],
+    fail_if_slower: Annotated[
+        str | None,
+        typer.Option(metavar="5%", help="Exit 1 if a run is slower by more, or is not comparable."),
+    ] = None,
+    margin: Annotated[
+        str | None,
+        typer.Option(metavar="5%", help="What the whole interval must clear. Default: 5%."),
+    ] = None,
+    as_of: AsOf = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether runs are faster than a base, slower or the same, or that it cannot be told."""
+    from kledger.settings import read_settings
+    from kledger_domain.bundles import parse_bundle
+    from kledger_domain.comparison import DEFAULT_MARGIN, Side, contrast
+
+    if len(refs) < 2:
+        raise typer.BadParameter("Give a base and at least one run to compare with it.")
+    if margin and fail_if_slower:
+        raise typer.BadParameter("--fail-if-slower is itself the margin.", param_hint="--margin")
+    stated = margin if fail_if_slower is None else fail_if_slower
+    share, moment = DEFAULT_MARGIN if stated is None else _share(stated), as_of_input(as_of)
+    found = {ref: _run_in(ref) for ref in refs if os.path.exists(ref)}
+    if named := [ref for ref in refs if ref not in found]:
+        with connect(db, url, token) as client:
+            found |= {ref: require_run(client, ref, _SIDE, moment) for ref in named}
+    limits = read_settings()
+    sides = {
+        ref: Side(parse_bundle(run.pop("manifest"), limits), run.pop("unrankedReasons"))
+        for ref, run in found.items()
+    }
+    base = found[refs[0]]
+    results = [(found[ref], contrast(sides[refs[0]], sides[ref], share)) for ref in refs[1:]]
+    if as_json:
+        print_json([{"base": base, "run": run, **asdict(result)} for run, result in results])
+    else:
+        say(f"Base: {_described(base)}")
+        for run, result in results:
+            _print(run, result)
+    if fail_if_slower and any(r.answer in (None, "SLOWER") for _, r in results):
+        raise typer.Exit(1)
+
+
+def _share(text: str) -> float:
+    try:
+        if text.strip().endswith("%") and 0 <= (percent := float(text.strip()[:-1])) <= 1000:
+            return percent / 100
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"Write the margin as a percentage, such as 5%, not {text!r}.")
+
+
+def _run_in(path: str) -> Json:
+    """As a ledger would see it. Of a reference and its candidate, the candidate."""
+    from kledger.importers.entries import Rejected
+    from kledger.importers.job import import_paths
+    from kledger_domain.bundles import parse_bundle
+    from kledger_domain.rerunnable import is_candidate
+
+    with scratch_ledger() as ledger:
+        client = client_of(ledger)
+        report = import_paths(client, [path], ledger.settings)
+        if report.rejected:
+            raise invalid(" ".join(report.problem_lines(Rejected)))
+        runs = list(runs_matching(client, {}, _SIDE)) if report.accepted <= 2 else []
+    if len(runs) == 2:
+        runs = [run for run in runs if is_candidate(parse_bundle(run["manifest"], ledger.settings))]
+    if len(runs) != 1:
+        message = f"It holds {report.accepted:,} runs. Give a file with one, or import it and name one."
+        raise invalid(message, path)
+    return runs[0]
+
+
+def _described(run: Json) -> str:
+    return f"{short(run['digest'])}  {title_of(run)}  {run['headline'] or 'no result'}"
+
+
+def _print(run: Json, result: "Contrast") -> None:
+    say(f"New:  {_described(run)}")
+    if result.answer is None:
+        say("  not comparable", "bold")
+    else:
+        interval = "" if not result.interval else " (95% interval {:.3f} to {:.3f})".format(*result.interval)
+        ratio = f": {result.speedup:.3f}× the base's speed{interval}" if result.speedup else ""
+        say(f"  {words(result.answer)}{ratio}", "bold")
+    for reason in result.reasons:
+        say(f"  {reason}")
+    if result.differences:
+        rows = [(d.field, d.base or "not stated", d.new or "not stated") for d in result.differences]
+        print_table(rows, ("Field", "Base", "New"), indent=2)

@@ -1,0 +1,105 @@
+"""`kledger runs` and `kledger search`."""
+
+from itertools import islice
+from typing import Annotated, Literal
+
+import typer
+
+from kledger.cli.filters import Chosen, with_filters
+from kledger.cli.lookup import Json, nodes, runs_matching, short, title_of
+from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, connect
+from kledger.cli.output import print_json, print_table, tell, words
+
+_ROW = """id digest name title status observedAt hardware headline primaryNs rank comparisonKey
+evidenceLevel contradicted stale findings { code message } retraction { at } supersession { at }"""
+_SEARCH = f"""query($text: String!, $first: Int!, $after: String) {{
+  search(text: $text, first: $first, after: $after) {{
+    nodes {{ {_ROW} }} pageInfo {{ hasNextPage endCursor }}
+  }}
+}}"""
+
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many to list; 0 is all.")]
+
+
+@with_filters
+def runs(
+    chosen: Chosen,
+    order: Annotated[
+        Literal["newest", "oldest", "fastest", "ingested"],
+        typer.Option(case_sensitive=False, help="By observation, time taken or log order."),
+    ] = "newest",
+    limit: Limit = 50,
+    as_of: AsOf = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs."""
+    moment = as_of_input(as_of)
+    with connect(db, url, token) as client:
+        found = runs_matching(client, dict(chosen), _ROW, moment, order.upper(), _page(limit))
+        listed = list(islice(found, limit + 1 if limit else None))
+    _print(listed, limit, as_json)
+    if not listed:
+        tell("No run matches." if chosen else "There are no runs. Add some with `kledger import`.")
+
+
+def search(
+    text: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TEXT...", help="Words, m=128, a digest, or gpu: dtype: level: source: filters."
+        ),
+    ],
+    limit: Limit = 20,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find runs, best match first."""
+    asked = {"text": " ".join(text)}
+    with connect(db, url, token) as client:
+        listed = list(islice(nodes(client, _SEARCH, asked, _page(limit)), limit + 1 if limit else None))
+        told = client.query("query($text: String!) { search(text: $text) { hints } }", asked)
+    _print(listed, limit, as_json)
+    for hint in told["search"]["hints"]:
+        tell(hint)
+
+
+def _page(limit: int) -> int:
+    return min(limit + 1, 200) if limit else 200
+
+
+def _print(listed: list[Json], limit: int, as_json: bool) -> None:
+    shown = listed[: limit or None]
+    if as_json:
+        print_json(shown)
+    elif shown:
+        rows = [
+            (
+                short(run["digest"]),
+                title_of(run),
+                run["hardware"],
+                run["headline"],
+                run["rank"],
+                words(run["evidenceLevel"]),
+                ", ".join(_remarks(run)),
+            )
+            for run in shown
+        ]
+        print_table(rows, ("Run", "Title", "Hardware", "Result", "Rank", "Evidence", "Remarks"))
+    if len(listed) > len(shown):
+        tell(f"These are the first {limit:,}. --limit 0 lists all.")
+
+
+def _remarks(run: Json) -> list[str]:
+    remarks = {
+        run["status"]: run["status"] != "passed",
+        "retracted": run["retraction"],
+        "superseded": run["supersession"],
+        "contradicted": run["contradicted"],
+        "stale": run["stale"],
+    }
+    return [*(remark for remark, holds in remarks.items() if holds), *(f["code"] for f in run["findings"])]

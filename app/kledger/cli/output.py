@@ -1,0 +1,69 @@
+"""Writing to a terminal or a pipe. Data goes to stdout, and everything else to stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Control characters move the cursor, and these marks reorder what is shown.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPED_WIDTH = 10_000
+
+
+def _console(stderr: bool) -> Console:
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    width = _PIPED_WIDTH if piped else None
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+out = _console(stderr=False)
+err = _console(stderr=True)
+
+
+def plain(text: object, style: str = "", *, keep: str = "") -> Text:
+    """Anyone's text, unable to steer the terminal. `keep` lists the controls that may stay."""
+
+    def shown(found: re.Match[str]) -> str:
+        return found[0] if found[0] in keep else found[0].encode("unicode_escape").decode()
+
+    return Text(_UNSAFE.sub(shown, str(text)), style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    out.print(plain(text, style), soft_wrap=True)
+
+
+def tell(text: object, style: str = "") -> None:
+    err.print(plain(text, style), soft_wrap=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document), flush=True)
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 0) -> None:
+    table = Table(box=None, show_header=bool(header), pad_edge=False, header_style="bold")
+    listed = [[plain("" if cell is None else cell) for cell in row] for row in rows]
+    for column in range(len(header or (listed[0] if listed else ()))):
+        short = all(len(row[column]) <= 14 for row in listed)
+        table.add_column(header[column] if header else "", overflow="fold", no_wrap=short)
+    for row in listed:
+        table.add_row(*row)
+    options = out.options.update(width=out.width - indent)
+    for segments in out.render_lines(table, options, pad=False):
+        line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
+        line.rstrip()
+        out.print(line, soft_wrap=True)
+
+
+def words(name: str) -> str:
+    """`OTHER_HARDWARE` as `other hardware`."""
+    return name.lower().replace("_", " ")
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:19]}"

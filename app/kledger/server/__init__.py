@@ -1,0 +1,1 @@
+"""The HTTP server: the API, the site, downloads and what an operator watches."""

@@ -1,0 +1,120 @@
+"""Running the app under uvicorn: in this process, in several, or on a thread."""
+
+import errno
+import gc
+import os
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import uvicorn
+
+from kledger.ledger import Ledger
+from kledger.server.app import App
+from kledger.server.logs import logger, start_logging
+from kledger.server.metrics import SHARED_FOLDER
+from kledger.settings import Settings, read_settings
+from kledger_domain.errors import Unavailable
+
+_WORKER_DB = "KLEDGER_WORKER_DB"
+_WORKER_PRIVATE = "KLEDGER_WORKER_PRIVATE"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 is any free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, UnicodeError, TypeError) as error:
+        busy = getattr(error, "errno", None) == errno.EADDRINUSE
+        problem = (
+            "The port is in use. Stop what is on it, or choose another --port."
+            if busy
+            else f"Cannot listen there ({error}). Check --host and --port."
+        )
+        raise Unavailable(f"{host}:{port}", problem) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _config(app: Any, settings: Settings, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="on",
+        timeout_graceful_shutdown=3,
+        ws_max_size=settings.max_request_bytes,
+        ws_per_message_deflate=False,
+        **more,
+    )
+
+
+def serve(db: str, host: str, port: int, *, workers: int, private: bool) -> None:
+    """Until SIGINT or SIGTERM."""
+    settings = read_settings()
+    with listen(host, port) as listener, closing(Ledger.open(db, settings)) as ledger:
+        start_logging()
+        told = {"url": address_of(listener), "db": ledger.database.name, "private": private}
+        logger.info("serving", extra=told)
+        if workers > 1:
+            _supervise(db, listener, settings, workers, private)
+            return
+        # Uvicorn raises the signal again once it has stopped, and being told to stop is no failure.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        uvicorn.Server(_config(_settled(App(ledger, private=private)), settings)).run([listener])
+
+
+def _settled(app: App) -> App:
+    """What start-up made lives for good, so the collector need not walk it again."""
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(20_000)
+    return app
+
+
+def _supervise(db: str, listener: socket.socket, settings: Settings, workers: int, private: bool) -> None:
+    from uvicorn.supervisors import Multiprocess
+
+    with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
+        os.environ.update({SHARED_FOLDER: folder, _WORKER_DB: db, _WORKER_PRIVATE: "1" * private})
+        config = _config(f"{__name__}:worker_app", settings, factory=True, workers=workers)
+        Multiprocess(config, sockets=[listener]).run()
+
+
+def worker_app() -> App:
+    def leave_with(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=leave_with, args=[os.getppid()], daemon=True).start()
+    start_logging()
+    ledger = Ledger.open(os.environ[_WORKER_DB], read_settings())
+    return _settled(App(ledger, private=bool(os.environ[_WORKER_PRIVATE])))
+
+
+@contextmanager
+def serving(ledger: Ledger, listener: socket.socket) -> Iterator[None]:
+    """On a thread, for as long as the block lasts."""
+    server = uvicorn.Server(_config(App(ledger), ledger.settings))
+    thread = threading.Thread(target=server.run, args=[[listener]], name="server", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        with suppress(KeyboardInterrupt):
+            thread.join(5)
