@@ -12,7 +12,9 @@ DEFAULT_SITE = "http://127.0.0.1:8000"
 
 
 class Settings(BaseSettings, Limits):
-    model_config = SettingsConfigDict(env_prefix="KLEDGER_", env_ignore_empty=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix="KLEDGER_", env_ignore_empty=True, allow_inf_nan=False
+    )
 
     tolerance: float = Field(
         default=0.10,

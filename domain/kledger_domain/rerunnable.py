@@ -92,7 +92,10 @@ def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
         raise invalid("The result must be measured under KernelLedger's protocol.", "protocol")
 
     used, leased = result.environment.spec.hardware, Hardware.model_validate(lease.hardware)
-    if not (satisfies(used, leased) and satisfies(leased, used)) or samples.device.uuid != lease.device:
+    if (
+        not (satisfies(used, leased) and satisfies(leased, used))
+        or samples.device.uuid != lease.device
+    ):
         raise invalid("The result must be of the device that claimed the rerun.", "environment")
 
     sources, ran, builtin = sources_of(claim), samples.ran, lease.builtin

@@ -46,6 +46,7 @@ class Agent:
         self._cancel = threading.Event()
         self._listener: Listener | None = None
         self._beat_seconds = 5.0
+        self.ended = 0
         self._key = load_or_create_key(state / KEY_FILE)
         registered = self._call(calls.REGISTER_KEY, {"key": statements.public_key_of(self._key)})
         self.runner: str = registered["principal"]["name"]
@@ -69,14 +70,16 @@ class Agent:
         self._stopping.set()
         self._cancel.set()
         if self._listener:
-            self._listener.stop()
+            self._listener.close()
 
     def work(self, rerun: str | None = None) -> bool:
         """Do one rerun: the given one, or the oldest that fits. Returns whether there was one."""
         for result in self._spool.waiting():
             self._deliver(result)
         lease = secrets.token_hex(16)
-        claimed = self._call(calls.CLAIM, {"input": {**self._station, "lease": lease, "rerun": rerun}})
+        claimed = self._call(
+            calls.CLAIM, {"input": {**self._station, "lease": lease, "rerun": rerun}}
+        )
         self._beat_seconds = claimed["leaseSeconds"] / _BEATS_PER_LEASE
         if claimed["job"] is None:
             return False
@@ -116,7 +119,9 @@ class Agent:
         except Refusal as refusal:
             if refusal.code in _SHUT_OUT:
                 raise
-            self._say(f"The result was refused, and is in {self._spool.set_aside(result)}. {refusal}")
+            self._say(
+                f"The result was refused, and is in {self._spool.set_aside(result)}. {refusal}"
+            )
             held = {"rerun": result["rerun"], "lease": result["lease"]}
             self._fail(held, f"The ledger refused the runner's result. {refusal}")
         else:
@@ -136,6 +141,7 @@ class Agent:
 
     def _report(self, payload: Json) -> None:
         rerun = payload["rerun"]
+        self.ended += 1
         self._say(f"{rerun['verdict'] or rerun['state']}. {' '.join(rerun['reasons'])}")
 
     def _call(self, document: str, variables: Json) -> Json:

@@ -10,7 +10,7 @@ _EVENTS = "subscription($after: Long) { rerunEvents(after: $after) { position } 
 
 
 class Listener:
-    """Sets `news` whenever the queue may have changed. It ends with the first event after `stop`."""
+    """Sets `news` whenever the queue may have changed. It ends with the first event after `close`."""
 
     def __init__(self, connection: Connection) -> None:
         self.news = threading.Event()
@@ -22,7 +22,7 @@ class Listener:
         self.news.wait(seconds)
         self.news.clear()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._stopping.set()
         self.news.set()
 

@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
+from tests.commands import kledger
+from tests.servers import served
 
 from kledger import Client
-from tests.commands import kledger
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
 from tests.gpu_agent.schemas import assert_fits_schemas
-from tests.servers import served
 
 __all__ = ["brief_measurements"]
 

@@ -113,7 +113,9 @@ def _coded(error: GraphQLError, message: str, code: str, **more: Any) -> GraphQL
     # A message may quote input of any size, with half a character in it.
     text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     extensions = {"code": str(code)} | {name: value for name, value in more.items() if value}
-    return GraphQLError(text, error.nodes, error.source, error.positions, error.path, None, extensions)
+    return GraphQLError(
+        text, error.nodes, error.source, error.positions, error.path, None, extensions
+    )
 
 
 def _log_write(found: Answer) -> None:

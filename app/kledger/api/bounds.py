@@ -52,7 +52,11 @@ class Bounds:
         check = self._limits.check
         check("max_query_depth", extent.depth, "The query is {} levels deep")
         check("max_query_aliases", extent.aliases, "The query has {} aliases")
-        check("max_query_objects", extent.objects, "With its nested pages, the query could return {} objects")
+        check(
+            "max_query_objects",
+            extent.objects,
+            "With its nested pages, the query could return {} objects",
+        )
         return extent
 
     def _selection(self, selection: SelectionSetNode, parent: Any, page: int) -> Extent:
@@ -86,7 +90,9 @@ class Bounds:
         size = self._size(name, field, node)
         # A connection's size multiplies its nodes; a plain list's multiplies itself.
         is_list = str(field.type).startswith("[")
-        inner = self._selection(node.selection_set, get_named_type(field.type), 1 if is_list else size)
+        inner = self._selection(
+            node.selection_set, get_named_type(field.type), 1 if is_list else size
+        )
         times = size * (page if name in _ITEMS else 1) if is_list else 1
         # Tools' introspection queries are deeper than the limit; graphql-core bounds those.
         depth = 0 if name.startswith("__") else inner.depth
@@ -111,4 +117,6 @@ class Bounds:
 
 
 def _uses_variables(node: FieldNode, argument: str) -> bool:
-    return any(a.name.value == argument and a.value.kind == "variable" for a in node.arguments or ())
+    return any(
+        a.name.value == argument and a.value.kind == "variable" for a in node.arguments or ()
+    )

@@ -38,7 +38,10 @@ class AnswerCache:
         if entry is None:
             return None
         head = await self._head()
-        if entry.version != (head.position, head.rebuilds) or entry.valid_until <= self._database.now():
+        if (
+            entry.version != (head.position, head.rebuilds)
+            or entry.valid_until <= self._database.now()
+        ):
             return None
         if key in self._entries:
             self._entries.move_to_end(key)

@@ -39,7 +39,9 @@ def caller_of(connection: HTTPConnection, ledger: Ledger, *, private: bool) -> C
     host = headers.get("host", "")
     scheme = "https" if scope["scheme"] in ("https", "wss") else "http"
     caller = Caller(ledger, f"{scheme}://{host}" if _HOST.fullmatch(host) else None, private)
-    if (cookies := headers.get("cookie")) and (scope.get("method") == "GET" or from_own_pages(headers)):
+    if (cookies := headers.get("cookie")) and (
+        scope.get("method") == "GET" or from_own_pages(headers)
+    ):
         session = cookie_parser(cookies).get(session_cookie(connection))
         caller = replace(caller, secret=session or None, kind="session")
     return with_authorization(caller, headers.get("authorization"))

@@ -41,7 +41,9 @@ class Endpoint:
         self.private = private
         self.threads = Threads()
         self.feed = Feed(ledger.database, self.threads)
-        self._cache = AnswerCache(ledger.database, self.threads, ledger.settings.response_cache_bytes)
+        self._cache = AnswerCache(
+            ledger.database, self.threads, ledger.settings.response_cache_bytes
+        )
         self._streaming = _StreamingView(self)
 
     def caller(self, connection: HTTPConnection) -> Caller:
@@ -93,7 +95,9 @@ class Endpoint:
 
     def _answer(self, caller: Caller, body: bytes, writes: bool) -> tuple[Answer, Response]:
         found = answer(caller, self._request(body), writes=writes)
-        return found, _json(found, _STATUS.get(found.code or "", 200) if found.data is None else 200)
+        return found, _json(
+            found, _STATUS.get(found.code or "", 200) if found.data is None else 200
+        )
 
     async def results(
         self, caller: Caller, request: Request, *, writes: bool = True
@@ -119,8 +123,14 @@ class Endpoint:
 
 def refused(error: Refusal | Unavailable) -> Response:
     """Any route's refusal, in the shape of a GraphQL response."""
-    statuses = {ErrorCode.LIMIT_EXCEEDED: 413, ErrorCode.UNAUTHENTICATED: 401, ErrorCode.NOT_FOUND: 404}
-    return _json(failure(error), statuses.get(error.code, 400) if isinstance(error, Refusal) else 503)
+    statuses = {
+        ErrorCode.LIMIT_EXCEEDED: 413,
+        ErrorCode.UNAUTHENTICATED: 401,
+        ErrorCode.NOT_FOUND: 404,
+    }
+    return _json(
+        failure(error), statuses.get(error.code, 400) if isinstance(error, Refusal) else 503
+    )
 
 
 def _json(found: Answer, status: int) -> Response:
@@ -138,7 +148,9 @@ class _Streamer:
 
     config = schema.config
 
-    def __init__(self, results: Callable[[Caller, Request], AsyncIterator[ExecutionResult]]) -> None:
+    def __init__(
+        self, results: Callable[[Caller, Request], AsyncIterator[ExecutionResult]]
+    ) -> None:
         self._results = results
 
     async def stream(

@@ -38,7 +38,9 @@ _FINDERS: dict[str, Callable[[Snapshot, str], object]] = {
 }
 
 
-def _do(root: Root, field: str, command: Callable[..., str], *given: object, **flags: object) -> object:
+def _do(
+    root: Root, field: str, command: Callable[..., str], *given: object, **flags: object
+) -> object:
     """Run a command, and return as `field` the thing whose key it returns."""
 
     def act() -> dict[str, object]:
@@ -48,7 +50,9 @@ def _do(root: Root, field: str, command: Callable[..., str], *given: object, **f
     return payload(act, **{field: None})
 
 
-def _intake(root: Root, command: Callable[..., definitions.Intake], *given: object, **flags: bool) -> object:
+def _intake(
+    root: Root, command: Callable[..., definitions.Intake], *given: object, **flags: bool
+) -> object:
     def act() -> dict[str, object]:
         taken = command(root.ledger, root.caller.actor(), *given, **flags)
         digests = [] if flags["dry_run"] else taken.digests
@@ -95,7 +99,9 @@ class Mutation:
         given = (input.run, input.category, writing, input.idempotency_key)
         return _do(root, "issue", posts.report_issue, *given)
 
-    @computed(p.RequestRerunPayload, "Contributor: queue a rerun, or get the equal one that is open.")
+    @computed(
+        p.RequestRerunPayload, "Contributor: queue a rerun, or get the equal one that is open."
+    )
     @staticmethod
     def request_rerun(root: Asked, input: p.RequestRerunInput) -> object:
         return _do(root, "rerun", reruns.request_rerun, input.run, any_hardware=input.any_hardware)
@@ -134,7 +140,9 @@ class Mutation:
     def hide_attestation(root: Asked, input: p.ReasonedInput) -> object:
         return _do(root, "attestation", corrections.hide_attestation, input.id, input.reason)
 
-    @computed(p.Outcome, "Maintainer: delete an attestation's or an issue's text from the database.")
+    @computed(
+        p.Outcome, "Maintainer: delete an attestation's or an issue's text from the database."
+    )
     @staticmethod
     def erase_text(root: Asked, input: p.ReasonedInput) -> object:
         return _do(root, "id", corrections.erase_text, input.id, input.reason)
@@ -153,7 +161,9 @@ class Mutation:
     @staticmethod
     def revoke_principal(root: Asked, input: p.RevokePrincipalInput) -> object:
         command = principals.revoke_principal
-        return _do(root, "principal", command, input.name, input.reason, distrusted=input.distrusted)
+        return _do(
+            root, "principal", command, input.name, input.reason, distrusted=input.distrusted
+        )
 
     @computed(p.RebuildViewsPayload, "Maintainer: remake the views from the log. Writes wait.")
     @staticmethod

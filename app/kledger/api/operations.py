@@ -65,7 +65,9 @@ class Operation:
         self.definition = definition
         self.kind = definition.operation
         self.fragments = {
-            node.name.value: node for node in document.definitions if isinstance(node, FragmentDefinitionNode)
+            node.name.value: node
+            for node in document.definitions
+            if isinstance(node, FragmentDefinitionNode)
         }
         self.plan: Plan | None = None
         if self.kind is not OperationType.MUTATION:
@@ -82,7 +84,9 @@ class Operation:
             _check_input(given.get(name), source.signature.type, name)
         known = self._checked
         try:
-            if not (known and known[0] is limits and all(f(variables) == n for f, n in known[1].sizes)):
+            if not (
+                known and known[0] is limits and all(f(variables) == n for f, n in known[1].sizes)
+            ):
                 bounds = Bounds(self.fragments, variables, limits)
                 known = self._checked = limits, bounds, bounds.check(self.definition).objects
         except GraphQLError as error:

@@ -76,7 +76,9 @@ class _Compiler:
         assert kind is not None
         return self._object(
             kind,
-            lambda: collect_fields(graphql_schema, self._fragments, _NO_VARIABLES, kind, self._operation)[0],
+            lambda: collect_fields(
+                graphql_schema, self._fragments, _NO_VARIABLES, kind, self._operation
+            )[0],
         )
 
     def _object(

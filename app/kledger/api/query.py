@@ -9,9 +9,9 @@ from strawberry.scalars import JSON
 
 from kledger.api.callers import Root
 from kledger.api.types import definitions, figures, groups, posts, proofs, scores
+from kledger.api.types.common import AsOf, Long, computed
 from kledger.api.types.events import Event, EventFilter
 from kledger.api.types.reruns import Agent, Principal, Rerun, RerunConnection, Viewer
-from kledger.api.types.common import AsOf, Long, computed
 from kledger.api.types.run import Run, RunConnection, RunFilter
 from kledger.audit.receipts import receipt_for
 from kledger.views import events as event_views
@@ -182,7 +182,12 @@ class Query:
         as_of: AsOf | None = None,
     ) -> object:
         return rerun_views.list_reruns(
-            _at(root, as_of), states=states, ids=ids, newest_first=newest_first, first=first, after=after
+            _at(root, as_of),
+            states=states,
+            ids=ids,
+            newest_first=newest_first,
+            first=first,
+            after=after,
         )
 
     @computed(list[Agent], "The agents that were heard from in the last week.")
@@ -228,7 +233,9 @@ class Query:
         key = str(root.ledger.signer.verifier_key())
         return SimpleNamespace(**vars(signed), root_hash=encode(signed.root), note=note, key=key)
 
-    @computed(JSON, "What `kledger log verify` needs for one run. `since` is an earlier tree's size.")
+    @computed(
+        JSON, "What `kledger log verify` needs for one run. `since` is an earlier tree's size."
+    )
     @staticmethod
     def receipt(root: Asked, run: str, since: Long | None = None) -> object:
         root.snapshot.changes_at(0)

@@ -10,7 +10,11 @@ from kledger.api.types.common import LONG, Long
 from kledger.api.types.events import EVENT_TYPES
 
 schema = strawberry.Schema(
-    Query, Mutation, Subscription, types=EVENT_TYPES, config=StrawberryConfig(scalar_map={Long: LONG})
+    Query,
+    Mutation,
+    Subscription,
+    types=EVENT_TYPES,
+    config=StrawberryConfig(scalar_map={Long: LONG}),
 )
 graphql_schema = schema._schema
 

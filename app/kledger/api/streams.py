@@ -27,7 +27,9 @@ class Stream:
         if self._operation.kind is not OperationType.SUBSCRIPTION:
             raise invalid("This is not a subscription.")
         self._variables, objects = self._operation.bind(request.variables, settings)
-        self._page = max(1, min(_PAGE, settings.max_page_size, settings.max_query_objects // (objects + 1)))
+        self._page = max(
+            1, min(_PAGE, settings.max_page_size, settings.max_query_objects // (objects + 1))
+        )
         root = Root(caller)
         self.start, self._following = self._subscribe(root)
         self.head = root.snapshot.position
@@ -38,11 +40,15 @@ class Stream:
         kind, operation = graphql_schema.subscription_type, self._operation
         assert kind is not None
         fragments = {name: FragmentDetails(node) for name, node in operation.fragments.items()}
-        fields = collect_fields(graphql_schema, fragments, self._variables, kind, operation.definition)
+        fields = collect_fields(
+            graphql_schema, fragments, self._variables, kind, operation.definition
+        )
         node = next(iter(fields[0].values()))[0].node
         field = kind.fields[node.name.value]
         subscribe: Any = field.subscribe
-        started: tuple[int, Following] = subscribe(root, None, **get_argument_values(field, node, self._variables))
+        started: tuple[int, Following] = subscribe(
+            root, None, **get_argument_values(field, node, self._variables)
+        )
         return started
 
     def page(self, after: int) -> tuple[list[Answer], int]:

@@ -32,7 +32,9 @@ def _check(past: Past, event: Rerun.Completed) -> None:
 
     # 2. That runner's key signed this rerun, lease, source, result and samples (DSSE).
     claim = past.bundle(event.run)
-    result = replace(past.bundle(event.result.run), artifacts=(past.artifact(event.result.samples),))
+    result = replace(
+        past.bundle(event.result.run), artifacts=(past.artifact(event.result.samples),)
+    )
     expected = statements.statement(str(event.originator_id), held.lease.id, claim, result)
     statements.verify(event.result.envelope, _key_of(past, held.lease), expected)
 
@@ -57,6 +59,11 @@ def _check(past: Past, event: Rerun.Completed) -> None:
 
 def _key_of(past: Past, lease: Lease) -> str:
     match past.events(Principal.id_of(lease.runner), Principal.Event):
-        case [Principal.Created(role=Role.RUNNER, owner=lease.owner), Principal.KeyRegistered() as key]:
+        case [
+            Principal.Created(role=Role.RUNNER, owner=lease.owner),
+            Principal.KeyRegistered() as key,
+        ]:
             return key.public_key
-    raise Breach(f"{lease.runner} was not a runner of {lease.owner} with a key and in good standing.")
+    raise Breach(
+        f"{lease.runner} was not a runner of {lease.owner} with a key and in good standing."
+    )

@@ -52,7 +52,9 @@ def _header(lines: Lines, *formats: str) -> Json:
     raise invalid("This is not what `kledger log export` or `kledger log prove` writes.")
 
 
-def _replay(header: Json, lines: Lines, trust: Trust, replay: Replay, settings: Settings) -> Verified:
+def _replay(
+    header: Json, lines: Lines, trust: Trust, replay: Replay, settings: Settings
+) -> Verified:
     # 1. The key signed the checkpoint (C2SP signed-note and tlog-checkpoint).
     key, checkpoint = trust.open(header.get("key"), header.get("checkpoint"))
     earlier = trust.earlier(key)
@@ -70,7 +72,9 @@ def _replay(header: Json, lines: Lines, trust: Trust, replay: Replay, settings: 
             case {"base64": str(piece)} if kinds := [k for k in _SHELVES if k in line]:
                 with blaming(None):
                     pieces += decode(piece)
-                settings.check("max_blob_bytes", len(pieces), f"Line {number}: a blob has {{}} bytes")
+                settings.check(
+                    "max_blob_bytes", len(pieces), f"Line {number}: a blob has {{}} bytes"
+                )
                 if not line.get("more"):
                     replay.take_content(_SHELVES[kinds[0]], line[kinds[0]], bytes(pieces))
                     pieces.clear()
@@ -79,8 +83,12 @@ def _replay(header: Json, lines: Lines, trust: Trust, replay: Replay, settings: 
 
     # 3. The events give the signed root (RFC 6962), and any earlier one.
     if position <= checkpoint.size:
-        raise Breach(f"The log ends, but its checkpoint covers {checkpoint.size:,} events.", position)
+        raise Breach(
+            f"The log ends, but its checkpoint covers {checkpoint.size:,} events.", position
+        )
     replay.finish()
     check_growth(replay.transaction, checkpoint, "its checkpoint")
     check_growth(replay.transaction, earlier, "the earlier checkpoint")
-    return Verified("export", checkpoint, key, earlier, checkpoint.size, replay.blobs, replay.reruns)
+    return Verified(
+        "export", checkpoint, key, earlier, checkpoint.size, replay.blobs, replay.reruns
+    )

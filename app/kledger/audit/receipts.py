@@ -144,7 +144,9 @@ def _included(proved: _Proved, checkpoint: Checkpoint) -> Recorded:
     with blaming(None):
         entry, path = Entry.from_document(proved.entry), [decode(h) for h in proved.hashes]
     leaf = merkle.leaf_hash(entry.leaf)
-    if not merkle.verify_inclusion(entry.position - 1, checkpoint.size, leaf, path, checkpoint.root):
+    if not merkle.verify_inclusion(
+        entry.position - 1, checkpoint.size, leaf, path, checkpoint.root
+    ):
         raise Breach("The event is not in the tree that the checkpoint signs.", entry.position)
     return checked(entry)
 

@@ -26,7 +26,9 @@ class Records(Protocol):
 def checked(entry: Entry) -> Recorded:
     """The event, once what it holds is shown to match the names that it goes by."""
     if entry.topic not in EVENTS:
-        problem = f"The event type {entry.topic[:80]!r} is unknown. A newer KernelLedger may know it."
+        problem = (
+            f"The event type {entry.topic[:80]!r} is unknown. A newer KernelLedger may know it."
+        )
         raise Breach(problem, entry.position)
     try:
         recorded = decode(entry)

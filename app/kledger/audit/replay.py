@@ -32,7 +32,14 @@ _VERSIONS = (
     .group_by(events.c.aggregate)
 )
 _BATCH_BYTES = 16 * 1024 * 1024
-_UNPROJECTABLE = (LookupError, AttributeError, AssertionError, ArithmeticError, TypeError, ValueError)
+_UNPROJECTABLE = (
+    LookupError,
+    AttributeError,
+    AssertionError,
+    ArithmeticError,
+    TypeError,
+    ValueError,
+)
 
 
 class StoredRecords:
@@ -101,7 +108,9 @@ class Replay:
             projection.project(self.transaction, batch)
         except (*_UNPROJECTABLE, Refusal, IntegrityError, DataError):
             span = f"{batch[0].entry.position} to {batch[-1].entry.position}"
-            raise Breach(f"One of the events {span} does not follow from those before it.") from None
+            raise Breach(
+                f"One of the events {span} does not follow from those before it."
+            ) from None
 
     def _check_versions(self, batch: list[Recorded]) -> None:
         rows = self.transaction.rows_for(_VERSIONS, {entry.aggregate for entry, _ in batch})
@@ -109,7 +118,9 @@ class Replay:
         for entry, event in batch:
             expected = versions[entry.aggregate] = versions.get(entry.aggregate, 0) + 1
             if entry.version != expected or (type(event).__name__ == "Created") != (expected == 1):
-                raise Breach(f"The event cannot be number {expected} of its aggregate.", entry.position)
+                raise Breach(
+                    f"The event cannot be number {expected} of its aggregate.", entry.position
+                )
 
     def _check_contents(self, batch: list[Recorded]) -> None:
         named = [

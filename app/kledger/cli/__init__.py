@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from kledger.audit.breaches import Breach
 from kledger.cli import (
     agent,
     compare,
@@ -100,6 +101,9 @@ def main() -> None:
         app(prog_name="kledger")
     except (Refusal, Unavailable) as error:
         tell(f"Error: {error}", "red")
+        sys.exit(1)
+    except Breach as breach:
+        tell(f"Verification failed. {breach}", "red")
         sys.exit(1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

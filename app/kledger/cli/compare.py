@@ -6,10 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import Json, require_run, runs_matching, short, title_of
-from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, client_of, connect, scratch_ledger
+from kledger.cli.lookup import Json, require_run, runs_matching, title_of
+from kledger.cli.options import (
+    AsJson,
+    AsOf,
+    Db,
+    Token,
+    Url,
+    as_of_input,
+    client_of,
+    connect,
+    scratch_ledger,
+)
 from kledger.cli.output import print_json, print_table, say, words
+from kledger_domain.digests import short
 from kledger_domain.errors import invalid
+from kledger_domain.interfaces import CANDIDATE
 
 if TYPE_CHECKING:
     from kledger_domain.comparison import Contrast
@@ -81,8 +93,6 @@ def _run_in(path: str) -> Json:
     """As a ledger would see it. Of a reference and its candidate, the candidate."""
     from kledger.importers.entries import Rejected
     from kledger.importers.job import import_paths
-    from kledger_domain.bundles import parse_bundle
-    from kledger_domain.rerunnable import is_candidate
 
     with scratch_ledger() as ledger:
         client = client_of(ledger)
@@ -91,11 +101,17 @@ def _run_in(path: str) -> Json:
             raise invalid(" ".join(report.problem_lines(Rejected)))
         runs = list(runs_matching(client, {}, _SIDE)) if report.accepted <= 2 else []
     if len(runs) == 2:
-        runs = [run for run in runs if is_candidate(parse_bundle(run["manifest"], ledger.settings))]
+        runs = [run for run in runs if _interface(run["manifest"]) == CANDIDATE]
     if len(runs) != 1:
-        message = f"It holds {report.accepted:,} runs. Give a file with one, or import it and name one."
+        message = (
+            f"It holds {report.accepted:,} runs. Give a file with one, or import it and name one."
+        )
         raise invalid(message, path)
     return runs[0]
+
+
+def _interface(bundle: Json) -> object:
+    return bundle.get("implementation", {}).get("spec", {}).get("callable", {}).get("interface")
 
 
 def _described(run: Json) -> str:
@@ -107,11 +123,17 @@ def _print(run: Json, result: "Contrast") -> None:
     if result.answer is None:
         say("  not comparable", "bold")
     else:
-        interval = "" if not result.interval else " (95% interval {:.3f} to {:.3f})".format(*result.interval)
+        interval = (
+            ""
+            if not result.interval
+            else " (95% interval {:.3f} to {:.3f})".format(*result.interval)
+        )
         ratio = f": {result.speedup:.3f}× the base's speed{interval}" if result.speedup else ""
         say(f"  {words(result.answer)}{ratio}", "bold")
     for reason in result.reasons:
         say(f"  {reason}")
     if result.differences:
-        rows = [(d.field, d.base or "not stated", d.new or "not stated") for d in result.differences]
+        rows = [
+            (d.field, d.base or "not stated", d.new or "not stated") for d in result.differences
+        ]
         print_table(rows, ("Field", "Base", "New"), indent=2)

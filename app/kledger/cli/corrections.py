@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.lookup import Json, change, nodes, short
+from kledger.cli.lookup import Json, change, nodes
 from kledger.cli.options import AsJson, Db, Reason, Ref, Token, Url, connect
 from kledger.cli.output import moment, print_json, print_table, say, tell, words
+from kledger_domain.digests import short
 
 _APPROVE = """mutation($run: String!) {
   approveSource(run: $run) { artifacts { digest name } userErrors { code message field } }
@@ -21,7 +22,9 @@ _ISSUES = """query($open: Boolean!, $first: Int!, $after: String) {
 PostId = Annotated[str, typer.Argument(metavar="ID", help="As `kledger show` gives it.")]
 
 
-def approve(ref: Ref, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def approve(
+    ref: Ref, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False
+) -> None:
     """Let agents execute a run's source files. Read them first, with `show --source`."""
     with connect(db, url, token) as client:
         files = client.mutate(_APPROVE, {"run": ref})["artifacts"]
@@ -48,7 +51,15 @@ def issues(
         print_json(found)
     elif found:
         rows = [
-            (i["id"], short(i["run"]["digest"]), moment(i["createdAt"]), i["author"], words(i["category"]), i["body"], i["resolution"])
+            (
+                i["id"],
+                short(i["run"]["digest"]),
+                moment(i["createdAt"]),
+                i["author"],
+                words(i["category"]),
+                i["body"],
+                i["resolution"],
+            )
             for i in found
         ]
         print_table(rows, ("Issue", "Run", "When (UTC)", "Who", "About", "Text", "Resolution"))
@@ -56,17 +67,33 @@ def issues(
         tell("There are none.")
 
 
-def resolve(id: PostId, reason: Reason, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def resolve(
+    id: PostId,
+    reason: Reason,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
     """Answer an issue and close it."""
     with connect(db, url, token) as client:
         change(client, "resolveIssue", {"id": id, "reason": reason}, kind="ReasonedInput")
     _done({"id": id}, f"Resolved {id}.", as_json)
 
 
-def retract(ref: Ref, reason: Reason, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def retract(
+    ref: Ref,
+    reason: Reason,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
     """Take a run out of the ranking. Its links keep working, and say why."""
     with connect(db, url, token) as client:
-        run = change(client, "retractRun", {"run": ref, "reason": reason}, "run { id digest }")["run"]
+        run = change(client, "retractRun", {"run": ref, "reason": reason}, "run { id digest }")[
+            "run"
+        ]
     _done(run, f"Retracted {short(run['digest'])}.", as_json)
 
 
@@ -86,18 +113,34 @@ def supersede(
     _done(run, f"Superseded {short(run['digest'])}.", as_json)
 
 
-def hide(id: PostId, reason: Reason, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def hide(
+    id: PostId,
+    reason: Reason,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
     """Stop serving an attestation's text."""
     with connect(db, url, token) as client:
         change(client, "hideAttestation", {"id": id, "reason": reason}, kind="ReasonedInput")
     _done({"id": id}, f"Hid the text of {id}. To delete it too, use `kledger erase`.", as_json)
 
 
-def erase(id: PostId, reason: Reason, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def erase(
+    id: PostId,
+    reason: Reason,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
     """Delete an attestation's or an issue's text from the database, for good."""
     with connect(db, url, token) as client:
         change(client, "eraseText", {"id": id, "reason": reason}, kind="ReasonedInput")
-    _done({"id": id}, f"Erased the text of {id}. Earlier backups and exports still hold it.", as_json)
+    _done(
+        {"id": id}, f"Erased the text of {id}. Earlier backups and exports still hold it.", as_json
+    )
 
 
 def _done(document: Json, sentence: str, as_json: bool) -> None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kledger.cli.listing import Limit
-from kledger.cli.lookup import Json, require_run, short, title_of
+from kledger.cli.lookup import Json, require_run, title_of
 from kledger.cli.options import AsJson, AsOf, Db, Ref, Token, Url, as_of_input, connect
 from kledger.cli.output import moment, print_json, print_table, tell
+from kledger_domain.digests import short
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -49,7 +50,9 @@ def history_of(client: "Client", ref: str, as_of: Json | None = None) -> list[Js
     entries: list[Json] = []
     while True:
         after = entries[-1]["event"]["position"] if entries else 0
-        selection = f"history(after: {after}) {{ event {{ {_EVENT} }} summary levelBefore levelAfter }}"
+        selection = (
+            f"history(after: {after}) {{ event {{ {_EVENT} }} summary levelBefore levelAfter }}"
+        )
         if not (page := require_run(client, ref, selection, as_of)["history"]):
             return entries
         entries += page
@@ -73,7 +76,14 @@ def _print_records(records: list[Json]) -> None:
         return f"{moment(event['recordedAt'])} (at {event['position']})" if event else "now"
 
     rows = [
-        (short(run["digest"]), title_of(run), run["headline"], when(r["began"]), when(r["ended"]), r["endedBecause"])
+        (
+            short(run["digest"]),
+            title_of(run),
+            run["headline"],
+            when(r["began"]),
+            when(r["ended"]),
+            r["endedBecause"],
+        )
         for r in records
         for run in [r["run"]]
     ]
@@ -99,7 +109,10 @@ def events(
     """List the log's events, newest first."""
     if since and len(since) == len("2026-03-05"):
         since += "T00:00:00Z"
-    asked = {"filter": {"actor": actor, "types": types or None, "since": since}, "asOf": as_of_input(as_of)}
+    asked = {
+        "filter": {"actor": actor, "types": types or None, "since": since},
+        "asOf": as_of_input(as_of),
+    }
 
     def newest_first(client: "Client") -> "Iterator[Json]":
         before = None

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
 from kledger.cli.options import AsJson, Db, Token, Url, connect
 from kledger.cli.output import err, out, plain, print_json
-
 from kledger_domain.errors import Refusal
 
 _KERNELBENCH = "KernelBench files"
@@ -68,7 +68,13 @@ def import_(
         raise typer.BadParameter(refusal.message, param_hint=refusal.field[0]) from None
     with connect(db, url, token, create=not dry_run) as client, _progress_bar() as progress:
         report = import_paths(
-            client, paths, read_settings(), options, approve=approve, dry_run=dry_run, progress=progress
+            client,
+            paths,
+            read_settings(),
+            options,
+            approve=approve,
+            dry_run=dry_run,
+            progress=progress,
         )
     if as_json:
         print_json(report.document())

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from kledger.cli.filters import Chosen, with_filters
-from kledger.cli.lookup import Json, nodes, runs_matching, short, title_of
+from kledger.cli.lookup import Json, nodes, runs_matching, title_of
 from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, connect
 from kledger.cli.output import print_json, print_table, tell, words
+from kledger_domain.digests import short
 
 _ROW = """id digest name title status observedAt hardware headline primaryNs rank comparisonKey
 evidenceLevel contradicted stale findings { code message } retraction { at } supersession { at }"""
@@ -61,7 +62,9 @@ def search(
     """Find runs, best match first."""
     asked = {"text": " ".join(text)}
     with connect(db, url, token) as client:
-        listed = list(islice(nodes(client, _SEARCH, asked, _page(limit)), limit + 1 if limit else None))
+        listed = list(
+            islice(nodes(client, _SEARCH, asked, _page(limit)), limit + 1 if limit else None)
+        )
         told = client.query("query($text: String!) { search(text: $text) { hints } }", asked)
     _print(listed, limit, as_json)
     for hint in told["search"]["hints"]:
@@ -102,4 +105,7 @@ def _remarks(run: Json) -> list[str]:
         "contradicted": run["contradicted"],
         "stale": run["stale"],
     }
-    return [*(remark for remark, holds in remarks.items() if holds), *(f["code"] for f in run["findings"])]
+    return [
+        *(remark for remark, holds in remarks.items() if holds),
+        *(f["code"] for f in run["findings"]),
+    ]

@@ -12,11 +12,15 @@ Json = dict[str, Any]
 
 
 def require_run(client: "Client", ref: str, selection: str, as_of: Json | None = None) -> Json:
-    document = f"query($ref: String!, $asOf: AsOf) {{ run(ref: $ref, asOf: $asOf) {{ {selection} }} }}"
+    document = (
+        f"query($ref: String!, $asOf: AsOf) {{ run(ref: $ref, asOf: $asOf) {{ {selection} }} }}"
+    )
     run: Json | None = client.query(document, {"ref": ref, "asOf": as_of})["run"]
     if run is None:
         then = " at that moment" if as_of else ""
-        message = f"No run is called {ref!r}{then}. Find one with `kledger search` or `kledger runs`."
+        message = (
+            f"No run is called {ref!r}{then}. Find one with `kledger search` or `kledger runs`."
+        )
         raise Refusal(ErrorCode.NOT_FOUND, message)
     return run
 
@@ -57,15 +61,13 @@ def runs_matching(
     return nodes(client, document, {"filter": chosen, "order": order, "asOf": as_of}, size)
 
 
-def change(client: "Client", field: str, given: Json, selection: str = "", kind: str | None = None) -> Json:
+def change(
+    client: "Client", field: str, given: Json, selection: str = "", kind: str | None = None
+) -> Json:
     """Run a mutation that takes `input`, and return its payload."""
     from kledger_agent.calls import mutation
 
     return client.mutate(mutation(field, selection, kind), {"input": given})
-
-
-def short(digest: str) -> str:
-    return digest.removeprefix("sha256:")[:12]
 
 
 def title_of(run: Json) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.options import AsJson, Db, Token, Url, connect, private_paths
+from kledger.cli.options import AsJson, Db, Device, Token, Url, connect, private_paths
 from kledger_domain.interfaces import EAGER, compile_interface
 
 
@@ -42,7 +42,7 @@ def measure(
         Path | None,
         typer.Option(metavar="KERNEL.py", help="Check this file's ModelNew and give its speed-up."),
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     compiled: Annotated[
         bool, typer.Option("--compile", help="Run the reference through torch.compile.")
     ] = False,

@@ -1,13 +1,8 @@
 """Recording what `kledger measure` found."""
 
-from pathlib import Path
-
 from kledger import Client
 from kledger.cli.output import err, plain
 from kledger.importers.measured import Result
-from kledger.settings import read_settings
-from kledger.store.engines import url_of
-from kledger_agent.private_files import state_home
 from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal
 

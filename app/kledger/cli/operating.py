@@ -28,7 +28,8 @@ def serve(
 
 def backup(
     target: Annotated[
-        str, typer.Argument(metavar="FILE", help="A new SQLite file, or an empty PostgreSQL database.")
+        str,
+        typer.Argument(metavar="FILE", help="A new SQLite file, or an empty PostgreSQL database."),
     ],
     db: Db = None,
     url: Url = None,

@@ -29,11 +29,18 @@ Db = Annotated[
 ]
 Url = Annotated[
     str | None,
-    typer.Option("--url", metavar="URL", help="A server. Default: KLEDGER_URL.", rich_help_panel=_LEDGER),
+    typer.Option(
+        "--url", metavar="URL", help="A server. Default: KLEDGER_URL.", rich_help_panel=_LEDGER
+    ),
 ]
 Token = Annotated[
     str | None,
-    typer.Option("--token", metavar="TOKEN", help="For the server. Default: KLEDGER_TOKEN.", rich_help_panel=_LEDGER),
+    typer.Option(
+        "--token",
+        metavar="TOKEN",
+        help="For the server. Default: KLEDGER_TOKEN.",
+        rich_help_panel=_LEDGER,
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print data alone, as JSON.")]
 AsOf = Annotated[
@@ -43,6 +50,7 @@ AsOf = Annotated[
     ),
 ]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="A run's id, name, alias or digest.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays in the log for good.")]
 
 
@@ -105,7 +113,12 @@ def client_of(ledger: "Ledger") -> "Client":
 
 @contextmanager
 def connect(
-    db: str | None, url: str | None, token: str | None, *, create: bool = False, required: bool = False
+    db: str | None,
+    url: str | None,
+    token: str | None,
+    *,
+    create: bool = False,
+    required: bool = False,
 ) -> Iterator["Client"]:
     from kledger import Client
 
@@ -114,7 +127,10 @@ def connect(
         with Client(url=target, token=token or os.environ.get("KLEDGER_TOKEN")) as client:
             yield client
     else:
-        with open_ledger(target, create=create, required=required) as ledger, client_of(ledger) as client:
+        with (
+            open_ledger(target, create=create, required=required) as ledger,
+            client_of(ledger) as client,
+        ):
             yield client
 
 

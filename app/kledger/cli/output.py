@@ -10,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 # Control characters move the cursor, and these marks reorder what is shown.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _PIPED_WIDTH = 10_000
 
 
@@ -45,7 +47,9 @@ def print_json(document: object) -> None:
     print(json.dumps(document), flush=True)
 
 
-def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 0) -> None:
+def print_table(
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 0
+) -> None:
     table = Table(box=None, show_header=bool(header), pad_edge=False, header_style="bold")
     listed = [[plain("" if cell is None else cell) for cell in row] for row in rows]
     for column in range(len(header or (listed[0] if listed else ()))):

@@ -1,7 +1,7 @@
 """`kledger attest` and `kledger report`."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -9,7 +9,12 @@ from kledger.cli.lookup import change
 from kledger.cli.options import AsJson, Db, Ref, Token, Url, connect
 from kledger.cli.output import print_json, say
 
-Body = Annotated[str, typer.Option("--body", "-m", metavar="TEXT", help="What you have to say; - reads standard input.")]
+Body = Annotated[
+    str,
+    typer.Option(
+        "--body", "-m", metavar="TEXT", help="What you have to say; - reads standard input."
+    ),
+]
 Link = Annotated[str | None, typer.Option(metavar="URL", help="An https link to your evidence.")]
 Key = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A repeat with the same key adds nothing.")
@@ -26,7 +31,9 @@ def attest(
     observed: Annotated[
         str | None, typer.Option(metavar="TIME", help="What you measured, such as '21.7 ms'.")
     ] = None,
-    environment: Annotated[str | None, typer.Option(metavar="TEXT", help="Where you ran it.")] = None,
+    environment: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Where you ran it.")
+    ] = None,
     evidence_url: Link = None,
     idempotency_key: Key = None,
     db: Db = None,
@@ -56,7 +63,7 @@ def report(
     ref: Ref,
     body: Body,
     category: Annotated[
-        Literal["wrong-result", "attribution", "licence", "comparability", "other"],
+        Literal["wrong-result", "attribution", "license", "licence", "comparability", "other"],
         typer.Option(case_sensitive=False, help="What is wrong."),
     ] = "other",
     evidence_url: Link = None,
@@ -75,7 +82,9 @@ def report(
         "idempotencyKey": idempotency_key,
     }
     with connect(db, url, token) as client:
-        issue = change(client, "reportIssue", given, "issue { id category author body createdAt }")["issue"]
+        issue = change(client, "reportIssue", given, "issue { id category author body createdAt }")[
+            "issue"
+        ]
     if as_json:
         print_json(issue)
     else:
@@ -83,7 +92,7 @@ def report(
 
 
 def _name(choice: str) -> str:
-    return choice.upper().replace("-", "_")
+    return choice.upper().replace("-", "_").replace("LICENCE", "LICENSE")
 
 
 def _text(body: str) -> str:
@@ -94,7 +103,7 @@ def _nanoseconds(text: str) -> int:
     from kledger_domain.manifests.fields import nanoseconds
 
     try:
-        return nanoseconds(text)
+        return cast("int", nanoseconds(text))
     except ValueError:
         message = "Write a time with its unit, such as '21.7 ms'."
         raise typer.BadParameter(message, param_hint="--observed") from None

@@ -13,7 +13,10 @@ from kledger.cli.output import print_json
 
 def query(
     graphql: Annotated[
-        str, typer.Argument(metavar="GRAPHQL", help="A query, mutation or subscription; - reads standard input.")
+        str,
+        typer.Argument(
+            metavar="GRAPHQL", help="A query, mutation or subscription; - reads standard input."
+        ),
     ],
     variables: Annotated[str, typer.Option(metavar="JSON", help="A JSON object.")] = "{}",
     db: Db = None,

@@ -24,8 +24,12 @@ def score(
     baseline: Annotated[
         str | None, typer.Option(metavar="HOST", help="Whose eager times to use, if several fit.")
     ] = None,
-    level: Annotated[int | None, typer.Option(metavar="N", help="If it has several levels.")] = None,
-    sample: Annotated[int | None, typer.Option(metavar="N", help="If it has several samples.")] = None,
+    level: Annotated[
+        int | None, typer.Option(metavar="N", help="If it has several levels.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="If it has several samples.")
+    ] = None,
     as_of: AsOf = None,
     db: Db = None,
     url: Url = None,
@@ -33,12 +37,20 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score a KernelBench evaluation run, as claimed and counting confirmed kernels only."""
-    asked = {"name": name, "baseline": baseline, "level": level, "sample": sample, "asOf": as_of_input(as_of)}
+    asked = {
+        "name": name,
+        "baseline": baseline,
+        "level": level,
+        "sample": sample,
+        "asOf": as_of_input(as_of),
+    }
     with connect(db, url, token) as client:
         data = client.query(_SCORE, asked)
     if (found := data["score"]) is None:
         known = ", ".join(data["evaluations"]) or "none; add one with `kledger import`"
-        raise Refusal(ErrorCode.NOT_FOUND, f"No evaluation run is called {name!r}. The ledger has: {known}.")
+        raise Refusal(
+            ErrorCode.NOT_FOUND, f"No evaluation run is called {name!r}. The ledger has: {known}."
+        )
     if as_json:
         print_json(found)
         return
@@ -46,7 +58,9 @@ def score(
     say(f"{found['problems']} problems on {', '.join(found['hardware'])}")
     say(f"Baseline: {found['baseline'] or 'none'}")
     claimed, confirmed = _cells(found["claimed"]), _cells(found["confirmed"])
-    print_table([(row, claimed[row], confirmed[row]) for row in claimed], ("", "Claimed", "Confirmed"))
+    print_table(
+        [(row, claimed[row], confirmed[row]) for row in claimed], ("", "Claimed", "Confirmed")
+    )
     for note in found["notes"]:
         say(note)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kledger.cli.lookup import Json, short, title_of
+from kledger.cli.lookup import Json, title_of
 from kledger.cli.output import moment, print_table, say, words
+from kledger_domain.digests import short
 from kledger_domain.units import duration, size
 
 SELECTION = """
@@ -150,10 +151,18 @@ def _artifact(file: Json) -> Sequence[object]:
 
 def _reruns(run: Json) -> Rows:
     for rerun in run["reruns"]:
-        yield moment(rerun["requestedAt"]), rerun["verdict"] or rerun["state"], " ".join(rerun["reasons"])
+        yield (
+            moment(rerun["requestedAt"]),
+            rerun["verdict"] or rerun["state"],
+            " ".join(rerun["reasons"]),
+        )
         if result := rerun["result"]:
             where = f"on {rerun['hardware']} by {rerun['runner']}"
-            yield "", "", f"Run {short(result['digest'])}: {result['headline'] or 'no time'} {where}."
+            yield (
+                "",
+                "",
+                f"Run {short(result['digest'])}: {result['headline'] or 'no time'} {where}.",
+            )
         yield from (("", "", difference) for difference in rerun["differences"])
 
 

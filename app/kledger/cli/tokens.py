@@ -27,7 +27,11 @@ def create(
     ],
     owner: Annotated[
         str | None,
-        typer.Option("--owner", metavar="NAME", help="Who is behind it. Replication takes runners of two owners."),
+        typer.Option(
+            "--owner",
+            metavar="NAME",
+            help="Who is behind it. Replication takes runners of two owners.",
+        ),
     ] = None,
     db: Db = None,
     url: Url = None,
@@ -49,7 +53,13 @@ def list_(db: Db = None, url: Url = None, token: Token = None, as_json: AsJson =
         print_json(found)
     elif found:
         rows = [
-            (p["name"], p["role"].lower(), p["owner"], "distrusted" if p["distrusted"] else "revoked" if p["revoked"] else "active", p["revokedReason"])
+            (
+                p["name"],
+                p["role"].lower(),
+                p["owner"],
+                "distrusted" if p["distrusted"] else "revoked" if p["revoked"] else "active",
+                p["revokedReason"],
+            )
             for p in found
         ]
         print_table(rows, ("Name", "Role", "Owner", "Standing", "Why"))
@@ -58,7 +68,9 @@ def list_(db: Db = None, url: Url = None, token: Token = None, as_json: AsJson =
 
 
 @app.command()
-def rotate(name: Name, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
+def rotate(
+    name: Name, db: Db = None, url: Url = None, token: Token = None, as_json: AsJson = False
+) -> None:
     """Replace a lost or leaked token, and print the new one."""
     with connect(db, url, token) as client:
         _print_token(client.mutate(_ROTATE, {"name": name})["token"], as_json)
@@ -71,7 +83,8 @@ def revoke(
         str, typer.Option(metavar="TEXT", help="Why. It stays in the log for good.")
     ] = "No reason was given.",
     distrust: Annotated[
-        bool, typer.Option("--distrust", help="Also withdraw what this runner's results established.")
+        bool,
+        typer.Option("--distrust", help="Also withdraw what this runner's results established."),
     ] = False,
     db: Db = None,
     url: Url = None,
@@ -81,7 +94,9 @@ def revoke(
     """End a principal for good."""
     given = {"name": name, "reason": reason, "distrusted": distrust}
     with connect(db, url, token) as client:
-        ended = change(client, "revokePrincipal", given, f"principal {{ {_PRINCIPAL} }}")["principal"]
+        ended = change(client, "revokePrincipal", given, f"principal {{ {_PRINCIPAL} }}")[
+            "principal"
+        ]
     if as_json:
         print_json(ended)
     else:

@@ -41,9 +41,13 @@ def define(
     name, trusted = actor.name, actor.is_maintainer
     known = work.find(Definition, Definition.id_of(role, key))
     if known:
-        known.annotate(name, document, by_maintainer=trusted, deliberate=deliberate, project=project)
+        known.annotate(
+            name, document, by_maintainer=trusted, deliberate=deliberate, project=project
+        )
     else:
-        work.add(Definition.register(name, role, key, document, by_maintainer=trusted, project=project))
+        work.add(
+            Definition.register(name, role, key, document, by_maintainer=trusted, project=project)
+        )
     return known is None
 
 

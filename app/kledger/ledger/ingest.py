@@ -41,7 +41,9 @@ def ingest_runs(
     for index, document in enumerate(documents):
         try:
             bundle = parse_bundle(document, ledger.settings)
-            bundles.append(complete(bundle if actor.is_maintainer else _contributed(bundle, intake)))
+            bundles.append(
+                complete(bundle if actor.is_maintainer else _contributed(bundle, intake))
+            )
         except Refusal as refusal:
             intake.refusals.append(refusal.under(index))
     if bundles:
@@ -117,7 +119,9 @@ def _definitions(bundle: Bundle) -> Iterator[tuple[str, str, Json, str | None]]:
 
 def _details(bundle: Bundle) -> Details:
     given = bundle.provenance
-    files = {f.digest: FileRef(f.digest, f.name, f.media_type, len(f.content)) for f in bundle.artifacts}
+    files = {
+        f.digest: FileRef(f.digest, f.name, f.media_type, len(f.content)) for f in bundle.artifacts
+    }
     return Details(
         source=_source_key(bundle),
         published_at=given.published_at if given else None,

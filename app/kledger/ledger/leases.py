@@ -91,7 +91,9 @@ def heartbeat(
             _renew(work, held[0])
 
 
-def fail_rerun(ledger: Ledger, actor: Actor | None, rerun_id: str, lease_id: str, reason: str) -> str:
+def fail_rerun(
+    ledger: Ledger, actor: Actor | None, rerun_id: str, lease_id: str, reason: str
+) -> str:
     actor = require(actor, Role.RUNNER, "fail a rerun")
     reason = checked_reason(ledger.settings, reason)
     with ledger.write(actor) as work:

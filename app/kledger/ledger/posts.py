@@ -74,7 +74,10 @@ def report_issue(
 def _check(ledger: Ledger, writing: Writing, limit: str) -> None:
     if not writing.body.strip():
         raise invalid("The text is empty. Say what you saw.", "body")
-    for field, text in (("body", writing.body), ("environmentSummary", writing.environment_summary)):
+    for field, text in (
+        ("body", writing.body),
+        ("environmentSummary", writing.environment_summary),
+    ):
         ledger.settings.check(limit, len(text or ""), "The text has {} characters", (field,))
     if writing.evidence_url is not None and not _is_https(writing.evidence_url):
         message = f"Give an https:// URL of at most {_LONGEST_URL:,} characters, without spaces."

@@ -69,7 +69,11 @@ def _bare(sent: Bundle) -> Bundle:
     samples = [file for file in sent.artifacts if file.digest == sent.run.spec.samples_digest]
     provenance = Provenance.model_validate({"source": _SOURCE})
     return Bundle(
-        sent.run, sent.protocol, sent.environment, artifacts=tuple(samples[:1]), provenance=provenance
+        sent.run,
+        sent.protocol,
+        sent.environment,
+        artifacts=tuple(samples[:1]),
+        provenance=provenance,
     )
 
 

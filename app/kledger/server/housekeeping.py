@@ -18,7 +18,9 @@ async def keep_house(endpoint: Endpoint) -> None:
             was_away = False
         except Unavailable as error:
             if not was_away:
-                logger.warning("unavailable", extra={"where": error.where, "problem": error.problem})
+                logger.warning(
+                    "unavailable", extra={"where": error.where, "problem": error.problem}
+                )
             was_away = True
         except Exception:
             logger.exception("housekeeping failed")

@@ -33,5 +33,10 @@ def start_logging() -> None:
 def log_request(method: str, route: str, status: int, seconds: float) -> None:
     """Failures and slow answers. The rest are counted in /metrics."""
     if status >= 400 or seconds >= _SLOW_SECONDS:
-        told = {"method": method, "route": route[:40], "status": status, "seconds": round(seconds, 3)}
+        told = {
+            "method": method,
+            "route": route[:40],
+            "status": status,
+            "seconds": round(seconds, 3),
+        }
         logger.log(logging.WARNING if status >= 500 else logging.INFO, "request", extra=told)

@@ -85,7 +85,9 @@ def _settled(app: App) -> App:
     return app
 
 
-def _supervise(db: str, listener: socket.socket, settings: Settings, workers: int, private: bool) -> None:
+def _supervise(
+    db: str, listener: socket.socket, settings: Settings, workers: int, private: bool
+) -> None:
     from uvicorn.supervisors import Multiprocess
 
     with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:

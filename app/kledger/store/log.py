@@ -73,5 +73,7 @@ def roots(reader: Reader, spans: Sequence[merkle.Span]) -> list[bytes]:
     """The root over each span of leaves, from O(log n) stored hashes in one statement."""
     subtrees = [merkle.perfect_subtrees(span) for span in spans]
     ends = {end for parts in subtrees for end, _ in parts}
-    stored = {row.position: merkle.split_hashes(row.hashes) for row in reader.rows_for(_HASHES, ends)}
+    stored = {
+        row.position: merkle.split_hashes(row.hashes) for row in reader.rows_for(_HASHES, ends)
+    }
     return [merkle.fold([stored[end][height] for end, height in parts]) for parts in subtrees]

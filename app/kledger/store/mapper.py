@@ -47,7 +47,9 @@ class EventMapper(Mapper[UUID]):
     def to_stored_event(self, domain_event: Any) -> StoredEvent:
         topic = domain_event.TOPIC
         state = _adapter(topic).dump_json(domain_event, exclude=_NOT_IN_STATE, exclude_none=True)
-        return StoredEvent(domain_event.originator_id, domain_event.originator_version, topic, state)
+        return StoredEvent(
+            domain_event.originator_id, domain_event.originator_version, topic, state
+        )
 
     def to_domain_event(self, stored_event: StoredEvent) -> DomainEventProtocol[UUID]:
         # No rule of an aggregate depends on an event's position or time.

@@ -24,7 +24,9 @@ from kledger_domain.manifests import (
 
 _COLUMNS = select(definitions.c.key, definitions.c.role, definitions.c.document)
 _BY_KEY = _COLUMNS.where(among(definitions.c.key), at_position(definitions))
-_BY_ROLE = _COLUMNS.where(definitions.c.role == bindparam("role"), at_position(definitions)).order_by(definitions.c.since)
+_BY_ROLE = _COLUMNS.where(
+    definitions.c.role == bindparam("role"), at_position(definitions)
+).order_by(definitions.c.since)
 
 
 class Named(NamedTuple):

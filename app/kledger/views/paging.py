@@ -181,7 +181,9 @@ class Children(Generic[T]):
         start = decode_cursor("position", after, 1)[0] if isinstance(after, str) else after or 0
         found = snapshot.load(self._fetch, seq, others, first, start) or []
         shown = found[:first]
-        info = PageInfo(len(found) > first, encode_cursor("position", shown[-1][:1]) if shown else None)
+        info = PageInfo(
+            len(found) > first, encode_cursor("position", shown[-1][:1]) if shown else None
+        )
         whole = not (start or info.has_next_page)
         return Page(
             [view for _, view in shown],

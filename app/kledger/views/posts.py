@@ -88,7 +88,9 @@ def fetch_posts(snapshot: Snapshot, ids: Collection[str]) -> dict[str, PostView]
     return {row.id: PostView(snapshot, row) for row in snapshot.rows_for(_BY_ID, ids)}
 
 
-def list_issues(snapshot: Snapshot, open_only: bool, first: int, after: str | None) -> Page[PostView]:
+def list_issues(
+    snapshot: Snapshot, open_only: bool, first: int, after: str | None
+) -> Page[PostView]:
     return _ISSUES[open_only].page(snapshot, _NEWEST, first, after, PostView)
 
 

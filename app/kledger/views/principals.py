@@ -15,7 +15,9 @@ from kledger_domain.manifests import Hardware
 from kledger_domain.proofs.entries import from_micros
 
 _ALL = (
-    select(principals).where(principals.c.since <= bindparam("position")).order_by(principals.c.since)
+    select(principals)
+    .where(principals.c.since <= bindparam("position"))
+    .order_by(principals.c.since)
 )
 _BY_NAME = _ALL.where(among(principals.c.name))
 

@@ -24,7 +24,9 @@ from kledger_domain.verdicts import Verdict
 
 _BY_ID = select(reruns).where(among(reruns.c.id), at_position(reruns))
 _NOW_IN = (
-    select(reruns).where(current(reruns), among(reruns.c.state, "states")).order_by(reruns.c.position)
+    select(reruns)
+    .where(current(reruns), among(reruns.c.state, "states"))
+    .order_by(reruns.c.position)
 )
 _OPEN_FOR_RUN = _NOW_IN.where(reruns.c.seq == bindparam("seq"))
 _COMPLETED_FOR_RUN = select(reruns.c.id).where(
@@ -88,7 +90,9 @@ class RerunView:
 
     @property
     def withdrawn(self) -> bool:
-        runner = find_principal(self.snapshot, self.runner) if self.verdict and self.runner else None
+        runner = (
+            find_principal(self.snapshot, self.runner) if self.verdict and self.runner else None
+        )
         return bool(runner and runner.distrusted)
 
     @property

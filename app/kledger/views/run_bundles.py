@@ -22,7 +22,9 @@ def claim_of(run: RunView) -> Bundle:
 def bundle_document(run: RunView, artifacts: Collection[str] | None = None) -> Json:
     """With the given artifacts, or with all."""
     views = {role: getattr(run, role) for role in DEFINITION_ROLES}
-    document: Json = {"run": run.document} | {role: view.manifest for role, view in views.items() if view}
+    document: Json = {"run": run.document} | {
+        role: view.manifest for role, view in views.items() if view
+    }
     files = [a for a in run.artifacts if artifacts is None or a.digest in artifacts]
     if files:
         document["artifacts"] = [artifact.whole().document() for artifact in files]

@@ -219,7 +219,9 @@ class RunView:
             for field, statistic in _LATENCIES.items()
             if (value := timing["latencyNs"].get(field)) is not None
         ] + [
-            MeasurementView(m["metric"], m["statistic"], m["unit"], m["value"], m.get("sampleCount"))
+            MeasurementView(
+                m["metric"], m["statistic"], m["unit"], m["value"], m.get("sampleCount")
+            )
             for m in spec.get("measurements", ())
         ]
 
@@ -325,7 +327,9 @@ class RunView:
         """The digests that the run's manifests name or that came with it, and their names."""
         spec = self.document["spec"]
         named = [spec.get("timing", {}), spec.get("evidence", {})]
-        refs = [ref["digest"] for part in named for k in ("rawSamples", "logs") if (ref := part.get(k))]
+        refs = [
+            ref["digest"] for part in named for k in ("rawSamples", "logs") if (ref := part.get(k))
+        ]
         unnamed: dict[str, str | None] = {d: None for d in (self.module, self.problem, *refs) if d}
         return unnamed | {file.digest: file.name for file in self.facts.details.artifacts}
 
@@ -360,7 +364,9 @@ def _rank(snapshot: Snapshot, groups: Collection[str]) -> dict[str, Ranking]:
         entrants[group].append(Entrant(seq, time, low, high))
         if is_eager:
             eager[group] = min(time, eager.get(group, time))
-    return {group: Ranking(dense_ranks(found), eager.get(group)) for group, found in entrants.items()}
+    return {
+        group: Ranking(dense_ranks(found), eager.get(group)) for group, found in entrants.items()
+    }
 
 
 def fetch_runs(snapshot: Snapshot, digests: Collection[str]) -> dict[str, RunView]:

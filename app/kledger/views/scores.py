@@ -55,7 +55,9 @@ def _metric(run: RunView, name: str) -> int:
 def _host(run: RunView) -> str:
     """A KernelBench timing's folder, or the environment of any other measurement."""
     native = run.model.spec.source_native
-    return native.benchmark.partition("/")[0] if native and native.benchmark else run.environment.name
+    return (
+        native.benchmark.partition("/")[0] if native and native.benchmark else run.environment.name
+    )
 
 
 def score(
@@ -86,7 +88,9 @@ def score(
     hosts = sorted(by_host)
     if baseline is not None and baseline not in by_host:
         known = f"Choose from: {', '.join(hosts)}." if hosts else "No host has."
-        raise invalid(f"{baseline!r} has no baseline for these problems and card. {known}", "baseline")
+        raise invalid(
+            f"{baseline!r} has no baseline for these problems and card. {known}", "baseline"
+        )
     baseline = baseline or (hosts[0] if len(hosts) == 1 else None)
     times = by_host[baseline] if baseline else {}
 
@@ -111,7 +115,9 @@ def score(
         baselines=hosts,
         without_baseline=len(lacking),
         claimed=figures([attempt(run) for run in kernels.values()], problems),
-        confirmed=figures([attempt(r) for r in correct if r.evidence_level in _CONFIRMED], problems),
+        confirmed=figures(
+            [attempt(r) for r in correct if r.evidence_level in _CONFIRMED], problems
+        ),
         notes=notes,
     )
 
@@ -134,7 +140,9 @@ def _notes(
 ) -> list[str]:
     notes = []
     if unchosen:
-        notes.append(f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}.")
+        notes.append(
+            f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}."
+        )
     elif lacking:
         cards = " and ".join(sorted({run.hardware for run in lacking}))
         half = next((d for d in ("fp16", "bf16") if d in lacking[0].dtypes.split()), None)
@@ -151,5 +159,7 @@ def _notes(
         if numbers := [str(n) for n, run in kernels.items() if code in run.finding_codes.split()]:
             notes.append(f"The claimed figures count kernels that {doubt}: {', '.join(numbers)}.")
     if numbers := [str(n) for n, run in kernels.items() if run.contradicted]:
-        notes.append(f"The claimed figures count kernels that reruns contradict: {', '.join(numbers)}.")
+        notes.append(
+            f"The claimed figures count kernels that reruns contradict: {', '.join(numbers)}."
+        )
     return notes

@@ -74,7 +74,9 @@ def _parse(text: str) -> tuple[list[_Term], list[str]]:
             elif value.upper() in EvidenceLevel.__members__:
                 terms.append(_Term(typed, filter=(name, EvidenceLevel(value.upper()))))
             else:
-                hints.append(f"Ignored `{typed}`: the levels are {', '.join(EvidenceLevel).lower()}.")
+                hints.append(
+                    f"Ignored `{typed}`: the levels are {', '.join(EvidenceLevel).lower()}."
+                )
         elif colon and key.isalpha():
             hints.append(
                 f"Ignored `{typed}`: the filters are gpu:, dtype:, level: and source:, "
@@ -91,7 +93,9 @@ def _join_neighbours(snapshot: Snapshot, terms: list[_Term]) -> None:
     """Let `rms norm` find `rmsnorm`."""
     pairs = [(a, b) for a, b in pairwise(terms) if a.prefix and b.prefix]
     joined = [a.typed + b.typed for a, b in pairs]
-    known = {row.value for row in snapshot.rows_for(_KNOWN_WORDS, [j for j in joined if j.isalpha()])}
+    known = {
+        row.value for row in snapshot.rows_for(_KNOWN_WORDS, [j for j in joined if j.isalpha()])
+    }
     for (one, other), word in zip(pairs, joined, strict=True):
         if word in known:
             one.spellings.append(word)
@@ -143,7 +147,9 @@ def _expression(terms: list[_Term], *, sqlite: bool, prefixes: bool) -> str:
 
 def _matches(parameter: str, sqlite: bool) -> Any:
     if sqlite:
-        condition: ColumnElement[Any] = literal_column(search.name).op("MATCH")(bindparam(parameter))
+        condition: ColumnElement[Any] = literal_column(search.name).op("MATCH")(
+            bindparam(parameter)
+        )
     else:
         from sqlalchemy.dialects.postgresql import TSQUERY
 
@@ -158,7 +164,13 @@ def _plan(filters: tuple[str, ...], has_words: bool, sqlite: bool) -> tuple[List
     order: list[ColumnElement[Any]] = [runs.c.title_words, 1 - cast(runs.c.ranked, Integer)]
     if has_words:
         conditions.append(_matches("loosely", sqlite))
-        order.insert(0, case((_matches("exactly", sqlite), literal_column("0", Integer)), else_=literal_column("1", Integer)))
+        order.insert(
+            0,
+            case(
+                (_matches("exactly", sqlite), literal_column("0", Integer)),
+                else_=literal_column("1", Integer),
+            ),
+        )
     return Listing(runs, tuple(conditions)), Order("search", (*order, runs.c.sort_ns, runs.c.seq))
 
 

@@ -51,7 +51,9 @@ def _of_run(event: Run.Event) -> str:
         case Run.Retracted():
             return f"Retracted: {event.reason}"
         case Run.Superseded():
-            return f"Superseded by {short(event.by)}" + (f": {event.reason}" if event.reason else ".")
+            return f"Superseded by {short(event.by)}" + (
+                f": {event.reason}" if event.reason else "."
+            )
     raise TypeError(event)
 
 

@@ -115,7 +115,11 @@ runs = Table(
 CONTRADICTED = runs.c.contradicted == literal_column("true")
 HAS_FINDINGS = runs.c.finding_codes != literal_column("''")
 FAILED = runs.c.status != literal_column("'passed'")
-for _name, _rare in (("contradicted", CONTRADICTED), ("findings", HAS_FINDINGS), ("failed", FAILED)):
+for _name, _rare in (
+    ("contradicted", CONTRADICTED),
+    ("findings", HAS_FINDINGS),
+    ("failed", FAILED),
+):
     _partial(f"kl_view_runs_{_name}", _rare, runs.c.observed, runs.c.seq)
 _partial("kl_view_runs_evaluation", runs.c.evaluation.is_not(None), runs.c.evaluation)
 

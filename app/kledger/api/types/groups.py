@@ -29,7 +29,9 @@ class ComparisonGroup:
     environment: Environment = about("The environment that its runs share.")
     run_count: int = about("Ranked or not.")
 
-    @computed(RunConnection, "Fastest first, unranked last. `bestOnly` keeps one an implementation.")
+    @computed(
+        RunConnection, "Fastest first, unranked last. `bestOnly` keeps one an implementation."
+    )
     @staticmethod
     def runs(
         group: strawberry.Parent[GroupView],

@@ -18,7 +18,9 @@ class Rerun:
     state: RerunState = about("Where it is in its life.")
     verdict: Verdict | None = about("Null unless it is COMPLETED.")
     reasons: list[str] = about("The grounds for its state or verdict, as sentences.")
-    differences: list[str] = about("Conditions that differed from the claim's, or are unknown in it.")
+    differences: list[str] = about(
+        "Conditions that differed from the claim's, or are unknown in it."
+    )
     result: RunRef | None = about("The run that the runner recorded, with its raw samples.")
     observed_ns: list[float] = about("The claim's statistic in each fresh process.")
     tolerance: float | None = about("Half the width of the band, as a share of the claim.")

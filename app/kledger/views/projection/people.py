@@ -9,7 +9,11 @@ from kledger.views.tables import posts, principals
 from kledger_domain.aggregates import Principal, Run
 from kledger_domain.proofs.entries import Entry
 
-_OUTCOMES = {Run.AttestationHidden: "hidden", Run.TextErased: "erased", Run.IssueResolved: "resolved"}
+_OUTCOMES = {
+    Run.AttestationHidden: "hidden",
+    Run.TextErased: "erased",
+    Run.IssueResolved: "resolved",
+}
 
 
 class PostProjection:

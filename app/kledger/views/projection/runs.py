@@ -25,7 +25,14 @@ from kledger_domain.proofs.entries import Entry, to_micros
 _CURRENT = select(runs).where(current(runs))
 _BY = {
     column: _CURRENT.where(among(runs.c[column]))
-    for column in ("seq", "digest", "module", "problem", "operation_digest", "implementation_digest")
+    for column in (
+        "seq",
+        "digest",
+        "module",
+        "problem",
+        "operation_digest",
+        "implementation_digest",
+    )
 }
 _WAITING = select(tables.waits).where(among(tables.waits.c.key))
 _USERS_OF = {"operation": ("operation_digest",), "implementation": ("implementation_digest",)}

@@ -1,0 +1,93 @@
+"""`kledger agent`."""
+
+import signal
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kledger.cli.options import (
+    AsJson,
+    Db,
+    Device,
+    Token,
+    Url,
+    connect,
+    open_ledger,
+    place,
+    private_paths,
+)
+from kledger.cli.output import print_json, tell
+
+if TYPE_CHECKING:
+    from kledger.ledger import Ledger
+    from kledger_agent.agent import Agent
+    from kledger_agent.measuring import Probe
+
+
+def agent(
+    device: Device = "auto",
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Leave when no queued rerun fits.")
+    ] = False,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="KLEDGER_STATE_DIR",
+            help="For the runner's key and undelivered results. Default: ~/.local/state/kledger/agent.",
+        ),
+    ] = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Claim reruns that fit this machine's device, measure them and hand in signed results."""
+    from kledger.settings import read_settings
+    from kledger_agent.agent import Agent
+    from kledger_agent.device_locks import take_device
+    from kledger_agent.private_files import state_home
+
+    target, served = place(db, url)
+    if state_dir and not served:
+        raise typer.BadParameter(
+            "With --db, the key is kept beside the ledger.", param_hint="--state-dir"
+        )
+    hidden, working = private_paths(db, url), None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        found = stack.enter_context(take_device(device))
+        if served:
+            client = stack.enter_context(connect(db, url, token))
+            state = state_dir or state_home() / "agent"
+            working = Agent(client, found, state, read_settings(), hidden=hidden, say=tell)
+        else:
+            working = local_agent(
+                stack.enter_context(open_ledger(target, required=True)), found, hidden
+            )
+        tell(f"{working.runner} is serving {described(found)}.")
+        working.serve(drain=drain)
+    ended = working.ended if working else 0
+    if as_json:
+        print_json({"reruns": ended})
+    else:
+        tell(f"The agent has stopped. Reruns done: {ended:,}.")
+
+
+def local_agent(ledger: "Ledger", device: "Probe", hidden: list[Path]) -> "Agent":
+    """An agent that works on the database itself, as its lasting local runner."""
+    from kledger import Client
+    from kledger.client.direct import Direct
+    from kledger.ledger.principals import local_runner
+    from kledger_agent.agent import Agent
+
+    runner, state = local_runner(ledger)
+    client = Client._over(Direct(ledger, runner))
+    return Agent(client, device, state, ledger.settings, hidden=hidden, say=tell)
+
+
+def described(device: "Probe") -> str:
+    warning = "" if device.is_cuda else ": it times on the CPU, which never speaks for a GPU"
+    return f"{device.name} ({device.device}){warning}"

@@ -1,0 +1,185 @@
+"""`kledger log`: checking a ledger without trusting whoever runs it."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kledger.cli.options import AsJson, Db, Ref, Token, Url, connect, database, open_ledger, place
+from kledger.cli.output import print_json, say, tell
+from kledger.cli.written import write_file
+from kledger_domain.units import counted
+
+if TYPE_CHECKING:
+    from kledger.audit.trust import Trust, Verified
+
+app = typer.Typer(no_args_is_help=True, help="Export, prove and verify the log.")
+
+Key = Annotated[
+    str | None,
+    typer.Option("--key", metavar="KEY", help="The ledger's verifier key, or a file with it."),
+]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="CHECKPOINT", help="A file with an earlier checkpoint of the same log."),
+]
+
+_CHECKED = {
+    "receipt": "A receipt cannot show that no event was left out; an export can.",
+    "export": "The events give the signed root, and each verdict follows from its raw samples.",
+    "ledger": "The views, and each verdict, are what the log and its raw samples give.",
+}
+
+
+@app.command()
+def export(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="It may end in .gz or .zst; - is standard output.")
+    ],
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the log as JSON Lines, with its blobs and a signed checkpoint."""
+    with connect(db, url, token, required=True) as client:
+        write_file(file, client.log_export())
+    if file == "-":
+        return
+    if as_json:
+        print_json({"file": file})
+    else:
+        say(f"Wrote {file}. Check it with `kledger log verify`.")
+
+
+@app.command()
+def verify(
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="[FILE]", help="An export or a receipt. Default: the ledger."),
+    ] = None,
+    key: Key = None,
+    since: Since = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check tree, checkpoint, blobs, runners' signatures and verdicts. Exits 1 if any fails."""
+    from kledger.audit.breaches import Breach
+    from kledger.cli.log_files import trust_in
+
+    trust = trust_in(key, since)
+    try:
+        verified = _verified(file, trust, db, url, token)
+    except Breach as breach:
+        if as_json:
+            print_json({"verified": False, "position": breach.position, "problem": breach.problem})
+        raise
+    _report(verified, trust, as_json)
+
+
+def _verified(
+    file: str | None, trust: "Trust", db: str | None, url: str | None, token: str | None
+) -> "Verified":
+    from kledger.audit.files import verify_file
+    from kledger.audit.open_ledger import verify_ledger
+    from kledger.cli.log_files import downloaded, opened
+    from kledger.settings import read_settings
+
+    if file is not None:
+        with opened(file) as lines:
+            return verify_file(lines, trust, read_settings())
+    target, served = place(db, url)
+    if served:
+        tell("Checking the server's export. Its views can be checked only with --db.")
+        with connect(db, url, token) as client, downloaded(client) as lines:
+            return verify_file(lines, trust, read_settings())
+    with open_ledger(target, required=True) as ledger:
+        return verify_ledger(ledger, trust)
+
+
+@app.command()
+def restore(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="From `kledger log export`.")],
+    key: Key = None,
+    since: Since = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a new ledger, with the same root hash, from an export that verifies."""
+    from kledger.audit import files
+    from kledger.cli.log_files import opened, trust_in
+    from kledger.settings import read_settings
+
+    target, trust = database(db, url, "restore a ledger"), trust_in(key, since)
+    with opened(file) as lines:
+        _report(files.restore(lines, target, trust, read_settings()), trust, as_json)
+    tell("Restored. An export holds no tokens: issue new ones with `kledger token rotate`.")
+
+
+@app.command()
+def checkpoint(
+    key: Annotated[
+        bool, typer.Option("--key", help="Print the key that verifies it instead.")
+    ] = False,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the log's size and root hash, signed. Keep it, to show later that the log only grew."""
+    with connect(db, url, token, required=True) as client:
+        signed = client.query("{ checkpoint { origin size rootHash note key } }")["checkpoint"]
+    if as_json:
+        print_json(signed)
+        return
+    for line in (signed["key"] if key else signed["note"]).splitlines():
+        say(line)
+
+
+@app.command()
+def prove(
+    ref: Ref,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = "-",
+    since: Since = None,
+    db: Db = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a receipt, in JSON, from which a run and its verdicts can be checked offline."""
+    from kledger.cli.log_files import checkpoint_in
+
+    asked = {"run": ref, "since": None if since is None else checkpoint_in(since)[1]}
+    document = "query($run: String!, $since: Long) { receipt(run: $run, since: $since) }"
+    with connect(db, url, token, required=True) as client:
+        receipt = client.query(document, asked)["receipt"]
+    write_file(output, [json.dumps(receipt).encode(), b"\n"])
+
+
+def _report(verified: "Verified", trust: "Trust", as_json: bool) -> None:
+    from kledger_domain.proofs.checkpoints import encode
+
+    signed, earlier = verified.checkpoint, verified.since
+    counts = {"events": verified.events, "blobs": verified.blobs, "reruns": verified.reruns}
+    if as_json:
+        log = {"origin": signed.origin, "size": signed.size, "rootHash": encode(signed.root)}
+        keys = {"key": str(verified.key), "keyPinned": trust.key is not None}
+        grown = {"since": earlier.size if earlier else None, "shows": verified.shows}
+        print_json({"verified": True, "kind": verified.kind} | log | keys | counts | grown)
+        return
+    amounts = ", ".join(counted(count, noun[:-1]) for noun, count in counts.items())
+    say(f"Verified the {verified.kind}: {amounts}.", "green")
+    for line in verified.shows:
+        say(f"  {line}")
+    say(f"The log {signed.origin} has size {signed.size:,} and root hash {encode(signed.root)}.")
+    say(_CHECKED[verified.kind])
+    if earlier:
+        say(f"It only grew since the checkpoint of size {earlier.size:,}.")
+    if trust.key is None:
+        say(f"The key was taken on trust. To pin it, give --key {verified.key}", "yellow")

@@ -1,0 +1,84 @@
+"""Reading what an auditor brings: exports, receipts, checkpoints and keys."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import BinaryIO
+
+from kledger import Client
+from kledger.audit.files import Lines
+from kledger.audit.trust import Trust
+from kledger.importers.entries import Rejected
+from kledger.importers.json_records import has_a_value_a_line, json_records
+from kledger.importers.text_window import TextWindow
+from kledger.importers.unpacking import text_of
+from kledger.settings import read_settings
+from kledger_domain.errors import Refusal, invalid
+from kledger_domain.proofs.checkpoints import VerifierKey
+
+_HEAD_CHARACTERS = 64 * 1024
+
+
+def _window(file: BinaryIO) -> TextWindow:
+    limits = read_settings()
+    return TextWindow(text_of(file, limits), limits)
+
+
+def _lines(file: BinaryIO, name: str) -> Lines:
+    window = _window(file)
+    head = window.peek(_HEAD_CHARACTERS)
+    if window.next_character() == "{":
+        for record in json_records(window, name, has_a_value_a_line(head)):
+            if isinstance(record, Rejected):
+                raise invalid(record.reason, record.where)
+            yield int(record.where.removeprefix(f"{name}:").partition(",")[0]), record.value
+    if window.fault:
+        raise window.fault.under(name)
+
+
+@contextmanager
+def opened(name: str) -> Iterator[Lines]:
+    """`-` is standard input."""
+    with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+        yield _lines(file, name)
+
+
+@contextmanager
+def downloaded(client: Client) -> Iterator[Lines]:
+    """Kept on disk first, so that a slow check does not hold the server's response open."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(client.log_export())
+        file.seek(0)
+        yield _lines(file, "export")
+
+
+def _short_text(name: str) -> str:
+    with open(name, "rb") as file:
+        window = _window(file)
+        text = window.peek(_HEAD_CHARACTERS)
+    if window.fault:
+        raise window.fault.under(name)
+    return text.strip()
+
+
+def checkpoint_in(name: str) -> tuple[str, int]:
+    """A signed note, and the size that it states."""
+    note = _short_text(name) + "\n"
+    size = note.partition("\n")[2].partition("\n")[0]
+    if not (size.isascii() and size.isdigit() and len(size) < 16):
+        raise invalid("This is no checkpoint. Give a file from `kledger log checkpoint`.", name)
+    return note, int(size)
+
+
+def trust_in(key: str | None, since: str | None) -> Trust:
+    """`key` is a verifier key, or a file that holds one."""
+    pinned = None
+    if key is not None:
+        try:
+            pinned = VerifierKey.parse(_short_text(key) if os.path.exists(key) else key.strip())
+        except Refusal as refusal:
+            advice = "Give what `kledger log checkpoint --key` prints, or a file that holds it."
+            raise invalid(f"{refusal} {advice}", "--key") from None
+    return Trust(pinned, None if since is None else checkpoint_in(since)[0])
