@@ -1,4 +1,10 @@
+import itertools
+import os
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import postgres
 
 settings.register_profile(
     "seeded",
@@ -9,3 +15,37 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """No test reaches the ledger, settings or keys of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("KLEDGER_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if postgres.programs() is None:
+        if os.environ.get("CI"):
+            pytest.fail("CI needs PostgreSQL")
+        pytest.skip("PostgreSQL is not installed")
+    with postgres.cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_db(request, tmp_path_factory):
+    """Makes what `--db` takes, for a new ledger. A test that uses it runs on both databases."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("cluster").new_database
+    folder, numbers = tmp_path_factory.mktemp("ledgers"), itertools.count()
+    return lambda: str(folder / f"{next(numbers)}.db")
+
+
+@pytest.fixture
+def db(new_db):
+    return new_db()

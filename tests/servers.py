@@ -1,0 +1,58 @@
+"""Servers and agents, as child processes that end with their block."""
+
+import json
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.commands import COMMAND, environment, eventually
+
+
+class Running:
+    def __init__(self, process, log_path):
+        self.process = process
+        self._log_path = log_path
+        self.url = None
+
+    @property
+    def log(self):
+        """All that it has written so far."""
+        return self._log_path.read_text(errors="replace")
+
+    def line_with(self, text):
+        def find():
+            ended = self.process.poll() is not None
+            found = [line for line in self.log.split("\n")[:-1] if text in line]
+            assert found or not ended, self.log
+            return found
+
+        return eventually(find)[0]
+
+
+@contextmanager
+def running(*args, cwd=None, env=None):
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            [*COMMAND, *map(str, args)],
+            cwd=cwd,
+            env=environment(env),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+        try:
+            yield Running(process, Path(log.name))
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            finally:
+                process.kill()
+
+
+@contextmanager
+def served(db, *flags, env=None, port=0):
+    with running("serve", "--db", db, "--port", port, *flags, env=env) as server:
+        server.url = json.loads(server.line_with('"serving"'))["url"]
+        yield server
