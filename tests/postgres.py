@@ -17,7 +17,9 @@ _USER = "nobody" if os.geteuid() == 0 else None
 
 def programs():
     """The folder with initdb, or None."""
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
     return Path(found).resolve().parent if found else None
 
 
@@ -30,14 +32,18 @@ class Cluster:
     def __init__(self, folder, durable):
         self._folder, self.port = folder, free_port()
         self._durable = durable
-        self._run("initdb", "--no-sync", "-U", "kledger", "-A", "trust", "-E", "UTF8", "--no-locale")
+        self._run(
+            "initdb", "--no-sync", "-U", "kledger", "-A", "trust", "-E", "UTF8", "--no-locale"
+        )
 
     def _run(self, program, *args):
         command = [programs() / program, "-D", self._folder / "data", *args]
         subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._durable} -c max_connections=300"
+        options = (
+            f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._durable} -c max_connections=300"
+        )
         self._run("pg_ctl", "start", "-w", "-o", options, "-l", self._folder / "log")
 
     def stop(self):

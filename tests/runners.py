@@ -1,0 +1,123 @@
+"""Principals, and a runner that does by the script what an agent does by measuring."""
+
+import itertools
+import json
+from hashlib import sha256
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from kledger import Client
+from kledger.client.direct import Direct
+from kledger.ledger.access import authenticate
+from kledger_agent import calls
+from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact, parse_bundle
+from kledger_domain.limits import Limits
+from kledger_domain.manifests.envelope import artifact_ref, manifest
+from kledger_domain.proofs import statements
+from kledger_domain.protocols import CUDA_TIMER, Tf32, measuring_protocol
+from kledger_domain.rerunnable import sources_of
+from kledger_domain.samples import SAMPLES_FORMAT, figures_of
+from tests.claims import H100, digest_of
+
+
+def new_token(maintainer, name, role="CONTRIBUTOR", owner=None):
+    given = {"name": name, "role": role, "owner": owner}
+    return maintainer.mutate(calls.mutation("createToken", "token"), {"input": given})["token"]
+
+
+def client_on(ledger, token=None):
+    """In process, as the operator or as the token's holder. Closing it closes the ledger."""
+    if token is None:
+        return Client._over(Direct(ledger))
+    return Client._over(Direct(ledger, authenticate(ledger.snapshot(), token, "bearer")))
+
+
+class Runner:
+    """`client` holds a runner's token. Its key, leases and results follow from `name`."""
+
+    def __init__(self, client, name="runner", hardware=H100, device=None):
+        self.client, self.name, self.hardware = client, name, hardware
+        self.key = Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
+        self.station = {"hardware": hardware.document(), "device": device or f"GPU-{name}"}
+        self._leases = itertools.count()
+        client.mutate(calls.REGISTER_KEY, {"key": statements.public_key_of(self.key)})
+
+    @classmethod
+    def on(cls, ledger, name="runner", owner=None, **options):
+        token = new_token(client_on(ledger), name, "RUNNER", owner)
+        return cls(client_on(ledger, token), name, **options)
+
+    def claim(self, rerun=None):
+        """A job, or None if no rerun fits."""
+        lease = sha256(f"{self.name} {next(self._leases)}".encode()).hexdigest()[:32]
+        given = self.station | {"lease": lease, "rerun": rerun}
+        job = self.client.mutate(calls.CLAIM, {"input": given})["job"]
+        return job and job | {"held": {"rerun": job["rerun"]["id"], "lease": lease}}
+
+    def result(self, job, ns=None, *, key=None, wrong=False, unhealthy=(), ran=()):
+        """The input of `completeRerun`. `ns` is one time, or one a process; by default the claim's."""
+        claim, held = parse_bundle(job["bundle"], Limits()), job["held"]
+        ns = ns or round(claim.run.spec.primary.nanoseconds)
+        times = [] if wrong else [[t] * 5 for t in (ns if isinstance(ns, list) else [ns] * 3)]
+        raw = self._samples(claim, job, times, wrong, unhealthy, dict(ran))
+        samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", json.dumps(raw).encode())
+        software = {"framework": {"name": "pytorch", "version": "2.11.0"}}
+        host = {"hardware": self.hardware.document(), "software": software}
+        parts = {
+            "protocol": measuring_protocol(CUDA_TIMER, Tf32()),
+            "environment": manifest("ExecutionEnvironment", "runner-host", None, host),
+        }
+        spec = {f"{role}Digest": digest_of(part) for role, part in parts.items()} | {
+            "workloadDigest": claim.run.spec.workload_digest,
+            "implementationDigest": claim.run.spec.implementation_digest,
+            "observedAt": self.client.query("{ now }")["now"][:19] + ".000Z",
+            "status": "incorrect_numerical" if wrong else "passed",
+        }
+        named = artifact_ref(samples.digest)
+        spec |= {"evidence": {"rawSamples": named}} if wrong else figures_of(times, named)
+        run = manifest("BenchmarkRun", f"result-{held['lease'][:12]}", None, spec)
+        bundle = parts | {"run": run, "artifacts": [samples.document()]}
+        stated = statements.statement(*held.values(), claim, parse_bundle(bundle, Limits()))
+        return held | {"bundle": bundle, "envelope": statements.sign(stated, key or self.key)}
+
+    def _samples(self, claim, job, times, wrong, unhealthy, ran):
+        sources = sources_of(claim)
+        inputs = [
+            {"shape": t.shape, "dtype": t.dtype} for t in claim.workload.spec.tensors.values()
+        ]
+        executed = {
+            "reference": sources.reference,
+            "candidate": sources.candidate,
+            "builtin": job["rerun"]["builtin"],
+            "interface": claim.implementation.spec.callable.interface,
+            "inputs": inputs,
+            "constants": {},
+        }
+        outcome = "failed" if wrong else "passed" if sources.candidate else "not_checked"
+        flags = {"tf32Matmul": False, "tf32Cudnn": True, "cacheFlush": True, "confined": True}
+        device = {"name": self.hardware.label, "uuid": self.station["device"]}
+        return {
+            "format": SAMPLES_FORMAT,
+            "processes": [{"samplesNs": samples} for samples in times],
+            "device": device | {"details": {"lease": job["held"]["lease"]}},
+            "unhealthy": list(unhealthy),
+            "conditions": {"timer": CUDA_TIMER} | flags,
+            "ran": {name: value for name, value in (executed | ran).items() if value is not None},
+            "check": {"outcome": outcome} | ({"cause": "The outputs differ."} if wrong else {}),
+        }
+
+    def hand_in(self, result):
+        return self.client.mutate(calls.COMPLETE, {"input": result})["rerun"]
+
+    def complete(self, ns=None, **options):
+        """Claim the next rerun and complete it. Returns its state, verdict and reasons."""
+        return self.hand_in(self.result(self.claim(), ns, **options))
+
+    def fail(self, job, reason="Out of memory."):
+        return self.client.mutate(calls.FAIL, {"input": job["held"] | {"reason": reason}})["rerun"]
+
+    def release(self, job, reason="Stopped."):
+        self.client.mutate(calls.RELEASE, {"input": job["held"] | {"reason": reason}})
+
+    def heartbeat(self, job=None):
+        self.client.mutate(calls.HEARTBEAT, {"input": self.station | (job["held"] if job else {})})
