@@ -54,7 +54,7 @@ def short(content_digest: str) -> str:
 
 def flattened(document: Json, prefix: str = "") -> dict[str, str]:
     """Every stated field, by its dotted path, as text."""
-    found = {}
+    found: dict[str, str] = {}
     for key, value in document.items():
         if isinstance(value, dict) and value:
             found |= flattened(value, f"{prefix}{key}.")

@@ -10,7 +10,7 @@ _EVENTS = "subscription($after: Long) { rerunEvents(after: $after) { position } 
 
 
 class Listener:
-    """Sets `news` whenever the queue may have changed. It ends with the first event after `close`."""
+    """Sets `news` whenever the queue may have changed. It ends at the first event after `close`."""
 
     def __init__(self, connection: Connection) -> None:
         self.news = threading.Event()

@@ -52,7 +52,7 @@ class Answer:
 
     @property
     def code(self) -> str | None:
-        return self.errors[0].extensions["code"] if self.errors else None
+        return (self.errors[0].extensions or {})["code"] if self.errors else None
 
 
 def answer(caller: Caller, request: Request, *, writes: bool = True) -> Answer:

@@ -9,7 +9,7 @@ from strawberry.scalars import JSON
 
 from kledger.api.callers import Root
 from kledger.api.types import definitions, figures, groups, posts, proofs, scores
-from kledger.api.types.common import AsOf, Long, computed
+from kledger.api.types.common import START, AsOf, Long, computed
 from kledger.api.types.events import Event, EventFilter
 from kledger.api.types.reruns import Agent, Principal, Rerun, RerunConnection, Viewer
 from kledger.api.types.run import Run, RunConnection, RunFilter
@@ -215,7 +215,7 @@ class Query:
     @staticmethod
     def events(
         root: Asked,
-        after: Long = Long(0),
+        after: Long = START,
         first: int = 100,
         before: Long | None = None,
         filter: EventFilter | None = None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import strawberry
 
 from kledger.api.callers import Root
-from kledger.api.types.common import Long
+from kledger.api.types.common import Decorator, Long
 from kledger.api.types.events import Event, RerunEvent
 from kledger.views.events import RERUN_TYPES
 from kledger.views.run_lookup import require_run
@@ -20,6 +20,11 @@ class Following:
     run: str | None = None
 
 
+def _stream(kind: type, description: str) -> Decorator:
+    field: Decorator = strawberry.subscription(graphql_type=kind, description=description)
+    return field
+
+
 def _start(root: Root, after: int | None) -> int:
     position = root.snapshot.position
     if after is not None and not 0 <= after <= position:
@@ -29,18 +34,12 @@ def _start(root: Root, after: int | None) -> int:
 
 @strawberry.type(description="To resume, pass the last position received as `after`.")
 class Subscription:
-    @strawberry.subscription(
-        graphql_type=Event,
-        description="The log from just after a position, or from now: each event once, in order.",
-    )
+    @_stream(Event, "The log from just after a position, or from now: each event once, in order.")
     @staticmethod
     def events(root: Asked, after: Long | None = None) -> tuple[int, Following]:
         return _start(root, after), Following()
 
-    @strawberry.subscription(
-        graphql_type=RerunEvent,
-        description="The same, for reruns alone: of every run, or of the one named.",
-    )
+    @_stream(RerunEvent, "The same, for reruns alone: of every run, or of the one named.")
     @staticmethod
     def rerun_events(
         root: Asked, after: Long | None = None, run: str | None = None

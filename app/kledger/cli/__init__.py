@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -32,7 +33,7 @@ from kledger.cli import (
 from kledger.cli.output import tell
 from kledger_domain.errors import Refusal, Unavailable
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [demo.demo, operating.serve, importing.import_],
     "Read": [
         listing.runs,

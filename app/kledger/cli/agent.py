@@ -36,7 +36,7 @@ def agent(
         typer.Option(
             metavar="DIR",
             envvar="KLEDGER_STATE_DIR",
-            help="For the runner's key and undelivered results. Default: ~/.local/state/kledger/agent.",
+            help="For its key and undelivered results. Default: ~/.local/state/kledger/agent.",
         ),
     ] = None,
     db: Db = None,

@@ -73,9 +73,7 @@ class Tour:
         return claims[0], False
 
     def _rerun(self, claim: Json, fits: bool) -> Json:
-        self._show(
-            f"{claim['title']}: {claim['headline']} on {claim['hardware']}, {claim['evidenceLevel']}."
-        )
+        self._show("{title}: {headline} on {hardware}, {evidenceLevel}.".format_map(claim))
         asked = {"after": self._served.query("{ position }")["position"], "run": claim["id"]}
         request = self._operator.request_rerun(claim["id"], any_hardware=not fits)
         with closing(self._served.subscribe(_EVENTS, asked)) as events:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -99,9 +99,11 @@ def open_ledger(target: str, *, create: bool = False, required: bool = False) ->
 
 @contextmanager
 def scratch_ledger() -> Iterator["Ledger"]:
-    with tempfile.TemporaryDirectory(prefix="kledger-") as folder:
-        with open_ledger(os.path.join(folder, DEFAULT_DB), create=True) as ledger:
-            yield ledger
+    with (
+        tempfile.TemporaryDirectory(prefix="kledger-") as folder,
+        open_ledger(os.path.join(folder, DEFAULT_DB), create=True) as ledger,
+    ):
+        yield ledger
 
 
 def client_of(ledger: "Ledger") -> "Client":
@@ -152,12 +154,16 @@ def as_of_input(given: str | None) -> dict[str, int | str] | None:
         return None
     if given.isascii() and given.isdigit() and len(given) < 16:
         return {"position": int(given)}
-    try:
-        if len(given) <= len("2026-03-05"):
-            return {"time": datetime.combine(date.fromisoformat(given), time.max, UTC).isoformat()}
-        if (moment := datetime.fromisoformat(given)).tzinfo:
-            return {"time": moment.astimezone(UTC).isoformat()}
-    except (ValueError, OverflowError):
-        pass
-    message = "Write a position, a date or a time with its zone: 42, 2026-03-05, 2026-03-05T08:38Z."
-    raise typer.BadParameter(message, param_hint="--as-of")
+    return {"time": timestamp_in(given, end_of_day=True, hint="--as-of")}
+
+
+def timestamp_in(text: str, end_of_day: bool, hint: str) -> str:
+    """A date, or a time with its zone, in ISO 8601 and UTC. `hint` is the option's name."""
+    with suppress(ValueError, OverflowError):
+        if len(text) <= len("2026-03-05"):
+            hour = time.max if end_of_day else time.min
+            return datetime.combine(date.fromisoformat(text), hour, UTC).isoformat()
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment.astimezone(UTC).isoformat()
+    message = "Write a date, or a time with its zone: 2026-03-05 or 2026-03-05T08:38:15Z."
+    raise typer.BadParameter(message, param_hint=hint)

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import orjson
@@ -58,13 +58,23 @@ class Remote:
             request = GraphQLRequest(document, variable_values=variables)
         except GraphQLSyntaxError as error:
             raise invalid(error.message) from None
-        events = Client(transport=transport).subscribe_async(request)
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        client = Client(transport=transport)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ExitStack() as stack:
+            loop = runner.get_loop()
+
+            def at_the_end(step: Callable[[], Awaitable[None]]) -> None:
+                stack.enter_context(suppress(TransportError, WebSocketException, OSError))
+                stack.callback(lambda: loop.run_until_complete(step()))
 
             async def receive() -> Json:
                 return await anext(events)
 
             try:
+                session = runner.run(client.connect_async())
+                at_the_end(client.close_async)
+                # The transport waits for every open subscription, so this is closed before it.
+                events = session.subscribe(request)
+                at_the_end(events.aclose)
                 while True:
                     yield {"data": runner.run(receive())}
             except TransportQueryError as error:
@@ -72,9 +82,6 @@ class Remote:
             except (TransportError, WebSocketException, OSError, StopAsyncIteration):
                 problem = "The subscription's connection is down. Resume it with `after`."
                 raise Unavailable(str(self._base), problem) from None
-            finally:
-                with suppress(Exception):
-                    runner.get_loop().run_until_complete(events.aclose())
 
     def log_export(self) -> Iterator[bytes]:
         with self._explained(), self._http.stream("GET", "log") as response:

@@ -42,7 +42,7 @@ texts = Shelf(tables.texts)
 def scrub(database: Database) -> None:
     """Leave no copy of deleted rows in a SQLite file or its write-ahead log.
 
-    `secure_delete` has zeroed them in the current pages; a truncating checkpoint drops the old ones.
+    `secure_delete` has zeroed them in the current pages; a truncating checkpoint drops old ones.
     """
     if not database.is_sqlite:
         return

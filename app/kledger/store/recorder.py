@@ -101,7 +101,7 @@ class Aggregates(Application[UUID]):
         super().__init__()
 
     def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
-        # The library would otherwise take settings meant for some other application from os.environ.
+        # The library would otherwise take settings meant for another application from os.environ.
         return Environment(name, {})
 
     def construct_mapper(self) -> EventMapper:

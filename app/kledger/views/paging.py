@@ -64,7 +64,7 @@ def decode_cursor(order: str, cursor: str, length: int) -> list[Any]:
     numbers = all(isinstance(v, float) or (isinstance(v, int) and abs(v) < 2**62) for v in values)
     if name != order or len(values) != length or not numbers:
         raise invalid("Not a cursor of this list. Pass the endCursor of its last page.", "after")
-    return values
+    return list(values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,7 @@ class RerunView:
         self.tolerance = judgement.tolerance if judgement else None
         self.observed_ns = judgement.observed_ns if judgement else ()
         self.envelope = facts.result.envelope if facts.result else None
-        snapshot.named_runs += [facts.run, facts.result and facts.result.run]
+        snapshot.named_runs += [facts.run, facts.result.run if facts.result else None]
 
     @property
     def hardware(self) -> str | None:

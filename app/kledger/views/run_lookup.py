@@ -72,7 +72,7 @@ def require_run(snapshot: Snapshot, ref: str, field: str = "run") -> RunView:
     if run is None:
         raise Refusal(
             ErrorCode.NOT_FOUND,
-            f"No run is called {ref[:200]!r}. Find its digest with `kledger search` or `kledger runs`.",
+            f"No run is called {ref[:200]!r}. Find one with `kledger search` or `kledger runs`.",
             (field,),
         )
     return run

@@ -18,6 +18,7 @@ from sqlalchemy import (
     PrimaryKeyConstraint,
     Table,
     Text,
+    and_,
     bindparam,
     literal_column,
 )
@@ -51,7 +52,7 @@ def _partial(name: str, condition: ColumnElement[Any], *columns: Any) -> Index:
 def at_position(table: Table) -> ColumnElement[bool]:
     """The rows that were true at the `position` parameter."""
     position: Any = bindparam("position", type_=BigInteger)
-    return (table.c.since <= position) & (table.c.until > position)
+    return and_(table.c.since <= position, table.c.until > position)
 
 
 def current(table: Table) -> ColumnElement[bool]:

@@ -1,5 +1,6 @@
 """Scalars, enums and other pieces that several types share."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, NewType
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from kledger.api.types.run import Run
 
 Long = NewType("Long", int)
+START = Long(0)
+Decorator = Callable[[Any], Any]
 RunRef = Annotated["Run", strawberry.lazy("kledger.api.types.run")]
 
 
@@ -27,9 +30,12 @@ def optional(description: str, default: object = None) -> Any:
     return strawberry.field(description=description, default=default)
 
 
-def computed(graphql_type: Any, description: str, name: str | None = None) -> Any:
+def computed(graphql_type: Any, description: str, name: str | None = None) -> Decorator:
     """Declares a field whose resolver takes and returns views."""
-    return strawberry.field(graphql_type=graphql_type, description=description, name=name)
+    field: Decorator = strawberry.field(
+        graphql_type=graphql_type, description=description, name=name
+    )
+    return field
 
 
 def _long(value: object) -> int:

@@ -7,7 +7,16 @@ import strawberry
 from strawberry.scalars import JSON
 
 from kledger.api.types import definitions, figures
-from kledger.api.types.common import Long, NamedNumber, Paged, UserError, about, computed, optional
+from kledger.api.types.common import (
+    START,
+    Long,
+    NamedNumber,
+    Paged,
+    UserError,
+    about,
+    computed,
+    optional,
+)
 from kledger.api.types.events import HistoryEntry
 from kledger.api.types.posts import AttestationConnection, IssueConnection
 from kledger.api.types.reruns import Rerun, RerunConnection
@@ -105,7 +114,7 @@ class Run:
 
     @computed(list[HistoryEntry], "The events that bear on it and follow `after`, in log order.")
     @staticmethod
-    def history(run: View, after: Long = Long(0), first: int = 100) -> object:
+    def history(run: View, after: Long = START, first: int = 100) -> object:
         return HISTORY.page(run.snapshot, run.seq, run.seqs, first, after).nodes
 
     @computed(JSON, "Its bundle, which an import reads. Files are included on request.")
