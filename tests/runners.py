@@ -55,7 +55,7 @@ class Runner:
         return job and job | {"held": {"rerun": job["rerun"]["id"], "lease": lease}}
 
     def result(self, job, ns=None, *, key=None, wrong=False, unhealthy=(), ran=()):
-        """The input of `completeRerun`. `ns` is one time, or one a process; by default the claim's."""
+        """What `hand_in` takes. `ns` is a time or one a process; by default the claim's."""
         claim, held = parse_bundle(job["bundle"], Limits()), job["held"]
         ns = ns or round(claim.run.spec.primary.nanoseconds)
         times = [] if wrong else [[t] * 5 for t in (ns if isinstance(ns, list) else [ns] * 3)]

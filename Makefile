@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# Each target passes ARGS on, as in: make demo ARGS=--exit
+ARGS ?=
+
+.PHONY: demo test lint generate bench faults gpu-check
+
+demo: $(VENV)/.agent
+	$(BIN)/kledger demo $(ARGS)
+
+# Tests that judge real measurements get the machine to themselves.
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not timing and not gpu" $(ARGS)
+	$(BIN)/pytest -m "timing and not gpu" $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: $(VENV)/.dev
+	$(BIN)/python -m kledger.api.schema > schema.graphql
+	$(BIN)/python -m tests.reference_pages
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.bench $(ARGS)
+
+faults: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+gpu-check: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "KernelLedger needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.agent: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[agent]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[agent,dev]'
+	touch $@ $(VENV)/.agent
