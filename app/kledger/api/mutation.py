@@ -8,7 +8,7 @@ from strawberry.scalars import JSON
 
 from kledger.api.callers import Root
 from kledger.api.types import payloads as p
-from kledger.api.types.common import computed
+from kledger.api.types.common import UserError, computed
 from kledger.api.types.payloads import payload
 from kledger.ledger import corrections, definitions, ingest, leases, posts, principals, reruns
 from kledger.ledger.access import require
@@ -57,7 +57,10 @@ def _intake(
         taken = command(root.ledger, root.caller.actor(), *given, **flags)
         digests = [] if flags["dry_run"] else taken.digests
         runs = fetch_runs(root.afresh(), set(digests))
-        return vars(taken) | {"user_errors": taken.refusals, "runs": [runs[d] for d in digests]}
+        return vars(taken) | {
+            "user_errors": list(map(UserError.of, taken.refusals)),
+            "runs": [runs[d] for d in digests],
+        }
 
     return payload(act, added=0, unchanged=0, runs=[], warnings=[])
 

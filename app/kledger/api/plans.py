@@ -109,7 +109,7 @@ class _Compiler:
             return attrgetter(declared.python_name), show
         if parent is graphql_schema.get_root_type(OperationType.SUBSCRIPTION):
             return None, show
-        resolve = _resolver(field, node, declared.base_resolver.wrapped_func.__func__)
+        resolve = _resolver(field, node, declared.base_resolver.wrapped_func)
         return None, lambda view, variables: show(resolve(view, variables), variables)
 
     def _value(self, kind: Any, found: Sequence[FieldDetails]) -> Plan:

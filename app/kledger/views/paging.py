@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from kledger.store.database import AnyRow
 from kledger.views.snapshot import Snapshot
-from kledger.views.tables import among
+from kledger.views.tables import OPEN, among
 from kledger_domain.errors import invalid
 
 T = TypeVar("T")
@@ -136,8 +136,21 @@ def _count_statement(listing: Listing) -> Executable:
     return select(func.count()).select_from(_source(listing)).where(*listing.conditions)
 
 
+def _first_of_each(
+    table: Table, conditions: Sequence[ColumnElement[bool]], newest_first: bool
+) -> Executable:
+    position, after = table.c.position, bindparam("after", type_=BigInteger)
+    order, beyond = (
+        (position.desc(), position < after) if newest_first else (position, position > after)
+    )
+    place = func.row_number().over(partition_by=table.c.seq, order_by=order)
+    numbered = select(table, place.label("place")).where(*conditions, beyond).subquery()
+    shown = numbered.c.place <= bindparam("limit", type_=Integer)
+    return select(numbered).where(shown).order_by(numbered.c.place)
+
+
 class Children(Generic[T]):
-    """Pages of the rows that belong to runs, oldest first, fetched for many runs at once."""
+    """Pages of the rows that belong to runs, fetched for many runs at once."""
 
     def __init__(
         self,
@@ -147,21 +160,15 @@ class Children(Generic[T]):
     ) -> None:
         self._view = view
         mine = (among(table.c.seq), *conditions)
-        place = func.row_number().over(partition_by=table.c.seq, order_by=table.c.position)
-        later = table.c.position > bindparam("after", type_=BigInteger)
-        numbered = select(table, place.label("place")).where(*mine, later).subquery()
-        self._rows = (
-            select(numbered)
-            .where(numbered.c.place <= bindparam("limit", type_=Integer))
-            .order_by(numbered.c.position)
-        )
+        self._rows = {newest: _first_of_each(table, mine, newest) for newest in (False, True)}
         self._counts = select(table.c.seq, func.count()).where(*mine).group_by(table.c.seq)
 
     def _fetch(
-        self, snapshot: Snapshot, seqs: Collection[int], first: int, after: int
+        self, snapshot: Snapshot, seqs: Collection[int], first: int, after: int, newest_first: bool
     ) -> dict[int, list[tuple[int, T]]]:
         found = defaultdict(list)
-        for row in snapshot.rows_for(self._rows, seqs, after=after, limit=first + 1):
+        statement, after = self._rows[newest_first], after or (OPEN if newest_first else 0)
+        for row in snapshot.rows_for(statement, seqs, after=after, limit=first + 1):
             found[row.seq].append((row.position, self._view(snapshot, row)))
         return found
 
@@ -175,11 +182,12 @@ class Children(Generic[T]):
         others: Callable[[], Collection[int]],
         first: int,
         after: str | int | None,
+        newest_first: bool = False,
     ) -> Page[T]:
         """`after` is a cursor or a position."""
         check_size(snapshot, first)
         start = decode_cursor("position", after, 1)[0] if isinstance(after, str) else after or 0
-        found = snapshot.load(self._fetch, seq, others, first, start) or []
+        found = snapshot.load(self._fetch, seq, others, first, start, newest_first) or []
         shown = found[:first]
         info = PageInfo(
             len(found) > first, encode_cursor("position", shown[-1][:1]) if shown else None

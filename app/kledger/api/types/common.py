@@ -87,6 +87,11 @@ class UserError:
     message: str = about("What was wrong, and what to do.")
     field: list[str] | None = about("The path to the input at fault, where there is one.")
 
+    @classmethod
+    def of(cls, refusal: errors.Refusal) -> "UserError":
+        """graphql-core would raise an exception that it was given as a value."""
+        return cls(code=refusal.code, message=refusal.message, field=list(refusal.field) or None)
+
 
 @strawberry.type(description="A name with its value as text.")
 class Property:

@@ -27,7 +27,7 @@ def payload(act: Callable[[], dict[str, object]], **refused: object) -> SimpleNa
     try:
         return SimpleNamespace(**{"user_errors": [], **act()})
     except Refusal as refusal:
-        return SimpleNamespace(user_errors=[refusal], **refused)
+        return SimpleNamespace(user_errors=[UserError.of(refusal)], **refused)
 
 
 @strawberry.type(description="The answer to a mutation that returns nothing else.")

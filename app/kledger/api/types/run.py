@@ -89,18 +89,24 @@ class Run:
 
     @computed(AttestationConnection, "What people say about it.")
     @staticmethod
-    def attestations(run: View, first: int = 50, after: str | None = None) -> object:
-        return ATTESTATIONS.page(run.snapshot, run.seq, run.seqs, first, after)
+    def attestations(
+        run: View, first: int = 50, after: str | None = None, newest_first: bool = False
+    ) -> object:
+        return ATTESTATIONS.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
 
-    @computed(IssueConnection, "Issues reported with it, oldest first.")
+    @computed(IssueConnection, "Issues reported with it.")
     @staticmethod
-    def issues(run: View, first: int = 50, after: str | None = None) -> object:
-        return ISSUES.page(run.snapshot, run.seq, run.seqs, first, after)
+    def issues(
+        run: View, first: int = 50, after: str | None = None, newest_first: bool = False
+    ) -> object:
+        return ISSUES.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
 
-    @computed(RerunConnection, "Its reruns, oldest first.")
+    @computed(RerunConnection, "Its reruns, in order of request.")
     @staticmethod
-    def reruns(run: View, first: int = 50, after: str | None = None) -> object:
-        return RERUNS.page(run.snapshot, run.seq, run.seqs, first, after)
+    def reruns(
+        run: View, first: int = 50, after: str | None = None, newest_first: bool = False
+    ) -> object:
+        return RERUNS.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
 
     @computed(Rerun | None, "The rerun that it is the result of.")
     @staticmethod
@@ -110,12 +116,18 @@ class Run:
     @computed(UserError | None, "Why a request for a rerun would be refused; null if it would not.")
     @staticmethod
     def rerun_refusal(run: View) -> object:
-        return run_bundles.rerun_refusal(run)
+        refusal = run_bundles.rerun_refusal(run)
+        return refusal and UserError.of(refusal)
 
-    @computed(list[HistoryEntry], "The events that bear on it and follow `after`, in log order.")
+    @computed(
+        list[HistoryEntry],
+        "The events that bear on it: in log order or its reverse, from just past position `after`.",
+    )
     @staticmethod
-    def history(run: View, after: Long = START, first: int = 100) -> object:
-        return HISTORY.page(run.snapshot, run.seq, run.seqs, first, after).nodes
+    def history(
+        run: View, after: Long = START, first: int = 100, newest_first: bool = False
+    ) -> object:
+        return HISTORY.page(run.snapshot, run.seq, run.seqs, first, after, newest_first).nodes
 
     @computed(JSON, "Its bundle, which an import reads. Files are included on request.")
     @staticmethod
