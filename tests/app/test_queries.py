@@ -1,0 +1,173 @@
+"""Finding, filtering and paging runs, on the sample runs and a few more."""
+
+from contextlib import closing
+
+import pytest
+from graphql import execute_sync, get_named_type, is_leaf_type, is_required_argument, parse
+from sqlalchemy import event
+
+from kledger.api.callers import Caller, Root
+from kledger.api.operations import prepare
+from kledger.api.schema import graphql_schema
+from kledger.importers.sample_data import sample_bundles
+from kledger.ledger import Ledger
+from kledger.settings import Settings
+from tests.app.conftest import Clock
+from tests.asking import change, refused
+from tests.claims import MS, claim, digest_of
+from tests.runners import Runner, client_on
+
+PAGE = """query($filter: RunFilter, $order: RunOrder! = NEWEST, $first: Int! = 200, $after: String) {
+  runs(filter: $filter, orderBy: $order, first: $first, after: $after) {
+    totalCount nodes { id observedAt primaryNs } pageInfo { hasNextPage endCursor }
+  }
+}"""
+
+
+@pytest.fixture(scope="module")
+def filled(new_db):
+    with closing(Ledger.open(new_db(), Settings(), clock=Clock())) as ledger:
+        client, runner = client_on(ledger), Runner.on(ledger)
+        client.ingest(sample_bundles())
+        client.ingest([claim(f"made-{n}", MS + n % 7) for n in range(110)], approve=True)
+        client.ingest([claim("failed", status="timeout", timing=None)])
+        client.ingest([claim("old", observed_at="2025-01-01T00:00:00.000Z")])
+        for name, ns in (("made-0", MS), ("made-1", 3 * MS)):
+            client.request_rerun(name)
+            runner.complete(ns)
+            client.attest(name, "REPRODUCED", "Seen.")
+        change(client, "reportIssue", run="made-0", category="OTHER", body="Odd.")
+        change(client, "supersedeRun", run="made-3", by="made-4", reason="Measured again.")
+        yield ledger
+
+
+@pytest.fixture
+def client(filled):
+    return client_on(filled)
+
+
+def test_run_answers_to_every_kind_of_ref(client):
+    bundle = sample_bundles()[0]
+    digest, run = digest_of(bundle), client.run(digest_of(bundle))
+    external = bundle["run"]["spec"]["sourceNative"]["externalId"]
+    for ref in (run.id, run.id.upper(), digest[7:], digest[7:15], digest[:20], run.name, external):
+        assert client.run(ref) == run
+    assert client.run(digest[7:14]) is None
+
+
+def test_ambiguous_ref_lists_the_candidates(operator):
+    twins = [claim("twin", MS), claim("twin", 2 * MS)]
+    operator.ingest(twins)
+    with refused("INVALID", "names several runs") as caught:
+        operator.run("twin")
+    assert all(digest_of(twin)[7:19] in str(caught.value) for twin in twins)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "count"),
+    [
+        ({"hardware": "h100"}, 134),
+        ({"hardware": "pcie H100"}, 10),
+        ({"hardware": "NVIDIA H100 80GB HBM3", "source": "kernelbench"}, 10),
+        ({"hardware": "h10"}, 0),
+        ({"operation": "lstm"}, 4),
+        ({"dtype": "float32", "operation": "LayerNorm"}, 4),
+        ({"dtype": "%"}, 0),
+        ({"status": "timeout"}, 1),
+        ({"evidenceLevel": "VERIFIED"}, 3),
+        ({"contradicted": True}, 1),
+        ({"stale": True}, 1),
+        ({"stale": False, "status": "passed"}, 132),
+    ],
+)
+def test_filters_choose_runs(client, chosen, count):
+    page = client.query(PAGE, {"filter": chosen})["runs"]
+    assert (page["totalCount"], len(page["nodes"])) == (count, count)
+
+
+@pytest.mark.parametrize("order", ["NEWEST", "OLDEST", "FASTEST", "INGESTED"])
+def test_pages_cover_equal_sort_values_exactly_once(client, order):
+    whole, paged, after = client.query(PAGE, {"order": order})["runs"]["nodes"], [], None
+    for _ in range(0, len(whole), 9):
+        page = client.query(PAGE, {"order": order, "first": 9, "after": after})["runs"]
+        paged, after = paged + page["nodes"], page["pageInfo"]["endCursor"]
+    assert (paged, page["pageInfo"]["hasNextPage"]) == (whole, False)
+    keys = {"FASTEST": [run["primaryNs"] or float("inf") for run in whole], "INGESTED": []}
+    values = keys.get(order, [run["observedAt"] for run in whole])
+    assert values == sorted(values, reverse=order == "NEWEST")
+
+
+def test_attestations_page_in_either_direction(operator):
+    operator.ingest([claim()])
+    for number in range(5):
+        operator.attest("claim", "REPRODUCED", str(number))
+    document = """query($newest: Boolean!, $after: String) { run(ref: "claim") {
+      attestations(first: 3, after: $after, newestFirst: $newest) { nodes { body } pageInfo { endCursor } }
+    } }"""
+    for newest, expected in ((False, ["012", "34"]), (True, ["432", "10"])):
+        after = None
+        for bodies in expected:
+            page = operator.query(document, {"newest": newest, "after": after})["run"][
+                "attestations"
+            ]
+            assert "".join(node["body"] for node in page["nodes"]) == bodies
+            after = page["pageInfo"]["endCursor"]
+
+
+def test_cursor_of_another_list_is_refused(client):
+    cursor = client.query(PAGE, {"first": 1})["runs"]["pageInfo"]["endCursor"]
+    for after in (cursor, "nonsense"):
+        with refused("INVALID", "Not a cursor of this list"):
+            client.query(PAGE, {"order": "FASTEST", "after": after})
+
+
+def everything(kind, depth):
+    """A selection of every field that needs no argument."""
+    parts = []
+    for name, field in kind.fields.items():
+        inner = get_named_type(field.type)
+        if any(map(is_required_argument, field.args.values())):
+            continue
+        if is_leaf_type(inner):
+            parts.append(name)
+        elif depth and (selection := everything(inner, depth - 1)):
+            parts.append(f"{name}{'(first: 3)' * ('first' in field.args)} {{ {selection} }}")
+    return " ".join(parts)
+
+
+def test_compiled_plan_answers_as_graphql_core_does(filled):
+    run = everything(graphql_schema.get_type("Run"), 2)
+    texts = [
+        f'{{ run(ref: "{ref}") {{ {run} }} }}' for ref in ("made-0", "made-3", "failed", "none")
+    ]
+    texts += [
+        f"{{ {everything(graphql_schema.query_type, 1)} }}",
+        f"{{ runs(first: 25, orderBy: INGESTED) {{ nodes {{ {run} }} }} }}",
+        """{ a: events(first: 500) { __typename ...R ... on RunEvent { run { id } } position } }
+        fragment R on RerunEvent { rerun { id } rerun { state } ... on RerunCompleted { verdict } }""",
+    ]
+    for text in texts:
+        operation = prepare(text, None, filled.settings)
+        planned = operation.plan(Root(Caller(filled)), operation.bind({}, filled.settings)[0])
+        expected = execute_sync(graphql_schema, parse(text), Root(Caller(filled)))
+        assert (planned, None) == (expected.data, expected.errors)
+
+
+def test_page_of_runs_takes_a_fixed_number_of_statements(filled, client):
+    selection = """id rank evidenceLevel evidenceReasons operation { name } workload { summary }
+    implementation { name } protocol { timer } environment { product } source { name }
+    artifacts { size } attestations { totalCount nodes { body } }
+    reruns { nodes { verdict result { headline } } } history { summary }"""
+    statements = []
+
+    def note(*_):
+        statements.append(1)
+
+    event.listen(filled.database.engine, "before_cursor_execute", note)
+    counts = []
+    for size in (25, 100):
+        statements.clear()
+        client.query(f"{{ runs(first: {size}, orderBy: INGESTED) {{ nodes {{ {selection} }} }} }}")
+        counts.append(len(statements))
+    event.remove(filled.database.engine, "before_cursor_execute", note)
+    assert 0 < counts[0] == counts[1] <= 20

@@ -1,0 +1,132 @@
+"""A rerun's life: request, lease, and the ways it ends."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kledger.importers.sample_data import sample_bundles
+from kledger.ledger.leases import release_expired
+from tests.asking import change, position, refused
+from tests.claims import MS, PCIE, claim
+from tests.runners import Runner, client_on, new_token
+
+
+@pytest.fixture
+def queued(operator):
+    operator.ingest([claim()], approve=True)
+    return operator.request_rerun("claim").id
+
+
+def test_asking_again_returns_the_open_request(operator, ledger, queued):
+    assert operator.request_rerun("claim").id == queued
+    assert operator.request_rerun("claim", any_hardware=True).id != queued
+    Runner.on(ledger).complete()
+    assert operator.request_rerun("claim").id != queued
+
+
+def test_queued_rerun_says_what_it_waits_for(operator, ledger, clock, queued):
+    assert Runner.on(ledger, "pcie", hardware=PCIE).claim() is None
+    absent = ["Waiting: no agent with NVIDIA H100 80GB HBM3 is connected."]
+    assert operator.rerun(queued).reasons == absent
+    Runner.on(ledger).heartbeat()
+    assert "Waiting its turn" in operator.rerun(queued).reasons[0]
+    clock.advance(minutes=1)
+    assert operator.rerun(queued).reasons == absent
+
+
+def test_one_of_racing_runners_wins(ledger, queued):
+    runners = [Runner.on(ledger, f"runner-{number}") for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        jobs = [job for job in pool.map(Runner.claim, runners) if job]
+    assert [job["rerun"]["id"] for job in jobs] == [queued]
+
+
+def test_silent_runner_loses_its_lease_and_its_result_is_refused(ledger, clock, queued):
+    first, second = Runner.on(ledger, "first"), Runner.on(ledger, "second")
+    job = first.claim()
+    for _ in range(3):
+        clock.advance(seconds=29)
+        first.heartbeat(job)
+        assert second.claim() is None
+    clock.advance(seconds=31)
+    taken = second.claim()
+    with refused("CONFLICT", "This lease is not held"):
+        first.hand_in(first.result(job))
+    assert second.hand_in(second.result(taken))["verdict"] == "CONFIRMED"
+
+
+def test_rerun_returns_to_the_queue_three_times_at_most(operator, ledger, clock, queued):
+    runner, states = Runner.on(ledger), []
+    while runner.claim():
+        clock.advance(seconds=31)
+        release_expired(ledger)
+        states.append(operator.rerun(queued).state)
+    assert states == ["QUEUED", "QUEUED", "QUEUED", "FAILED"]
+
+
+def test_completing_twice_is_harmless(operator, ledger, queued):
+    runner = Runner.on(ledger)
+    job = runner.claim()
+    result = runner.result(job)
+    first, at = runner.hand_in(result), position(operator)
+    assert runner.hand_in(result) == runner.hand_in(runner.result(job, 5 * MS)) == first
+    assert position(operator) == at
+
+
+def test_failure_has_a_cause_and_never_counts_against_the_claim(operator, ledger, queued):
+    runner, before = Runner.on(ledger), operator.run("claim")
+    ended = runner.fail(runner.claim(), "Out of memory.")
+    assert ended == {"state": "FAILED", "verdict": None, "reasons": ["Out of memory."]}
+    assert operator.run("claim") == before
+
+
+def test_only_its_requester_or_a_maintainer_cancels(operator, ledger, queued):
+    runner, other = Runner.on(ledger), client_on(ledger, new_token(operator, "lab-a"))
+    job, given = runner.claim(), {"id": queued, "reason": "Wrong claim."}
+    with refused("FORBIDDEN"):
+        change(other, "cancelRerun", "", "ReasonedInput", **given)
+    change(operator, "cancelRerun", "", "ReasonedInput", **given)
+    with refused("CONFLICT"):
+        runner.heartbeat(job)
+    assert operator.rerun(queued).state == "CANCELLED"
+
+
+def test_every_executed_file_needs_approval(operator):
+    operator.ingest([claim()], approve=True)
+    operator.ingest([claim("kernel", kernel="x = 1")])
+    with refused("APPROVAL_REQUIRED", "kledger approve"):
+        operator.request_rerun("kernel")
+    operator.mutate('mutation { approveSource(run: "kernel") { userErrors { code message } } }')
+    assert operator.request_rerun("kernel").state == "QUEUED"
+
+
+@pytest.mark.parametrize(
+    ("bundle", "code", "saying"),
+    [
+        (claim(files=False), "SOURCE_UNAVAILABLE", "kledger import"),
+        (claim(status="timeout", timing=None), "INVALID", "Only a passed run"),
+        ({k: v for k, v in claim().items() if k != "workload"}, "SOURCE_UNAVAILABLE", "workload"),
+    ],
+)
+def test_claim_that_cannot_be_rerun_says_why(operator, bundle, code, saying):
+    assert operator.ingest([bundle], approve=True).added == 1
+    with refused(code, saying):
+        operator.request_rerun("claim")
+
+
+def test_built_in_module_stands_in_and_the_rerun_says_so(operator, ledger):
+    lstm = operator.ingest(sample_bundles()[:1]).runs[0]
+    operator.request_rerun(lstm.id, any_hardware=True)
+    assert "built-in" in Runner.on(ledger).complete()["reasons"][-1]
+
+
+def test_result_must_be_what_its_samples_give(ledger, queued):
+    runner = Runner.on(ledger)
+    job = runner.claim()
+    with refused("DIGEST_MISMATCH", "other source"):
+        runner.hand_in(runner.result(job, ran={"reference": "sha256:" + "0" * 64}))
+    with refused("INVALID", "3 processes"):
+        runner.hand_in(runner.result(job, [MS, MS]))
+    runner.station["device"] = "GPU-other"
+    with refused("INVALID", "the device that claimed"):
+        runner.hand_in(runner.result(job))

@@ -1,0 +1,162 @@
+"""What a runner's samples say about a claim, and what verdicts do to its level."""
+
+import pytest
+
+from kledger_domain.hardware import hardware_named
+from kledger_domain.manifests import Hardware
+from tests.asking import change, run_of
+from tests.claims import H100, MS, PCIE, claim, module
+from tests.runners import Runner
+
+STANDING = "evidenceLevel contradicted rank unrankedReasons stale tally { summary }"
+
+
+@pytest.fixture
+def runner(ledger):
+    return Runner.on(ledger)
+
+
+@pytest.fixture
+def rerun(operator, runner):
+    def complete(bundle, ns=None, *, by=runner, **options):
+        assert not operator.ingest([bundle], approve=True).user_errors
+        operator.request_rerun(bundle["run"]["metadata"]["name"], any_hardware=True)
+        return by.complete(ns, **options)
+
+    return complete
+
+
+def test_all_three_processes_must_agree_on_a_side_of_the_band(rerun):
+    cases = [
+        ([900_000, MS, 1_100_000], "CONFIRMED"),
+        ([899_999, MS, MS], "INCONCLUSIVE"),
+        ([MS, MS, 1_100_001], "INCONCLUSIVE"),
+        ([1_100_001] * 3, "SLOWER"),
+        ([899_999] * 3, "FASTER"),
+        ([500_000, 2 * MS, 2 * MS], "INCONCLUSIVE"),
+    ]
+    assert [(times, rerun(claim(), times)["verdict"]) for times, _ in cases] == cases
+
+
+def test_wide_interval_excuses_a_miss_up_to_half_and_confirms_nothing(rerun, operator):
+    wide = claim(interval=(1, 100 * MS))
+    verdicts = [rerun(wide, ns)["verdict"] for ns in (1_500_000, 1_500_001, 500_000, 499_999)]
+    assert verdicts == ["INCONCLUSIVE", "SLOWER", "INCONCLUSIVE", "FASTER"]
+    assert operator.run("claim").evidence_level == "REPORTED"
+
+
+def test_small_module_cannot_vouch_for_a_large_workload(rerun, operator):
+    large = claim(shape=(4096, 4096), source=module(shape=(2, 2)))
+    ended = rerun(large, ran={"inputs": [{"shape": [2, 2], "dtype": "fp32"}]})
+    assert (ended["state"], ended["verdict"]) == ("FAILED", None)
+    assert "fp32 [2, 2], but the claim's workload has fp32 [4096, 4096]" in ended["reasons"][0]
+    assert operator.run("claim").evidence_level == "REPORTED"
+
+
+@pytest.mark.parametrize("card", ["NVIDIA H100 PCIe", "NVIDIA H100 80GB HBM3 MIG 3g.40gb"])
+def test_other_hardware_says_nothing_even_of_wrong_outputs(rerun, ledger, operator, card):
+    other = Runner.on(ledger, "other", hardware=hardware_named(card))
+    assert rerun(claim(), by=other)["verdict"] == "OTHER_HARDWARE"
+    assert rerun(claim("k", kernel="x = 1"), by=other, wrong=True)["verdict"] == "OTHER_HARDWARE"
+    for name in ("claim", "k"):
+        run = operator.run(name)
+        assert (run.evidence_level, run.contradicted) == ("REPORTED", False)
+
+
+def test_unhealthy_device_settles_nothing_and_verifies_no_result(rerun, operator):
+    assert rerun(claim(), unhealthy=["It was throttled."])["verdict"] == "INCONCLUSIVE"
+    (done,) = run_of(operator, "claim", "reruns { nodes { result { evidenceLevel } } }")["reruns"][
+        "nodes"
+    ]
+    assert done["result"]["evidenceLevel"] == "REPRODUCIBLE"
+
+
+def test_claim_that_names_no_variant_of_its_card_is_inconclusive(rerun):
+    some_h100 = Hardware.model_validate(
+        {"vendor": "nvidia", "product": H100.product, "architecture": "sm_90"}
+    )
+    assert rerun(claim(hardware=some_h100))["verdict"] == "INCONCLUSIVE"
+
+
+def test_claim_whose_source_changed_is_inconclusive(rerun):
+    finding = {"code": "SOURCE_CHANGED_SINCE_MEASURED", "message": "It was resized."}
+    assert rerun(claim() | {"provenance": {"findings": [finding]}})["verdict"] == "INCONCLUSIVE"
+
+
+def test_wrong_outputs_contradict_for_good(rerun, operator):
+    kernel = claim(kernel="x = 1")
+    assert rerun(kernel, wrong=True)["verdict"] == "INCORRECT"
+    assert [rerun(kernel)["verdict"] for _ in range(2)] == ["CONFIRMED"] * 2
+    run = run_of(operator, "claim", STANDING)
+    assert (run["evidenceLevel"], run["contradicted"], run["rank"]) == ("REPORTED", True, None)
+    assert run["unrankedReasons"] == ["A rerun found it incorrect."]
+
+
+def test_confirmations_must_outnumber_misses(rerun, operator):
+    seen = []
+    for ns in (MS, 1_500_000, MS):
+        rerun(claim(), ns)
+        run = operator.run("claim")
+        seen.append((run.evidence_level, run.contradicted, run.rank))
+    assert seen == [("VERIFIED", False, 1), ("REPORTED", True, 1), ("VERIFIED", False, 1)]
+    assert run_of(operator, "claim", STANDING)["tally"]["summary"] == "2 confirmed, 1 slower"
+
+
+def test_claim_over_twice_too_fast_loses_its_rank(rerun, operator):
+    operator.ingest([claim("honest", 3 * MS)])
+    assert operator.run("honest").rank == 1
+    rerun(claim(), 3 * MS)
+    assert (operator.run("claim").rank, operator.run("honest").rank) == (None, 1)
+
+
+def test_replication_takes_two_owners_and_two_devices(rerun, ledger, operator):
+    rerun(claim(), by=Runner.on(ledger, "a1", "lab-a", device="GPU-1"))
+    rerun(claim(), by=Runner.on(ledger, "a2", "LAB-A", device="GPU-2"))
+    assert operator.run("claim").evidence_level == "VERIFIED"
+    rerun(claim("second"), by=Runner.on(ledger, "b1", "lab-b", device="GPU-1"))
+    rerun(claim("second"), by=Runner.on(ledger, "c1", "lab-c", device="GPU-1"))
+    assert operator.run("second").evidence_level == "VERIFIED"
+    rerun(claim(), by=Runner.on(ledger, "b2", "lab-b", device="GPU-3"))
+    assert operator.run("claim").evidence_level == "REPLICATED"
+
+
+def test_distrust_withdraws_what_a_runner_established(rerun, operator):
+    rerun(claim())
+    change(operator, "revokePrincipal", name="runner", reason="Its key leaked.", distrusted=True)
+    run = run_of(
+        operator, "claim", "evidenceLevel reruns { nodes { withdrawn result { evidenceLevel } } }"
+    )
+    assert run == {
+        "evidenceLevel": "REPORTED",
+        "reruns": {"nodes": [{"withdrawn": True, "result": {"evidenceLevel": "REPRODUCIBLE"}}]},
+    }
+
+
+def test_staleness_counts_from_the_last_confirmation(rerun, operator, clock):
+    operator.ingest([claim(observed_at="2026-04-01T00:00:00.000Z")])
+    clock.advance(days=180, microseconds=-1)
+    assert not operator.run("claim").stale
+    clock.advance(microseconds=1)
+    assert operator.run("claim").stale
+    rerun(claim(observed_at="2026-04-01T00:00:00.000Z"))
+    clock.advance(days=179)
+    assert not operator.run("claim").stale
+
+
+def test_attestation_never_changes_evidence_level(rerun, operator):
+    rerun(claim("verified"))
+    operator.ingest([claim("reported", hardware=PCIE)])
+    for name in ("reported", "verified"):
+        before = run_of(operator, name, STANDING)
+        for kind in (
+            "REPRODUCED",
+            "COULD_NOT_REPRODUCE",
+            "ENVIRONMENT_NOTE",
+            "REGRESSION_OBSERVED",
+        ) * 5:
+            operator.attest(name, kind, "Seen here.", observed_ns=MS)
+        assert run_of(operator, name, STANDING) == before
+        assert (
+            run_of(operator, name, "attestations { totalCount }")["attestations"]["totalCount"]
+            == 20
+        )
