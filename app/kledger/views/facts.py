@@ -77,6 +77,11 @@ def rerun_facts(stored: bytes) -> RerunFacts:
     return _adapters()[1].validate_json(stored)
 
 
+def stored_rerun_facts(facts: RerunFacts) -> bytes:
+    """By their declared types: a new event may hold 5 where the same one, read back, holds 5.0."""
+    return _adapters()[1].dump_json(facts)
+
+
 def hardware_need(hardware: Json, *, with_form_factor: bool = True) -> str:
     """What a queued rerun asks of an agent, as one comparable value."""
     form_factor = hardware.get("formFactor") if with_form_factor else None

@@ -44,10 +44,11 @@ class PrincipalView:
         self.name: str = row.name
         self.role = Role(row.role)
         self.owner: str = row.owner
-        self.public_key: str | None = row.public_key
+        self.public_key: str | None = row.public_key if happened(row.key_since) else None
         self.revoked = happened(row.revoked_since)
         self.distrusted = happened(row.distrusted_since)
-        self.revoked_reason: str | None = row.revoked_reason if self.revoked else None
+        reason = row.distrusted_reason if self.distrusted else row.revoked_reason
+        self.revoked_reason: str | None = reason if self.revoked else None
 
     @property
     def agents(self) -> list[AgentView]:

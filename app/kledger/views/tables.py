@@ -26,7 +26,7 @@ from sqlalchemy import (
 from kledger.store.database import Transaction
 from kledger.store.tables import Key
 
-VERSION = 1
+VERSION = 2
 """Raise it whenever a table or a projection's result changes; ledgers then rebuild on opening."""
 
 OPEN = 2**62
@@ -189,8 +189,8 @@ principals = Table(
     Column("name", Key, primary_key=True),
     *_required(Text, "role", "owner"),
     *_required(BigInteger, "since"),
-    *_optional(Text, "public_key", "revoked_reason"),
-    *_optional(BigInteger, "revoked_since", "distrusted_since"),
+    *_optional(Text, "public_key", "revoked_reason", "distrusted_reason"),
+    *_optional(BigInteger, "key_since", "revoked_since", "distrusted_since"),
 )
 
 # The distinct hardware labels and search words.

@@ -1,6 +1,6 @@
 """Principals, and their attestations and reports. The text itself never enters a view."""
 
-from sqlalchemy import func, update
+from sqlalchemy import update
 
 from kledger.store.database import Transaction
 from kledger.views.projection.run_rows import RunState
@@ -55,18 +55,16 @@ class PostProjection:
 
 
 def project_principal(transaction: Transaction, entry: Entry, event: Principal.Event) -> None:
-    change = update(principals).where(principals.c.name == event.name)
+    change, position = update(principals).where(principals.c.name == event.name), entry.position
     match event:
         case Principal.Created():
             row = {"name": event.name, "role": event.role.value, "owner": event.owner}
-            transaction.insert(principals, [row | {"since": entry.position}])
+            transaction.insert(principals, [row | {"since": position}])
         case Principal.KeyRegistered():
-            transaction.execute(change.values(public_key=event.public_key))
+            transaction.execute(change.values(public_key=event.public_key, key_since=position))
         case Principal.Revoked():
-            transaction.execute(
-                change.values(
-                    revoked_since=func.coalesce(principals.c.revoked_since, entry.position),
-                    distrusted_since=entry.position if event.distrusted else None,
-                    revoked_reason=event.reason,
-                )
-            )
+            first = change.where(principals.c.revoked_since.is_(None))
+            transaction.execute(first.values(revoked_since=position, revoked_reason=event.reason))
+            if event.distrusted:
+                distrust = change.values(distrusted_since=position, distrusted_reason=event.reason)
+                transaction.execute(distrust)

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import orjson
 from sqlalchemy import bindparam, select
 
 from kledger.store.database import AnyRow, Transaction
-from kledger.views.facts import RerunFacts, hardware_need, rerun_facts
+from kledger.views.facts import RerunFacts, hardware_need, rerun_facts, stored_rerun_facts
 from kledger.views.projection.runs import RunProjection
 from kledger.views.projection.versions import RowValues, Versions
 from kledger.views.tables import current, reruns
@@ -54,7 +53,7 @@ class RerunProjection:
             "needs": "" if facts.any_hardware else hardware_need(facts.hardware),
             "runner": facts.lease.runner if facts.lease else None,
             "verdict": facts.judgement.verdict.value if facts.judgement else None,
-            "stored_facts": orjson.dumps(facts),
+            "stored_facts": stored_rerun_facts(facts),
         }
         self._known[entry.aggregate] = facts, self._versions.replace(before, row, entry.position)
 
