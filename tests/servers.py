@@ -6,6 +6,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from gql.transport.websockets import WebsocketsTransport
+
 from tests.commands import COMMAND, environment, eventually
 
 
@@ -56,3 +58,13 @@ def served(db, *flags, env=None, port=0):
     with running("serve", "--db", db, "--port", port, *flags, env=env) as server:
         server.url = json.loads(server.line_with('"serving"'))["url"]
         yield server
+
+
+def socket_to(url, token=None):
+    """gql's transport for graphql-transport-ws."""
+    return WebsocketsTransport(
+        f"ws{url.removeprefix('http')}/graphql",
+        init_payload={"Authorization": f"Bearer {token}"} if token else {},
+        subprotocols=[WebsocketsTransport.GRAPHQLWS_SUBPROTOCOL],
+        connect_args={"proxy": None},
+    )

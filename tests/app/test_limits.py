@@ -31,7 +31,8 @@ def test_query_limits(operator):
         return "{ " + " ".join(f"p{n}: position" for n in range(count)) + " }"
 
     def multiplied(inner):
-        return f"{{ runs(first: 500) {{ nodes {{ attestations(first: {inner}) {{ nodes {{ id }} }} }} }} }}"
+        said = f"attestations(first: {inner}) {{ nodes {{ id }} }}"
+        return "{ runs(first: 500) { nodes { " + said + " } } }"
 
     for within, beyond, setting, limit in [
         (nested(12), nested(13), "MAX_QUERY_DEPTH", 12),

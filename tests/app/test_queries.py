@@ -17,7 +17,8 @@ from tests.asking import change, refused
 from tests.claims import MS, claim, digest_of
 from tests.runners import Runner, client_on
 
-PAGE = """query($filter: RunFilter, $order: RunOrder! = NEWEST, $first: Int! = 200, $after: String) {
+PAGE = """
+query($filter: RunFilter, $order: RunOrder! = NEWEST, $first: Int! = 200, $after: String) {
   runs(filter: $filter, orderBy: $order, first: $first, after: $after) {
     totalCount nodes { id observedAt primaryNs } pageInfo { hasNextPage endCursor }
   }
@@ -102,7 +103,9 @@ def test_attestations_page_in_either_direction(operator):
     for number in range(5):
         operator.attest("claim", "REPRODUCED", str(number))
     document = """query($newest: Boolean!, $after: String) { run(ref: "claim") {
-      attestations(first: 3, after: $after, newestFirst: $newest) { nodes { body } pageInfo { endCursor } }
+      attestations(first: 3, after: $after, newestFirst: $newest) {
+        nodes { body } pageInfo { endCursor }
+      }
     } }"""
     for newest, expected in ((False, ["012", "34"]), (True, ["432", "10"])):
         after = None
@@ -144,7 +147,8 @@ def test_compiled_plan_answers_as_graphql_core_does(filled):
         f"{{ {everything(graphql_schema.query_type, 1)} }}",
         f"{{ runs(first: 25, orderBy: INGESTED) {{ nodes {{ {run} }} }} }}",
         """{ a: events(first: 500) { __typename ...R ... on RunEvent { run { id } } position } }
-        fragment R on RerunEvent { rerun { id } rerun { state } ... on RerunCompleted { verdict } }""",
+        fragment R on RerunEvent { rerun { id } rerun { state } ...on RerunCompleted { verdict } }
+        """,
     ]
     for text in texts:
         operation = prepare(text, None, filled.settings)

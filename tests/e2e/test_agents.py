@@ -1,0 +1,156 @@
+"""Real agents, measuring on this machine's CPU for a real server."""
+
+from contextlib import ExitStack
+from functools import cache
+
+import psutil
+import pytest
+
+from kledger import Client
+from kledger_agent.measuring import probe
+from tests.asking import run_of
+from tests.claims import MS, claim, module
+from tests.commands import eventually, kledger, kledger_json
+from tests.postgres import free_port
+from tests.runners import new_token
+from tests.servers import running, served
+
+BRIEF = {"KLEDGER_WARMUP_SECONDS": 0, "KLEDGER_SAMPLE_BUDGET_SECONDS": 0.2, "OMP_NUM_THREADS": 1}
+# Sleeping is steady even on a busy machine.
+STEADY = module("time.sleep(0.06); return x + 1")
+
+
+@cache
+def this_cpu():
+    return probe("cpu").hardware
+
+
+@pytest.fixture
+def operator(tmp_path):
+    with Client(tmp_path / "ledger.db") as client:
+        yield client
+
+
+@pytest.fixture
+def server(tmp_path, operator):
+    with served(tmp_path / "ledger.db", env={"KLEDGER_LEASE_SECONDS": 4}) as started:
+        yield started
+
+
+@pytest.fixture
+def start_agent(tmp_path, operator):
+    with ExitStack() as stack:
+        tokens = cache(lambda name: new_token(operator, name, "RUNNER"))
+
+        def start(url, name="runner", *flags, **env):
+            given = ("--url", url, "--device", "cpu", "--state-dir", tmp_path / name, *flags)
+            env = BRIEF | {"KLEDGER_TOKEN": tokens(name)} | env
+            return stack.enter_context(running("agent", *given, env=env))
+
+        yield start
+
+
+def request(operator, bundle, **options):
+    return operator.request_rerun(operator.ingest([bundle], approve=True).runs[0].id, **options).id
+
+
+def reaches(operator, rerun, *states):
+    return eventually(lambda: (found := operator.rerun(rerun)).state in states and found, 180)
+
+
+def ended(operator, rerun):
+    return reaches(operator, rerun, "COMPLETED", "FAILED")
+
+
+def test_cpu_never_speaks_for_an_h100(operator, tmp_path):
+    operator.ingest([claim()], approve=True)
+    local = ("rerun", "claim", "--local", "--device", "cpu", "--db", tmp_path / "ledger.db")
+    assert "Add --any-hardware" in kledger(*local, check=False).stderr
+    (rerun,) = kledger_json(*local, "--any-hardware", env=BRIEF)
+    assert (rerun["verdict"], rerun["run"]["evidenceLevel"]) == ("OTHER_HARDWARE", "REPORTED")
+    result = run_of(operator, rerun["result"]["id"], "samplesNs evidenceLevel protocol { timer }")
+    assert [len(samples) >= 5 for samples in result["samplesNs"]] == [True] * 3
+    assert result["protocol"]["timer"] != "cuda_events"
+
+
+@pytest.mark.timing
+def test_true_claim_is_confirmed_and_false_ones_are_not(operator, server, start_agent):
+    def here(name, ns, **options):
+        return request(operator, claim(name, ns, hardware=this_cpu(), source=STEADY, **options))
+
+    start_agent(server.url).line_with("is serving")
+    true, false = here("true", 61 * MS), here("false", 20 * MS, interval=(1, 1000 * MS))
+    padded = here("padded", 61 * MS, shape=(8192, 8192))
+    assert [ended(operator, rerun).verdict for rerun in (true, false, padded)] == [
+        "CONFIRMED",
+        "SLOWER",
+        None,
+    ]
+    selection = "evidenceLevel contradicted history(first: 1, newestFirst: true) { summary }"
+    for name, level, contradicted, saying in [
+        ("true", "VERIFIED", False, "every process lay inside the band"),
+        ("false", "REPORTED", True, "every process was slower than claimed"),
+        ("padded", "REPORTED", False, "the claim's workload has fp32 [8192, 8192]"),
+    ]:
+        run = run_of(operator, name, selection)
+        assert (run["evidenceLevel"], run["contradicted"]) == (level, contradicted)
+        assert saying in run["history"][0]["summary"]
+
+
+def test_agent_carries_on_after_modules_that_hang_crash_or_exhaust_memory(
+    operator, server, start_agent
+):
+    causes = {
+        "time.sleep(1000)": "deadline",
+        "os.kill(os.getpid(), 11)": "SIGSEGV",
+        "return torch.empty(2**50)": "memory",
+    }
+    reruns = [request(operator, claim(source=module(text)), any_hardware=True) for text in causes]
+    last = request(operator, claim(), any_hardware=True)
+    agent = start_agent(server.url, "runner", "--drain", KLEDGER_COMPILE_TIMEOUT_SECONDS=5)
+    assert agent.process.wait(240) == 0
+    for rerun, cause in zip(map(operator.rerun, reruns), causes.values(), strict=True):
+        assert (rerun.state, rerun.verdict) == ("FAILED", None)
+        assert cause in rerun.reasons[0]
+    assert operator.rerun(last).state == "COMPLETED"
+
+
+def test_killed_agent_loses_its_lease_and_another_finishes(operator, server, start_agent):
+    rerun = request(operator, claim(), any_hardware=True)
+    victim = psutil.Process(start_agent(server.url, "victim").process.pid)
+    reaches(operator, rerun, "RUNNING")
+    children = eventually(lambda: victim.children(recursive=True))
+    victim.kill()
+    for name in ("second", "third"):
+        start_agent(server.url, name)
+    assert ended(operator, rerun).state == "COMPLETED"
+    history = [
+        entry["event"]
+        for entry in run_of(operator, "claim", "history { event { type actor } }")["history"]
+    ]
+    steps = [event["type"].removeprefix("Rerun") for event in history[-5:]]
+    assert steps == ["Requested", "Claimed", "Released", "Claimed", "Completed"]
+    assert history[-1]["actor"] in ("second", "third")
+    assert [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_result_waits_on_disk_through_the_loss_of_server_and_agent(operator, tmp_path, start_agent):
+    db, port = tmp_path / "ledger.db", free_port()
+    first = request(operator, claim(), any_hardware=True)
+    with served(db, port=port) as server:
+        agent = start_agent(server.url)
+        agent.line_with("Measuring")
+        server.process.kill()
+    eventually(lambda: list((tmp_path / "runner").glob("results/*/*.json")), 180)
+    agent.process.kill()
+    successor = start_agent(server.url)
+    successor.line_with("Trying again")
+    with served(db, port=port):
+        assert ended(operator, first).verdict == "OTHER_HARDWARE"
+        assert "Measuring" not in successor.log
+    missed = request(operator, claim("missed"), any_hardware=True)
+    with served(db, port=port):
+        reaches(operator, missed, "RUNNING")
+        successor.process.terminate()
+        assert successor.process.wait(30) == 0
+    assert operator.rerun(missed).state == "QUEUED"
