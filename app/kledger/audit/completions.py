@@ -17,7 +17,7 @@ from kledger_domain.verdicts import judge
 def check_completion(records: Records, position: int, event: Rerun.Completed) -> None:
     try:
         _check(Past(records, position), event)
-    except (Breach, Refusal, ValueError) as error:
+    except (Breach, Refusal, ValueError, LookupError) as error:
         raise Breach(str(error), position) from None
 
 
@@ -27,8 +27,6 @@ def _check(past: Past, event: Rerun.Completed) -> None:
     held = life[-1] if life else None
     if not (isinstance(held, Rerun.Claimed) and held.lease.runner == event.actor):
         raise Breach(f"{event.actor} completed a rerun that it did not hold.")
-    if any(earlier.run != event.run for earlier in life):
-        raise Breach("The rerun was requested for another run.")
 
     # 2. That runner's key signed this rerun, lease, source, result and samples (DSSE).
     claim = past.bundle(event.run)

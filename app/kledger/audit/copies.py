@@ -22,13 +22,15 @@ def empty_target(target: str, settings: Settings) -> Iterator[Transaction]:
     with closing(Database(target, settings.lock_timeout_seconds)) as database:
         new_file = database.path if database.path and not database.path.exists() else None
     try:
-        with closing(Ledger.open(target, settings)) as ledger:
-            with ledger.database.transaction() as transaction:
-                if transaction.head.position:
-                    new_file = None
-                    message = f"{database.name} already holds a ledger. Choose a new place."
-                    raise Refusal(ErrorCode.CONFLICT, message)
-                yield transaction
+        with (
+            closing(Ledger.open(target, settings)) as ledger,
+            ledger.database.transaction() as transaction,
+        ):
+            if transaction.head.position:
+                new_file = None
+                message = f"{database.name} already holds a ledger. Choose a new place."
+                raise Refusal(ErrorCode.CONFLICT, message)
+            yield transaction
     except BaseException:
         for suffix in ("", "-wal", "-shm", ".lock") if new_file else ():
             Path(f"{new_file}{suffix}").unlink(missing_ok=True)

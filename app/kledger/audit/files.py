@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kledger.audit.breaches import Breach, blaming
+from kledger.audit.breaches import Breach
 from kledger.audit.copies import empty_target
 from kledger.audit.exports import LOG_FORMAT
 from kledger.audit.receipts import RECEIPT_FORMAT, verify_receipt
@@ -11,14 +11,12 @@ from kledger.audit.trust import Trust, Verified, check_growth
 from kledger.settings import Settings
 from kledger.store import blobs
 from kledger_domain.digests import Json
-from kledger_domain.errors import invalid
+from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.proofs.checkpoints import decode
 from kledger_domain.proofs.entries import Entry
 
 Lines = Iterator[tuple[int, object]]
 """A file's JSON values, each with the number of its line."""
-
-_SHELVES = {"blob": blobs.artifacts, "text": blobs.texts}
 
 
 def verify_file(lines: Lines, trust: Trust, settings: Settings) -> Verified:
@@ -60,35 +58,40 @@ def _replay(
     earlier = trust.earlier(key)
 
     # 2. Each event is in its place, whole, and follows from those before it.
-    position, pieces = 1, bytearray()
-    for number, line in lines:
-        match line:
-            case {"event": written, "hash": str(stated)}:
-                with blaming(position):
-                    replay.take_event(Entry.from_document(written), decode(stated))
-                if position > checkpoint.size:
-                    raise Breach("The checkpoint does not cover this event.", position)
-                position += 1
-            case {"base64": str(piece)} if kinds := [k for k in _SHELVES if k in line]:
-                with blaming(None):
-                    pieces += decode(piece)
-                settings.check(
-                    "max_blob_bytes", len(pieces), f"Line {number}: a blob has {{}} bytes"
-                )
-                if not line.get("more"):
-                    replay.take_content(_SHELVES[kinds[0]], line[kinds[0]], bytes(pieces))
-                    pieces.clear()
-            case _:
-                raise Breach(f"Line {number} is neither an event nor a blob.", position)
+    try:
+        _take(lines, replay, settings)
+    except Refusal as refusal:
+        if refusal.code is not ErrorCode.INVALID:
+            raise
+        raise Breach(str(refusal), replay.next_position) from None
+    replay.finish(checkpoint.size, "its checkpoint")
 
     # 3. The events give the signed root (RFC 6962), and any earlier one.
-    if position <= checkpoint.size:
-        raise Breach(
-            f"The log ends, but its checkpoint covers {checkpoint.size:,} events.", position
-        )
-    replay.finish()
     check_growth(replay.transaction, checkpoint, "its checkpoint")
     check_growth(replay.transaction, earlier, "the earlier checkpoint")
     return Verified(
         "export", checkpoint, key, earlier, checkpoint.size, replay.blobs, replay.reruns
     )
+
+
+def _take(lines: Lines, replay: Replay, settings: Settings) -> None:
+    pieces, more = bytearray(), False
+    for number, line in lines:
+        match line:
+            case {"event": written, "hash": str(stated)}:
+                replay.take_event(Entry.from_document(written), decode(stated))
+            case {"blob": str(digest), "base64": str(piece)} | {
+                "text": str(digest),
+                "base64": str(piece),
+            }:
+                pieces += decode(piece)
+                what = f"Line {number}: a blob has {{}} bytes"
+                settings.check("max_blob_bytes", len(pieces), what)
+                if not (more := line.get("more") is True):
+                    shelf = blobs.artifacts if "blob" in line else blobs.texts
+                    replay.take_content(shelf, digest, bytes(pieces))
+                    pieces.clear()
+            case _:
+                raise invalid(f"Line {number} is neither an event nor a blob.")
+    if more:
+        raise invalid("The file ends in the middle of a blob.")

@@ -13,7 +13,8 @@ from kledger.store import blobs, log, tables
 from kledger.store.database import AnyRow, Frozen, Reader
 from kledger.store.scans import pages
 from kledger.views import tables as view_tables
-from kledger_domain.proofs.checkpoints import Checkpoint
+from kledger_domain.errors import invalid
+from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey
 from kledger_domain.proofs.entries import Entry
 from kledger_domain.proofs.merkle import HASH_BYTES
 
@@ -21,16 +22,11 @@ _PLACES = ("since", "position", "seq", "rowid")
 
 
 def verify_ledger(ledger: Ledger, trust: Trust) -> Verified:
-    key = trust.key or ledger.signer.verifier_key()
-    if trust.key and not trust.since and trust.key != ledger.signer.verifier_key():
-        raise Breach(f"This ledger signs with another key: {ledger.signer.verifier_key()}")
-    earlier, last_signed = trust.earlier(key), ledger.signer.last_signed()
+    key = _key_for(ledger, trust)
+    earlier, last_signed = key and trust.earlier(key), ledger.signer.last_signed()
     with ledger.database.frozen() as stored, scratch_replay(ledger.settings) as replay:
         _replay(stored, replay)
         replayed, head = replay.transaction, stored.head
-        if head.position != replayed.head.position:
-            problem = f"The log's head counts {head.position:,} events, which is not what it holds."
-            raise Breach(problem, min(head.position, replayed.head.position) + 1)
         _compare(stored, replayed, tables.events, "The log was changed.")
         if (head.peaks, head.time) != (replayed.head.peaks, replayed.head.time):
             raise Breach("The log's head does not match its events.")
@@ -42,6 +38,20 @@ def verify_ledger(ledger: Ledger, trust: Trust) -> Verified:
             _compare(stored, replayed, table, "`kledger rebuild` remakes the views from the log.")
     checkpoint = Checkpoint(head.origin, head.position, log.frontier_of(head).root)
     return Verified("ledger", checkpoint, key, earlier, head.position, replay.blobs, replay.reruns)
+
+
+def _key_for(ledger: Ledger, trust: Trust) -> VerifierKey | None:
+    """A copy comes without its key, and checking one must not give it another."""
+    own = ledger.signer.verifier_key() if ledger.signer.key_path.exists() else None
+    if trust.since:
+        if not (trust.key or own):
+            raise invalid("This ledger's key is not here. Give it with --key.", "--since")
+    elif trust.key and not own:
+        message = "Nothing here is signed. Give a checkpoint of this log with --since as well."
+        raise invalid(message, "--key")
+    elif trust.key and trust.key != own:
+        raise Breach(f"This ledger signs with another key: {own}")
+    return trust.key or own
 
 
 def _rows(reader: Reader, table: Table) -> Iterator[AnyRow]:
@@ -60,7 +70,7 @@ def _replay(stored: Frozen, replay: Replay) -> None:
     for row in _rows(stored, tables.events):
         entry = Entry(*(getattr(row, name) for name in Entry._fields))
         replay.take_event(entry._replace(state=_bytes(row.state)), _bytes(row.hashes)[:HASH_BYTES])
-    replay.finish()
+    replay.finish(stored.head.position, "its head")
 
 
 def _compare(stored: Reader, replayed: Reader, table: Table, advice: str) -> None:

@@ -8,6 +8,7 @@ from kledger.audit.breaches import Breach, blaming
 from kledger.audit.completions import check_completion
 from kledger.audit.records import Past, Records, checked
 from kledger.audit.replay import StoredRecords
+from kledger.audit.succession import check_succession
 from kledger.audit.trust import Trust, Verified
 from kledger.ledger import Ledger
 from kledger.store import log
@@ -17,7 +18,7 @@ from kledger.views.reruns import rerun_ids_of
 from kledger.views.run_lookup import require_run
 from kledger.views.snapshot import Snapshot
 from kledger.views.summaries import summary_of
-from kledger_domain.aggregates import Rerun, Run
+from kledger_domain.aggregates import DomainEvent, Principal, Rerun, Run
 from kledger_domain.digests import Json, digest_bytes, id_from_digest
 from kledger_domain.errors import Refusal, Unavailable
 from kledger_domain.manifests.fields import Digest, Opt, Strict, parse
@@ -30,6 +31,8 @@ RECEIPT_FORMAT = "kernelledger.receipt/v1"
 
 # What people say about a run has no bearing on its evidence, and no bound.
 _TALK = (Run.AttestationAdded, Run.AttestationHidden, Run.TextErased)
+# A verdict must not be read without the distrust that withdrew it.
+_ALWAYS_SHOWN = (Rerun.Completed, Principal.Revoked)
 
 
 class _Proved(Strict):
@@ -103,11 +106,13 @@ class _Held:
         for recorded in events:
             self._streams[recorded.entry.aggregate].append(recorded)
         self._blobs = {digest_bytes(content): content for content in contents}
+        self.unread = set(self._blobs)
 
     def stream(self, aggregate: UUID) -> list[Recorded]:
         return self._streams[str(aggregate)]
 
     def blob(self, digest: str) -> bytes | None:
+        self.unread.discard(digest)
         return self._blobs.get(digest)
 
 
@@ -128,12 +133,14 @@ def verify_receipt(document: Json, trust: Trust) -> Verified:
     shows = [_claim(records, receipt.run, checkpoint.size)]
     reruns = 0
     for entry, event in events:
+        check_succession(records, Recorded(entry, event))
         if isinstance(event, Rerun.Completed):
             check_completion(records, entry.position, event)
             reruns += 1
-        if getattr(event, "run", None) == receipt.run or isinstance(event, Rerun.Completed):
-            when = f"{from_micros(entry.time):%Y-%m-%d %H:%M}Z"
-            shows.append(f"{entry.position}  {when}  {event.actor}: {summary_of(event)}")
+        if getattr(event, "run", None) == receipt.run or isinstance(event, _ALWAYS_SHOWN):
+            shows.append(_line(entry, event))
+    if records.unread:
+        raise Breach("The receipt holds a blob that no verdict rests on.")
     earlier = trust.earlier(key)
     if earlier and earlier.size:
         _check_consistency(earlier, checkpoint, receipt.consistency or [])
@@ -151,13 +158,22 @@ def _included(proved: _Proved, checkpoint: Checkpoint) -> Recorded:
     return checked(entry)
 
 
+def _line(entry: Entry, event: DomainEvent) -> str:
+    when = f"{from_micros(entry.time):%Y-%m-%d %H:%M}Z"
+    try:
+        return f"{entry.position}  {when}  {event.actor}: {summary_of(event)}"
+    except ValueError:
+        raise Breach("The event holds what no ledger records.", entry.position) from None
+
+
 def _claim(records: Records, digest: str, size: int) -> str:
     bundle = Past(records, size + 1).bundle(digest)
     about, primary = bundle.run.metadata, bundle.run.spec.primary
     time = primary.nanoseconds if primary else None
     figure = bundle.run.spec.status if time is None else duration(time)
     hardware = bundle.environment.spec.hardware.label
-    return f"{about.title or about.name}: {figure} on {hardware}; run {id_from_digest(digest)}, {digest}"
+    title = about.title or about.name
+    return f"{title}: {figure} on {hardware}; run {id_from_digest(digest)}, {digest}"
 
 
 def _check_consistency(earlier: Checkpoint, now: Checkpoint, hashes: list[str]) -> None:

@@ -12,6 +12,7 @@ from sqlalchemy.exc import DataError, IntegrityError
 from kledger.audit.breaches import Breach
 from kledger.audit.completions import check_completion
 from kledger.audit.records import checked
+from kledger.audit.succession import check_succession
 from kledger.ledger import Ledger
 from kledger.settings import Settings
 from kledger.store import blobs, log
@@ -19,6 +20,7 @@ from kledger.store.database import Reader, Transaction
 from kledger.store.mapper import Recorded, decode
 from kledger.store.tables import events
 from kledger.views import projection
+from kledger.views.tables import files, posts
 from kledger_domain.aggregates import Rerun, Run
 from kledger_domain.digests import digest_bytes
 from kledger_domain.errors import Refusal
@@ -31,6 +33,13 @@ _VERSIONS = (
     .where(events.c.aggregate.in_(bindparam("keys", expanding=True)))
     .group_by(events.c.aggregate)
 )
+_UNNAMED = [
+    select(held).except_(select(named)).limit(1)
+    for held, named in (
+        (blobs.artifacts.table.c.digest, files.c.digest),
+        (blobs.texts.table.c.digest, posts.c.text),
+    )
+]
 _BATCH_BYTES = 16 * 1024 * 1024
 _UNPROJECTABLE = (
     LookupError,
@@ -64,15 +73,18 @@ class Replay:
         self._batch: list[Recorded] = []
         self._batch_bytes = 0
         self._absent_texts: dict[str, int] = {}
+        self._altered: str | None = None
 
     def take_content(self, shelf: blobs.Shelf, digest: str, content: bytes) -> None:
         """Content that does not match is left out; the event that names it then gives the place."""
         if digest_bytes(content) == digest:
             shelf.put(self.transaction, {digest: content})
             self.blobs += 1
+        else:
+            self._altered = self._altered or digest
 
     def take_event(self, entry: Entry, stated_hash: bytes) -> None:
-        position = self._last.position + 1
+        position = self.next_position
         if entry.position != position:
             problem = f"The event found here says that its position is {entry.position}"
             raise Breach(f"{problem}. One was removed, inserted or moved.", position)
@@ -86,11 +98,24 @@ class Replay:
         if len(self._batch) >= log.BATCH or self._batch_bytes >= _BATCH_BYTES:
             self._flush()
 
-    def finish(self) -> None:
+    @property
+    def next_position(self) -> int:
+        return self._last.position + 1
+
+    def finish(self, size: int, counter: str) -> None:
+        """`counter` is what says that the log has `size` events."""
+        if self._last.position != size:
+            problem = f"The log has {self._last.position:,} events, but {counter} covers {size:,}."
+            raise Breach(problem, min(self._last.position, size) + 1)
         self._flush()
         for digest, position in self._absent_texts.items():
             problem = f"The text {digest} is missing or was changed, and no event hides it."
             raise Breach(problem, position)
+        if self._altered is not None:
+            raise Breach(f"The content of {self._altered[:80]} does not match that digest.")
+        for statement in _UNNAMED:
+            for (digest,) in self.transaction.rows(statement):
+                raise Breach(f"No event names the blob {digest}. It was added, or events removed.")
 
     def _flush(self) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
@@ -100,9 +125,10 @@ class Replay:
         self._check_contents(batch)
         log.append(self.transaction, [r.entry for r in batch], [r.event.actor for r in batch])
         records = StoredRecords(self.transaction)
-        for entry, event in batch:
-            if isinstance(event, Rerun.Completed):
-                check_completion(records, entry.position, event)
+        for recorded in batch:
+            check_succession(records, recorded)
+            if isinstance(recorded.event, Rerun.Completed):
+                check_completion(records, recorded.entry.position, recorded.event)
                 self.reruns += 1
         try:
             projection.project(self.transaction, batch)
@@ -135,6 +161,8 @@ class Replay:
                 raise Breach(f"The blob {file.digest} is missing or was changed.", position)
         for entry, event in batch:
             if isinstance(event, Run.AttestationAdded | Run.IssueReported):
+                if event.text == self._altered:
+                    raise Breach(f"The text {event.text} was changed.", entry.position)
                 if not blobs.texts.sizes(self.transaction, [event.text]):
                     self._absent_texts[event.text] = entry.position
             elif isinstance(event, Run.AttestationHidden | Run.TextErased):

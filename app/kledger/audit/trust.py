@@ -35,7 +35,8 @@ class Trust:
 class Verified:
     kind: str
     checkpoint: Checkpoint
-    key: VerifierKey
+    key: VerifierKey | None
+    """None for a ledger whose key is kept elsewhere."""
     since: Checkpoint | None
     events: int
     blobs: int

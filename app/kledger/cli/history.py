@@ -7,7 +7,17 @@ import typer
 
 from kledger.cli.listing import Limit
 from kledger.cli.lookup import Json, require_run, title_of
-from kledger.cli.options import AsJson, AsOf, Db, Ref, Token, Url, as_of_input, connect
+from kledger.cli.options import (
+    AsJson,
+    AsOf,
+    Db,
+    Ref,
+    Token,
+    Url,
+    as_of_input,
+    connect,
+    timestamp_in,
+)
 from kledger.cli.output import moment, print_json, print_table, tell
 from kledger_domain.digests import short
 
@@ -17,7 +27,7 @@ if TYPE_CHECKING:
     from kledger import Client
 
 _EVENT = "position type recordedAt actor"
-_RECORDS = f"""comparisonGroup {{ records(first: 200) {{
+_RECORDS = f"""comparisonGroup {{ records(first: 500) {{
   run {{ digest name title headline }} began {{ {_EVENT} }} ended {{ {_EVENT} }} endedBecause
 }} }}"""
 _EVENTS = f"""query($filter: EventFilter, $before: Long, $asOf: AsOf) {{
@@ -87,7 +97,10 @@ def _print_records(records: list[Json]) -> None:
         for r in records
         for run in [r["run"]]
     ]
-    print_table(rows, ("Run", "Title", "Result", "From", "Until", "What ended it"))
+    if rows:
+        print_table(rows, ("Run", "Title", "Result", "From", "Until", "What ended it"))
+    else:
+        tell("No run of this comparison group was ever ranked.")
 
 
 def events(
@@ -107,8 +120,7 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """List the log's events, newest first."""
-    if since and len(since) == len("2026-03-05"):
-        since += "T00:00:00Z"
+    since = None if since is None else timestamp_in(since, end_of_day=False, hint="--since")
     asked = {
         "filter": {"actor": actor, "types": types or None, "since": since},
         "asOf": as_of_input(as_of),

@@ -44,12 +44,7 @@ def export(
     """Write the log as JSON Lines, with its blobs and a signed checkpoint."""
     with connect(db, url, token, required=True) as client:
         write_file(file, client.log_export())
-    if file == "-":
-        return
-    if as_json:
-        print_json({"file": file})
-    else:
-        say(f"Wrote {file}. Check it with `kledger log verify`.")
+    _wrote(file, as_json)
 
 
 @app.command()
@@ -118,6 +113,9 @@ def restore(
     with opened(file) as lines:
         _report(files.restore(lines, target, trust, read_settings()), trust, as_json)
     tell("Restored. An export holds no tokens: issue new ones with `kledger token rotate`.")
+    with open_ledger(target) as ledger:
+        if not (key_path := ledger.signer.key_path).exists():
+            tell(f"Put the signing key at {key_path}, or checkpoints will have a new one.")
 
 
 @app.command()
@@ -160,6 +158,16 @@ def prove(
     with connect(db, url, token, required=True) as client:
         receipt = client.query(document, asked)["receipt"]
     write_file(output, [json.dumps(receipt).encode(), b"\n"])
+    _wrote(output, as_json)
+
+
+def _wrote(file: str, as_json: bool) -> None:
+    if file == "-":
+        return
+    if as_json:
+        print_json({"file": file})
+    else:
+        say(f"Wrote {file}. Check it with `kledger log verify`.")
 
 
 def _report(verified: "Verified", trust: "Trust", as_json: bool) -> None:
@@ -169,7 +177,7 @@ def _report(verified: "Verified", trust: "Trust", as_json: bool) -> None:
     counts = {"events": verified.events, "blobs": verified.blobs, "reruns": verified.reruns}
     if as_json:
         log = {"origin": signed.origin, "size": signed.size, "rootHash": encode(signed.root)}
-        keys = {"key": str(verified.key), "keyPinned": trust.key is not None}
+        keys = {"key": verified.key and str(verified.key), "keyPinned": trust.key is not None}
         grown = {"since": earlier.size if earlier else None, "shows": verified.shows}
         print_json({"verified": True, "kind": verified.kind} | log | keys | counts | grown)
         return
@@ -181,5 +189,7 @@ def _report(verified: "Verified", trust: "Trust", as_json: bool) -> None:
     say(_CHECKED[verified.kind])
     if earlier:
         say(f"It only grew since the checkpoint of size {earlier.size:,}.")
-    if trust.key is None:
+    elif verified.kind == "ledger":
+        say("Only --since with a checkpoint that you kept shows that it was not rewritten whole.")
+    if trust.key is None and (earlier or verified.kind != "ledger"):
         say(f"The key was taken on trust. To pin it, give --key {verified.key}", "yellow")

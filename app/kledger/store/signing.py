@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from filelock import FileLock
 
 from kledger.store import log
@@ -33,22 +34,35 @@ class Signer:
         return file_beside(self._database, "checkpoint")
 
     def verifier_key(self) -> VerifierKey:
-        return verifier_key(self._database.head().origin, load_or_create_key(self.key_path))
+        return verifier_key(self._database.head().origin, self._key())
+
+    def _key(self) -> Ed25519PrivateKey:
+        """Made on first use. A mistyped path or a lost file must not replace it unnoticed."""
+        if self._memo_path.exists() and not self.key_path.exists():
+            origin = self._memo_path.read_bytes().partition(b"\n")[0]
+            if origin == self._database.head().origin.encode():
+                raise Unavailable(
+                    str(self.key_path),
+                    "The key that signs this ledger's checkpoints is missing. Put it back, or "
+                    f"remove {self._memo_path} to start a new key, and publish that.",
+                )
+        return load_or_create_key(self.key_path)
 
     def last_signed(self) -> Checkpoint | None:
         """The newest checkpoint that this key signed for this ledger."""
         if not (self._memo_path.exists() and self.key_path.exists()):
             return None
+        key = self.verifier_key()
         try:
-            return Checkpoint.open(self._memo_path.read_text("utf-8"), self.verifier_key())
+            return Checkpoint.open(self._memo_path.read_text("utf-8", "replace"), key)
         except Refusal:
-            # It was left by another ledger at the same path.
+            # It was left by an earlier key, or by another ledger at the same path.
             return None
 
     def checkpoint(self) -> tuple[Checkpoint, str]:
         """The current checkpoint and its signed note, unless that would fork the log."""
         try:
-            key = load_or_create_key(self.key_path)
+            key = self._key()
             with FileLock(f"{self._memo_path}.lock"):
                 head, last = self._database.head(), self.last_signed()
                 current = Checkpoint(head.origin, head.position, log.frontier_of(head).root)

@@ -1,4 +1,4 @@
-"""One sentence for each event. None repeats an attestation's or report's text, which can be hidden."""
+"""One sentence for each event. None repeats people's text, which can be hidden."""
 
 from kledger_domain.aggregates import Definition, DomainEvent, Principal, Rerun, Run
 from kledger_domain.digests import short
