@@ -28,8 +28,10 @@ from kledger_domain.manifests.fields import Digest, Strict, Text200, parse
 from kledger_domain.provenance import Provenance
 
 DEFINITION_ROLES = ("project", "operation", "workload", "implementation", "protocol", "environment")
+SAMPLES_FILE_NAME = "samples.json"
+
 _KEYS = frozenset(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
-_CACHED_MANIFEST_BYTES = 8192
+_CACHED_MANIFEST_BYTES = 10_000
 # Each is named in the run's event, which has to fit on one line of a log export.
 _MOST_ARTIFACTS = 1000
 
@@ -111,20 +113,41 @@ def parse_sized_manifest(document: object, limits: Limits) -> Manifest:
         parse_manifest(document)
         raise invalid("Holds a value that is not JSON, such as half a character.") from None
     limits.check("max_manifest_bytes", len(encoded), "The manifest has {} bytes")
+    if known := _remembered(encoded):
+        return known[0]
+    try:
+        manifest = parse_manifest(orjson.loads(encoded))
+    except Refusal:
+        # orjson writes NaN as null, so only the original can say what is wrong with either.
+        parse_manifest(document)
+        raise
+    _refuse_nul(encoded)
+    # The views meet it next, in its normal form.
+    known[:] = _remembered(orjson.dumps(manifest.normalised))[:] = [manifest]
+    return manifest
+
+
+def decode_definition(encoded: bytes) -> Manifest:
+    """A manifest that the ledger holds."""
+    if not (known := _remembered(encoded)):
+        known[:] = [parse_manifest(orjson.loads(encoded))]
+    return known[0]
+
+
+def _remembered(encoded: bytes) -> list[Manifest]:
+    """Holds the manifest if it was parsed lately: runs share most of their definitions."""
+    return _recent(encoded) if len(encoded) <= _CACHED_MANIFEST_BYTES else []
+
+
+@lru_cache(maxsize=1536)
+def _recent(encoded: bytes) -> list[Manifest]:
+    return []
+
+
+def _refuse_nul(encoded: bytes) -> None:
     # PostgreSQL's text cannot hold NUL, and a ledger must be able to move there.
     if b"\\u0000" in encoded and b"\\u0000" in encoded.replace(b"\\\\", b""):
         raise invalid("Text holds a NUL character. Remove it.")
-    # orjson writes NaN as null, so only the original can say what is wrong with either.
-    is_run = isinstance(document, dict) and document.get("kind") == "BenchmarkRun"
-    if is_run or b"null" in encoded or len(encoded) > _CACHED_MANIFEST_BYTES:
-        return parse_manifest(document)
-    return decode_definition(encoded)
-
-
-@lru_cache(maxsize=1024)
-def decode_definition(encoded: bytes) -> Manifest:
-    """Remembered, because the runs of one import or one page share most of their definitions."""
-    return parse_manifest(orjson.loads(encoded))
 
 
 def _part(key: str, value: object, limits: Limits) -> object:
@@ -151,8 +174,7 @@ def _encoded_provenance(provenance: Provenance) -> bytes:
         encoded = orjson.dumps(provenance.document())
     except (TypeError, ValueError):
         raise invalid("Text holds half a character. Remove it.") from None
-    if b"\\u0000" in encoded.replace(b"\\\\", b""):
-        raise invalid("Text holds a NUL character. Remove it.")
+    _refuse_nul(encoded)
     return encoded
 
 
@@ -214,9 +236,6 @@ def _check_names(bundle: Bundle) -> None:
                 _same(spec.samples_digest, artifact.digest, "samples artifact", *path)
 
 
-SAMPLES_FILE_NAME = "samples.json"
-
-
 def metric_key(run: BenchmarkRun) -> str:
     primary = run.spec.primary
     return f"{primary.metric}:{primary.statistic}:{primary.unit}" if primary else "none"
@@ -231,7 +250,7 @@ def comparison_key(run: BenchmarkRun, workload: Workload) -> str:
             "workload": run.spec.workload_digest,
             "protocol": run.spec.protocol_digest,
             "environment": run.spec.environment_digest,
-            "correctness": digest({"correctness": workload.normalised["spec"]["correctness"]}),
+            "correctness": workload.correctness_digest,
             "metric": metric_key(run),
         }
     )

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, time
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kledger.cli.options import AsJson, Db, Token, Url, connect
-from kledger.cli.output import err, out, plain, print_json
-from kledger_domain.errors import Refusal
+from kledger.cli.options import AsJson, Db, Token, Url, connect, timestamp_in
+from kledger.cli.output import err, plain, print_json, say, tell
+from kledger_domain.errors import Refusal, Unavailable
 
 _KERNELBENCH = "KernelBench files"
 
@@ -58,15 +58,23 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Import bundles, KernelIndex pages and catalogs, and KernelBench timings and evaluations."""
-    from kledger.importers.entries import Options, Rejected, Skipped
+    from kledger.importers.entries import Options
     from kledger.importers.job import import_paths
     from kledger.settings import read_settings
+    from kledger_domain.manifests.fields import timestamp_of
 
+    if observed_at is not None:
+        moment = timestamp_in(observed_at, end_of_day=False, hint="--observed-at")
+        observed_at = timestamp_of(datetime.fromisoformat(moment))
     try:
-        options = Options(problems, commit, _timestamp(observed_at), level, name, mode)
+        options = Options(problems, commit, observed_at, level, name, mode)
     except Refusal as refusal:
         raise typer.BadParameter(refusal.message, param_hint=refusal.field[0]) from None
-    with connect(db, url, token, create=not dry_run) as client, _progress_bar() as progress:
+    with (
+        connect(db, url, token, create=not dry_run) as client,
+        _resumable(not dry_run),
+        _progress_bar() as progress,
+    ):
         report = import_paths(
             client,
             paths,
@@ -79,30 +87,22 @@ def import_(
     if as_json:
         print_json(report.document())
     else:
-        for line in report.problem_lines(Rejected):
-            err.print(plain(line), soft_wrap=True)
-        for line in (*report.problem_lines(Skipped), *report.summary_lines()):
-            out.print(plain(line), soft_wrap=True)
+        for line in report.rejection_lines():
+            tell(line)
+        for line in report.summary_lines():
+            say(line)
     if report.rejected:
         raise typer.Exit(1)
 
 
-def _timestamp(given: str | None) -> str | None:
-    from kledger_domain.manifests.fields import timestamp_of
-
-    if given is None:
-        return None
+@contextmanager
+def _resumable(writing: bool) -> Iterator[None]:
     try:
-        if len(given) <= len("2026-03-05"):
-            return timestamp_of(datetime.combine(date.fromisoformat(given), time(), UTC))
-        if (moment := datetime.fromisoformat(given)).tzinfo:
-            return timestamp_of(moment)
-    except (ValueError, OverflowError):
-        pass
-    raise typer.BadParameter(
-        "Write a date, or a time with its zone: 2026-03-05 or 2026-03-05T08:38:15Z.",
-        param_hint="--observed-at",
-    )
+        yield
+    except (KeyboardInterrupt, Unavailable):
+        if writing:
+            tell("The import stopped. What it wrote is kept: repeat the command to finish.")
+        raise
 
 
 @contextmanager

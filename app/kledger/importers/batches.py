@@ -1,6 +1,7 @@
 """Runs and definitions sent to a ledger in requests of bounded size."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -9,13 +10,16 @@ from kledger.importers.report import Report
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.findings import derive_findings
+from kledger_domain.kernelbench.builtin import complete
 from kledger_domain.limits import MIB, Limits
 
 if TYPE_CHECKING:
     from kledger import Client
 
-# Parsed, a batch takes some ten times its size; a larger one is no faster.
+# Parsed, a batch takes some ten times its size; a larger one is no faster, and holds the lock.
 _MOST_BYTES = 8 * MIB
+_MOST_ENTRIES = 250
 
 
 class Batches:
@@ -35,7 +39,7 @@ class Batches:
             return
         if self._waiting and (
             _kind(entry) != _kind(self._waiting[0])
-            or len(self._waiting) >= self._limits.max_bundles
+            or len(self._waiting) >= min(_MOST_ENTRIES, self._limits.max_bundles)
             or self._bytes + size > min(_MOST_BYTES, self._limits.max_request_bytes // 2)
         ):
             self.flush()
@@ -76,14 +80,35 @@ class Batches:
             )
             report.added += result.added
             report.unchanged += result.unchanged
-            for run in result.runs:
-                report.record_findings({found.code for found in run.findings}, first.timing_file)
+            refused = {int(error.field[0]) for error in result.user_errors}
+            found: Iterable[Iterable[Any]] = (
+                (self._foreseen(item) for at, item in enumerate(documents) if at not in refused)
+                if report.dry_run
+                else (run.findings for run in result.runs)
+            )
+            for findings in found:
+                report.record_findings({finding.code for finding in findings}, first.timing_file)
         for error in result.user_errors:
             index, *path = error.field
             reason = Refusal(ErrorCode(error.code), error.message, path)
             report.record(Rejected(batch[int(index)].where, str(reason)))
         for warning in result.warnings:
             report.record(Note(warning))
+
+    def _foreseen(self, document: Json) -> list[Any]:
+        """The findings that a run would get, for a dry run leaves none to ask about."""
+        try:
+            bundle = complete(parse_bundle(document, self._limits))
+        except Refusal:
+            # A server's limits may also be higher than ours.
+            return []
+        hardware = bundle.environment.spec.hardware
+        return [
+            *derive_findings(
+                bundle.run, bundle.protocol, hardware, bundle.operation, bundle.workload
+            ),
+            *((bundle.provenance and bundle.provenance.findings) or ()),
+        ]
 
     def _unsendable(self, entry: Run | Definition, error: TypeError) -> str:
         """The ledger's own reason, for a bundle that would spoil the request around it."""

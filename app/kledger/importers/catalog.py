@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
 
 from kledger.importers.entries import (
     Definition,
@@ -20,18 +21,17 @@ from kledger_domain.bundles import comparison_key, parse_sized_manifest
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.limits import Limits
-from kledger_domain.manifests import KINDS, BenchmarkRun, Workload, parse_manifest
+from kledger_domain.manifests import KINDS, BenchmarkRun
 from kledger_domain.manifests.fields import parse
 from kledger_domain.provenance import Source
 from kledger_domain.units import counted
 
-_DEFINITIONS = {
-    "projects": ("project", None),
-    "operations": ("operation", "semanticDigest"),
-    "workloads": ("workload", "workloadDigest"),
-    "implementations": ("implementation", "implementationDigest"),
+_ROLES = {f"{role}s": role for role in ("project", "operation", "workload", "implementation")}
+_DIGEST_COLUMNS = {
+    "operation": "semanticDigest",
+    "workload": "workloadDigest",
+    "implementation": "implementationDigest",
 }
-"""For each table, the role of its manifests and the column that states their digest."""
 _RUN_COLUMNS = (
     *("id", "runDigest", "comparisonKey", "sourceId", "manifest"),
     *("publishedAt", "retractedAt", "retractionReason"),
@@ -45,8 +45,20 @@ def is_catalog_row(value: Json) -> bool:
     return "table" in value and "row" in value
 
 
+@dataclass(frozen=True)
+class _Checked:
+    """A definition's row, whose manifest has the digest that the row states."""
+
+    document: Json
+    model: Any
+    project_id: str | None
+
+
 class Catalog:
-    """Rows wait on a shelf: a run's successor, and any row of a reordered file, comes later."""
+    """Rows wait on a shelf: a run's successor, and any row of a reordered file, comes later.
+
+    A manifest is checked as it leaves the shelf, so that the ledger finds it already parsed.
+    """
 
     def __init__(self, name: str, shelf: Shelf, limits: Limits) -> None:
         self._name = name
@@ -55,8 +67,10 @@ class Catalog:
         self._runs = 0
         self._left_out: Counter[str] = Counter()
         self._lacking: Counter[str] = Counter()
+        self._superseded = False
+        self._spoilt: dict[str, Rejected] = {}
         self._find = lru_cache(_CACHED_ROWS)(self._take_down)
-        self._workload = lru_cache(_CACHED_ROWS)(self._parsed_workload)
+        self._sources = lru_cache(_CACHED_ROWS)(partial(shelf.get, "source"))
 
     def add(self, record: Record) -> None:
         self._limits.check("max_line_bytes", record.size_bytes, "The line has {} bytes")
@@ -66,8 +80,8 @@ class Catalog:
         try:
             if table == "benchmark_runs":
                 self._add_run(record.where, row)
-            elif table in _DEFINITIONS:
-                self._add_definition(record.where, row, *_DEFINITIONS[table])
+            elif table in _ROLES:
+                self._add_definition(record.where, row, _ROLES[table])
             elif table == "sources":
                 self._shelf.put("source", _text(row, "id"), _source(row))
             elif table == "operation_aliases":
@@ -85,9 +99,11 @@ class Catalog:
                 yield Run(where, self._bundle(row))
             except Refusal as refusal:
                 yield Rejected(where, str(refusal.under("row")))
-        for role, _ in _DEFINITIONS.values():
+        for role in _ROLES.values():
             for item in self._shelf.unused(role):
-                yield Definition(item["where"], self._with_aliases(role, item)["manifest"])
+                if found := self._checked(role, item):
+                    yield Definition(item["where"], found.document)
+        yield from self._spoilt.values()
         yield from (LeftOut(table, rows) for table, rows in self._left_out.items())
         for role, runs in self._lacking.items():
             unchecked = " Their comparison keys were not checked." if role == "workload" else ""
@@ -100,15 +116,26 @@ class Catalog:
         self._runs += 1
         if row.get("supersedesId") is not None:
             self._shelf.put("successor", _text(row, "supersedesId"), digest)
+            self._superseded = True
 
-    def _add_definition(self, where: str, row: Json, role: str, digest_column: str | None) -> None:
-        digest = self._parsed(row.get("manifest"), role, "manifest").digest
-        if digest_column:
-            _agree(_text(row, digest_column), digest, digest_column)
-        item = {"where": where, "id": _text(row, "id"), "manifest": row["manifest"]}
+    def _add_definition(self, where: str, row: Json, role: str) -> None:
+        key = _text(row, _DIGEST_COLUMNS.get(role, "id"))
+        item = {"where": where, "id": _text(row, "id"), "key": key, "manifest": row.get("manifest")}
         if role == "implementation" and row.get("projectId") is not None:
             item["projectId"] = _text(row, "projectId")
-        self._shelf.put(role, digest if digest_column else item["id"], item)
+        self._shelf.put(role, key, item)
+
+    def _checked(self, role: str, item: Json) -> _Checked | None:
+        try:
+            model = self._parsed(item["manifest"], role, "manifest")
+            if role in _DIGEST_COLUMNS:
+                _agree(item["key"], model.digest, _DIGEST_COLUMNS[role])
+        except Refusal as refusal:
+            self._spoilt[item["where"]] = Rejected(item["where"], str(refusal.under("row")))
+            return None
+        if role == "operation":
+            self._add_aliases(item["manifest"]["metadata"], item["id"])
+        return _Checked(item["manifest"], model, item.get("projectId"))
 
     def _parsed(self, document: Any, role: str, *field: str) -> Any:
         try:
@@ -126,23 +153,24 @@ class Catalog:
         run: BenchmarkRun = self._parsed(bundle.get("run"), "run", "manifest", "run")
         _agree(row["runDigest"], run.digest, "runDigest")
         if workload := self._join(bundle, "workload", run.spec.workload_digest):
-            key = comparison_key(run, self._workload(run.spec.workload_digest))
-            _agree(row["comparisonKey"], key, "comparisonKey")
-            self._join(bundle, "operation", workload["manifest"]["spec"]["operationSpecDigest"])
+            _agree(row["comparisonKey"], comparison_key(run, workload.model), "comparisonKey")
+            self._join(bundle, "operation", workload.model.spec.operation_spec_digest)
         implementation = self._join(bundle, "implementation", run.spec.implementation_digest)
-        if implementation and "projectId" in implementation:
-            self._join(bundle, "project", implementation["projectId"])
+        if implementation and implementation.project_id:
+            self._join(bundle, "project", implementation.project_id)
         return bundle | {"provenance": self._provenance(row)}
 
-    def _join(self, bundle: Json, role: str, key: str) -> Json | None:
+    def _join(self, bundle: Json, role: str, key: str) -> _Checked | None:
         if item := self._find(role, key):
-            bundle[role] = item["manifest"]
+            bundle[role] = item.document
         else:
             self._lacking[role] += 1
         return item
 
     def _provenance(self, row: Json) -> Json:
-        source = self._find("source", _text(row, "sourceId")) if row["sourceId"] else None
+        source = (
+            next(iter(self._sources(_text(row, "sourceId"))), None) if row["sourceId"] else None
+        )
         if source is None:
             self._lacking["source"] += 1
         stated = {"aliases": [row["id"]], "source": source, "publishedAt": row["publishedAt"]}
@@ -151,29 +179,21 @@ class Catalog:
             reason = reason.get("reason") if isinstance(reason, dict) else reason
             reason = reason or "Retracted on KernelIndex, which gives no reason."
             stated["retraction"] = {"reason": reason, "at": row["retractedAt"]}
-        if successors := self._shelf.get("successor", row["id"]):
+        if self._superseded and (successors := self._shelf.get("successor", row["id"])):
             stated["supersession"] = {"by": successors[0]}
         return {field: value for field, value in stated.items() if value is not None}
 
-    def _take_down(self, role: str, key: str) -> Json | None:
-        found = self._shelf.get(role, key)
+    def _take_down(self, role: str, key: str) -> _Checked | None:
+        found = [self._checked(role, item) for item in self._shelf.get(role, key)]
         self._shelf.mark_used(role, key)
-        return self._with_aliases(role, found[0]) if found else None
+        return next(filter(None, found), None)
 
-    def _parsed_workload(self, digest: str) -> Workload:
-        item = self._find("workload", digest)
-        assert item is not None
-        return cast("Workload", parse_manifest(item["manifest"]))
-
-    def _with_aliases(self, role: str, item: Json) -> Json:
+    def _add_aliases(self, metadata: Json, operation_id: str) -> None:
         """An operation's other names become labels, which are outside its digest."""
-        if role == "operation":
-            metadata = item["manifest"]["metadata"]
-            names = {metadata["name"], metadata.get("title")}
-            aliases = sorted(set(self._shelf.get("alias", item["id"])) - names)
-            for number, alias in enumerate(aliases, 1):
-                metadata.setdefault("labels", {}).setdefault(f"alias_{number}", alias)
-        return item
+        names = {metadata["name"], metadata.get("title")}
+        aliases = sorted(set(self._shelf.get("alias", operation_id)) - names)
+        for number, alias in enumerate(aliases, 1):
+            metadata.setdefault("labels", {}).setdefault(f"alias_{number}", alias)
 
 
 def _text(row: Json, column: str) -> str:

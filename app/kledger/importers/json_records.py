@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
+
+import orjson
 
 from kledger.importers.entries import Record, Rejected
 from kledger.importers.kernelbench.tables import salvaged
@@ -116,6 +119,11 @@ def _record(window: TextWindow, length: int, where: str) -> Record | Rejected:
 
 
 def _decoded(text: str, limits: Limits) -> object:
+    # Exports are compact, and text that orjson writes back as it was has no repeated key.
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        if '": ' not in text[:40] and orjson.dumps(value := orjson.loads(text)) == text.encode():
+            strict_json.check_nesting(text, limits)
+            return value
     try:
         return strict_json.loads(text, limits)
     except Refusal as refusal:

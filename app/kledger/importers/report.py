@@ -1,6 +1,6 @@
 """What an import did."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ from kledger_domain.units import counted
 
 _MOST_LISTED = 100_000
 _MOST_PRINTED = 50
+_MOST_NAMED = 12
 # One impossible baseline is a mistake; one in twenty is another set of problems.
 _SUSPECT_SHARE = 0.05
 
@@ -78,21 +79,22 @@ class Report:
             "dryRun": self.dry_run,
         }
 
-    def problem_lines(self, kind: type[Skipped] | type[Rejected]) -> Iterator[str]:
-        listed = [item for item in self.problems if isinstance(item, kind)][:_MOST_PRINTED]
-        for item in listed:
-            yield f"{_outcome(item).title()} {item.where}: {item.reason}"
-        if more := (self.skipped if kind is Skipped else self.rejected) - len(listed):
-            yield f"... and {more:,} more; --json lists them."
+    def rejection_lines(self) -> Iterator[str]:
+        listed = [item for item in self.problems if isinstance(item, Rejected)][:_MOST_PRINTED]
+        yield from (f"Rejected {item.where}: {item.reason}" for item in listed)
+        yield from _rest(self.rejected - len(listed))
 
     def summary_lines(self) -> Iterator[str]:
+        yield from self._skip_lines()
         yield from (f"Note: {note}" for note in self.notes)
         if self.left_out:
             tables = ", ".join(f"{table} ({rows:,})" for table, rows in self.left_out.items())
             yield f"Rows left out, by table: {tables}."
         if self.findings:
             found = ", ".join(f"{runs:,} {code}" for code, runs in self.findings.most_common())
-            yield f"Findings: {found}."
+            yield f"Findings: {found}." + " List them: kledger runs --finding CODE" * (
+                not self.dry_run
+            )
         verb = "to add" if self.dry_run else "added"
         if self.definitions_added or self.definitions_unchanged:
             yield (
@@ -105,6 +107,20 @@ class Report:
             + (" This was a dry run: nothing was written." if self.dry_run else "")
         )
 
+    def _skip_lines(self) -> Iterator[str]:
+        """One line for the entries of a file that share a reason."""
+        groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for item in self.problems:
+            if isinstance(item, Skipped):
+                file, _, entry = item.where.rpartition(": ")
+                groups[file, item.reason].append(entry)
+        listed = list(groups.items())[:_MOST_PRINTED]
+        for (file, reason), entries in listed:
+            more = len(entries) - _MOST_NAMED
+            names = ", ".join(entries[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+            yield f"Skipped {len(entries):,} in {file} ({names}). {reason}"
+        yield from _rest(self.skipped - sum(len(entries) for _, entries in listed))
+
     def _suspicions(self) -> Iterator[str]:
         for name, runs in self._baselines.items():
             if (impossible := self._impossible_baselines[name]) >= _SUSPECT_SHARE * runs:
@@ -113,6 +129,11 @@ class Report:
                     f"{impossible:,} of its {counted(runs, 'run')} the card could not have read "
                     "the input in time. Give --problems a checkout from when it was measured."
                 )
+
+
+def _rest(unlisted: int) -> Iterator[str]:
+    if unlisted:
+        yield f"... and {unlisted:,} more; --json lists them."
 
 
 def _outcome(item: Skipped | Rejected) -> str:

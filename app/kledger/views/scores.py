@@ -1,6 +1,7 @@
 """Scores of imported evaluation runs, against a baseline of the same problem and card."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
@@ -10,7 +11,11 @@ from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, runs
 from kledger_domain.errors import invalid
 from kledger_domain.evidence import EvidenceLevel
-from kledger_domain.findings import EXCESSIVE_SPEEDUP, FASTER_THAN_HARDWARE
+from kledger_domain.findings import (
+    EXCESSIVE_SPEEDUP,
+    FASTER_THAN_HARDWARE,
+    SOURCE_CHANGED_SINCE_MEASURED,
+)
 from kledger_domain.scores import Attempt, Figures, figures
 from kledger_domain.units import counted
 
@@ -26,6 +31,7 @@ _BASELINES = RUNS.where(among(runs.c.problem), runs.c.eager, runs.c.ranked).orde
 )
 _CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
 _MOST_PROBLEMS = 10_000
+_MOST_NAMED = 100
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,12 @@ def score(
     if sample is not None and sample not in samples:
         raise invalid(f"{name} has the samples {samples}. Name one of them.", "sample")
     sample = samples[0] if sample is None else sample
-    kernels = {
-        _metric(run, "problem"): run
+    standing = [
+        run
         for run in entries
         if _metric(run, "sample") == sample and not (run.facts.retraction or run.facts.supersession)
-    }
+    ]
+    kernels = {_metric(run, "problem"): run for run in standing}
     stated = max(_metric(run, "level_problems") for run in entries)
     problems = max(min(stated, _MOST_PROBLEMS), len(kernels), 1)
 
@@ -96,12 +103,15 @@ def score(
 
     def attempt(run: RunView) -> Attempt:
         base = times.get(run.seq)
-        speedup = base / run.sort_ns if base and run.primary_ns else None
+        speedup = base.sort_ns / run.sort_ns if base and run.primary_ns else None
         return Attempt(bool(_metric(run, "compiled")), run.status == "passed", speedup)
 
     cards = sorted({run.hardware for run in correct or kernels.values()})
     lacking = [run for run in correct if run.seq not in times]
-    notes = _notes(kernels, lacking, hosts if baseline is None else [], level)
+    missing = [number for number in range(1, problems + 1) if number not in kernels]
+    notes = list(_baseline_advice(lacking, hosts if baseline is None else [], level))
+    results = Counter(_metric(run, "problem") for run in standing)
+    notes += _caveats(kernels, times, missing, [n for n in results if results[n] > 1])
     if len(samples) > 1:
         notes.append(f"Scored on sample {sample} of {len(samples)} for each problem.")
     return Score(
@@ -109,7 +119,7 @@ def score(
         level=level,
         sample=sample,
         problems=problems,
-        missing=[number for number in range(1, problems + 1) if number not in kernels],
+        missing=missing,
         hardware=cards,
         baseline=baseline,
         baselines=hosts,
@@ -122,44 +132,63 @@ def score(
     )
 
 
-def _baselines(snapshot: Snapshot, kernels: list[RunView]) -> dict[str, dict[int, float]]:
-    """For each host, its latest eager time for each kernel's problem, card and precision."""
+def _baselines(snapshot: Snapshot, kernels: list[RunView]) -> dict[str, dict[int, RunView]]:
+    """For each host, its latest eager run for each kernel's problem, card and precision."""
     wanted = defaultdict(list)
     for kernel in kernels:
         wanted[kernel.problem, kernel.hardware, kernel.dtypes].append(kernel.seq)
-    by_host: defaultdict[str, dict[int, float]] = defaultdict(dict)
+    by_host: defaultdict[str, dict[int, RunView]] = defaultdict(dict)
     rows = snapshot.rows_for(_BASELINES, {kernel.problem for kernel in kernels if kernel.problem})
     for run in [RunView(snapshot, row) for row in rows]:
         for seq in wanted.get((run.problem, run.hardware, run.dtypes), ()):
-            by_host[_host(run)][seq] = run.sort_ns
+            by_host[_host(run)][seq] = run
     return by_host
 
 
-def _notes(
-    kernels: dict[int, RunView], lacking: list[RunView], unchosen: list[str], level: int
-) -> list[str]:
-    notes = []
+def _baseline_advice(lacking: list[RunView], unchosen: list[str], level: int) -> Iterator[str]:
     if unchosen:
-        notes.append(
-            f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}."
-        )
+        yield f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}."
     elif lacking:
         cards = " and ".join(sorted({run.hardware for run in lacking}))
         half = next((d for d in ("fp16", "bf16") if d in lacking[0].dtypes.split()), None)
-        notes.append(
+        yield (
             f"No baseline on {cards} for {counted(len(lacking), 'correct kernel')}. On that card, "
             f"in a KernelBench checkout, run: kledger measure KernelBench/level{level} "
             f"--device cuda{f' --precision {half}' if half else ''} --submit"
         )
-    doubts = {
-        "were marked as suspiciously fast by their harness": EXCESSIVE_SPEEDUP,
-        "are faster than their card can read the input": FASTER_THAN_HARDWARE,
+
+
+def _caveats(
+    kernels: dict[int, RunView],
+    baselines: dict[int, RunView],
+    missing: list[int],
+    repeated: list[int],
+) -> Iterator[str]:
+    def having(code: str) -> list[int]:
+        return [n for n, run in kernels.items() if code in run.finding_codes.split()]
+
+    doubtful_baselines = [
+        number
+        for number, run in kernels.items()
+        if (base := baselines.get(run.seq))
+        and (base.contradicted or SOURCE_CHANGED_SINCE_MEASURED in base.finding_codes.split())
+    ]
+    caveats = {
+        "Missing, and counted as failures": missing,
+        "Several results, of which the last imported counts": repeated,
+        "Counted as claimed, though KernelBench calls the speed-up excessive": having(
+            EXCESSIVE_SPEEDUP
+        ),
+        "Counted as claimed, though faster than the card can read the input": having(
+            FASTER_THAN_HARDWARE
+        ),
+        "Counted as claimed, though reruns contradict it": [
+            number for number, run in kernels.items() if run.contradicted
+        ],
+        "The baseline is contradicted, or older than its module": doubtful_baselines,
     }
-    for doubt, code in doubts.items():
-        if numbers := [str(n) for n, run in kernels.items() if code in run.finding_codes.split()]:
-            notes.append(f"The claimed figures count kernels that {doubt}: {', '.join(numbers)}.")
-    if numbers := [str(n) for n, run in kernels.items() if run.contradicted]:
-        notes.append(
-            f"The claimed figures count kernels that reruns contradict: {', '.join(numbers)}."
-        )
-    return notes
+    for caveat, numbers in caveats.items():
+        if numbers:
+            listed = ", ".join(map(str, sorted(numbers)[:_MOST_NAMED]))
+            more = ", ..." * (len(numbers) > _MOST_NAMED)
+            yield f"{caveat}: {counted(len(numbers), 'problem')} ({listed}{more})."

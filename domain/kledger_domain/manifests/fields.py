@@ -144,6 +144,11 @@ def _dimension(value: object) -> object:
     raise ValueError(f"{_quoted(value)} is not a dimension. Give a size or an axis name.")
 
 
+def _written_as_held(source: Any, handler: Any) -> Any:
+    # A float's serialiser would turn 3 back into 3.0.
+    return handler(source) | {"serialization": {"type": "any"}}
+
+
 def _without_null(source: Any, handler: Any) -> Any:
     return handler(source)["schema"]
 
@@ -157,7 +162,7 @@ Positive = Annotated[int, Field(gt=0, le=MAX_SAFE_INTEGER), BeforeValidator(_who
 Duration = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER), BeforeValidator(nanoseconds)]
 Dimension = Annotated[int | str, BeforeValidator(_dimension)]
 
-_NUMBER = (BeforeValidator(_safe), AfterValidator(_shortest))
+_NUMBER = (BeforeValidator(_safe), AfterValidator(_shortest), GetPydanticSchema(_written_as_held))
 Number = Annotated[float, *_NUMBER]
 NonNegative = Annotated[float, Field(ge=0), *_NUMBER]
 AboveZero = Annotated[float, Field(gt=0), *_NUMBER]

@@ -1,9 +1,11 @@
 """WorkloadCase and WorkloadSuite: the sizes and data that an operation is run on."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from kledger_domain.digests import digest
 from kledger_domain.manifests.envelope import ArtifactRef, Manifest
 from kledger_domain.manifests.fields import (
     Digest,
@@ -21,6 +23,12 @@ from kledger_domain.manifests.fields import (
 )
 
 _Policy = Literal["reject", "exact_match", "ignore"]
+
+
+class _Workload(Manifest):
+    @cached_property
+    def correctness_digest(self) -> str:
+        return digest({"correctness": self.normalised["spec"]["correctness"]})
 
 
 class TensorData(Strict):
@@ -60,7 +68,7 @@ class CaseSpec(Strict):
     correctness: CaseCorrectness
 
 
-class WorkloadCase(Manifest):
+class WorkloadCase(_Workload):
     kind: Literal["WorkloadCase"]
     spec: CaseSpec
 
@@ -87,7 +95,7 @@ class SuiteSpec(Strict):
     aggregation: Aggregation
 
 
-class WorkloadSuite(Manifest):
+class WorkloadSuite(_Workload):
     kind: Literal["WorkloadSuite"]
     spec: SuiteSpec
 
