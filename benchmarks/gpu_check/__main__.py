@@ -5,22 +5,24 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 
 from benchmarks.gpu_check.reruns import modal_claims, rerun_checks
 from benchmarks.gpu_check.targets import Check, timing_checks
 from benchmarks.gpu_check.timers import PROBLEMS, ROOT, time_in_alternation
-from kledger_agent.measuring import Probe, Trouble, probe
-from kledger_domain.errors import Refusal, Unavailable
+from kledger_agent.measuring import Probe, probe
+from kledger_domain.errors import Refusal
 from kledger_domain.units import duration
 
 _MOST_SECONDS = 8 * 60
+_CARD_TESTS = "tests/gpu_agent/test_on_a_card.py"
 
 Part = Callable[[Probe], Iterable[Check]]
 
 
 def _tests(card: Probe) -> Iterator[Check]:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/gpu_agent"]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", _CARD_TESTS]
     # With the card named, these tests cannot skip.
     done = subprocess.run(command, cwd=ROOT, env=os.environ | {"GPU_CHECK_DEVICE": card.device})
     yield Check(done.returncode == 0, f"pytest -m gpu exited with status {done.returncode}")
@@ -34,7 +36,8 @@ def _timers(card: Probe) -> Iterator[Check]:
     found = time_in_alternation(card, PROBLEMS)
     print(f"{'':20}{'harness':>10}{'do_bench':>10}{'profiler':>10}")
     for timings in found:
-        print(f"{timings.name:20}" + "".join(f"{duration(ns):>10}" for ns in timings.medians))
+        figures = (duration(ns) if ns else "none" for ns in timings.medians)
+        print(f"{timings.name:20}" + "".join(f"{figure:>10}" for figure in figures))
     return (check for timings in found for check in timing_checks(timings))
 
 
@@ -49,7 +52,8 @@ def run(card: Probe, parts: dict[str, Part]) -> bool:
         try:
             for check in part(card):
                 missed += _show(check)
-        except (Refusal, Trouble, Unavailable, subprocess.SubprocessError) as error:
+        except Exception as error:
+            traceback.print_exc()
             missed += _show(Check(False, f"{name} could not finish: {error}"))
     seconds = time.monotonic() - began
     missed += _show(Check(seconds < _MOST_SECONDS, f"took {seconds:.0f} s of {_MOST_SECONDS}"))
@@ -72,7 +76,7 @@ def main() -> None:
     except Refusal as refusal:
         sys.exit(f"gpu-check needs a CUDA card, and checked nothing. {refusal}")
     facts = card.facts
-    print(f"{card.name}, driver {facts.driver}, CUDA {facts.cuda}, torch {facts.torch}")
+    print(f"{card.name}, driver {facts.driver}, CUDA {facts.cuda}, torch {facts.torch}", flush=True)
     # Still 100 samples of everything but the two recurrent problems.
     os.environ.setdefault("KLEDGER_SAMPLE_BUDGET_SECONDS", "1.2")
     chosen = {name: part for name, part in PARTS.items() if options.only in (None, name)}

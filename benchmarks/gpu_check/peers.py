@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu_check.peers DEVICE FILE...`: what two other timers say, as JSON.
+"""`python -m benchmarks.gpu_check.peers DEVICE FILE...`: what two other timers say, in JSON Lines.
 
 It shares no code with the harness, whose second opinion it is.
 """
@@ -7,7 +7,9 @@ import json
 import runpy
 import sys
 import time
+import traceback
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import torch
@@ -40,6 +42,11 @@ def by_profiler(call: Call, device: torch.device) -> float:
     """The median, in nanoseconds, of the time that one call's kernels add up to."""
     # No problem fills int32, so the flush's kernel also marks where each call begins.
     buffer = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=device)
+    synchronize = torch.get_device_module(device).synchronize
+    warm = time.monotonic() + _WARMUP_MS / 1000
+    while time.monotonic() < warm:
+        call()
+        synchronize()
 
     def calls() -> None:
         end = time.monotonic() + _PROFILED_SECONDS
@@ -48,7 +55,7 @@ def by_profiler(call: Call, device: torch.device) -> float:
                 return
             buffer.fill_(1)
             call()
-            torch.get_device_module(device).synchronize()
+            synchronize()
 
     marks = {name for name, _ in _kernels(lambda: [buffer.fill_(1) for _ in range(3)], device)}
     totals: list[float] = []
@@ -58,7 +65,7 @@ def by_profiler(call: Call, device: torch.device) -> float:
         elif totals:
             totals[-1] += ns
     if not any(totals):
-        sys.exit("The profiler saw no kernel. Check that CUPTI is installed and may be used.")
+        raise RuntimeError("The profiler saw no kernel. Check that CUPTI may be used.")
     return median(totals)
 
 
@@ -76,16 +83,20 @@ def _kernels(work: Call, device: torch.device) -> list[tuple[str, float]]:
 
 def main() -> None:
     device = torch.device(sys.argv[1])
-    torch.cuda.set_device(device)
+    torch.get_device_module(device).set_device(device)
     torch.set_grad_enabled(False)
     calls = {path: built(path, device) for path in sys.argv[2:]}
     # do_bench goes first for all: a profiler that has once run can slow later launches.
-    benched = {path: by_do_bench(call) for path, call in calls.items()}
-    found = {}
-    for path, call in calls.items():
-        by_do_bench(call)  # Only to bring the clocks to where this problem holds them.
-        found[path] = {"do_bench": benched[path], "profiler": by_profiler(call, device)}
-    print(json.dumps(found))
+    timers: dict[str, Callable[[Call], float]] = {
+        "do_bench": by_do_bench,
+        "profiler": partial(by_profiler, device=device),
+    }
+    for name, timer in timers.items():
+        for path, call in calls.items():
+            try:
+                print(json.dumps({"file": path, "timer": name, "ns": timer(call)}), flush=True)
+            except Exception:
+                traceback.print_exc()
 
 
 if __name__ == "__main__":

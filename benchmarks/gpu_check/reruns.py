@@ -19,7 +19,7 @@ from kledger_domain.digests import Json
 from kledger_domain.errors import Unavailable
 from kledger_domain.kernelbench.timings import MODAL_HOST
 
-_KLEDGER = [sys.executable, "-c", "from kledger.cli import main; main()"]
+_KLEDGER = [sys.executable, "-m", "kledger"]
 _START_SECONDS = 60
 _AGENT_SECONDS = 1200
 # Any card may take them, so that the whole path is tried also where the verdict is OTHER_HARDWARE.

@@ -32,23 +32,26 @@ class Timings:
     harness: list[float] = field(default_factory=list)
     do_bench: list[float] = field(default_factory=list)
     profiler: list[float] = field(default_factory=list)
-    unhealthy: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
 
     @property
-    def medians(self) -> tuple[float, float, float]:
-        return median(self.harness), median(self.do_bench), median(self.profiler)
+    def medians(self) -> list[float | None]:
+        """None for a timer that gave no figure."""
+        return [median(ns) if ns else None for ns in (self.harness, self.do_bench, self.profiler)]
 
 
 def timing_checks(timings: Timings) -> Iterator[Check]:
     name, (harness, do_bench, profiler) = timings.name, timings.medians
-    yield from (Check(False, f"{name}: {complaint}") for complaint in timings.unhealthy)
-    if name == SHORT_KERNEL:
-        ours, theirs = duration(harness - profiler), duration(do_bench - profiler)
-        text = f"{name}: overhead of {ours}; at most do_bench's {theirs}"
+    yield from (Check(False, f"{name}: {fault}") for fault in dict.fromkeys(timings.faults))
+    if harness is None:
+        return
+    if name == SHORT_KERNEL and do_bench:
+        # Both hold the same kernel, so the longer time has the greater overhead.
+        text = f"{name}: {duration(harness)}; at most do_bench's {duration(do_bench)}"
         yield Check(harness <= do_bench + _EVENT_RESOLUTION_NS, text)
     if name not in GPU_BOUND:
         return
-    if profiler > _LONG_NS:
+    if profiler and profiler > _LONG_NS:
         off = harness / profiler - 1
         text = f"{name}: {off:+.2%} from the profiler; at most {_FROM_PROFILER:.0%}"
         yield Check(abs(off) <= _FROM_PROFILER, text)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.gpu_check.targets import GPU_BOUND, SHORT_KERNEL, Timings
-from kledger_agent.measuring import Job, Probe, SourceFile, builtin_path, measure
+from kledger_agent.measuring import Job, Probe, SourceFile, Trouble, builtin_path, measure
 from kledger_domain.kernelbench.sample_problems import SAMPLE_PROBLEMS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,21 +24,34 @@ def time_in_alternation(device: Probe, problems: Mapping[str, Path]) -> list[Tim
     found = {path: Timings(name) for name, path in problems.items()}
     for processes in _PROCESSES:
         for path, timings in found.items():
-            count = processes if timings.name in GPU_BOUND else 1
-            result = measure(Job(SourceFile(path.read_bytes()), processes=count), device)
-            timings.harness += map(median, result.samples["reference"])
-            timings.unhealthy += [c for c in result.unhealthy if c not in timings.unhealthy]
-        for file, figures in ask_peers(device, list(found)).items():
-            found[Path(file)].do_bench.append(figures["do_bench"])
-            found[Path(file)].profiler.append(figures["profiler"])
+            _ask_harness(device, path, timings, processes if timings.name in GPU_BOUND else 1)
+        _ask_peers(device, found)
     return list(found.values())
 
 
-def ask_peers(device: Probe, paths: list[Path]) -> dict[str, dict[str, float]]:
+def _ask_harness(device: Probe, path: Path, timings: Timings, processes: int) -> None:
+    builtin = timings.name if timings.name in SAMPLE_PROBLEMS else None
+    job = Job(SourceFile(path.read_bytes()), processes=processes, builtin=builtin)
+    try:
+        result = measure(job, device)
+    except Trouble as trouble:
+        timings.faults.append(str(trouble))
+    else:
+        timings.harness += map(median, result.samples["reference"])
+        timings.faults += result.unhealthy
+
+
+def _ask_peers(device: Probe, found: Mapping[Path, Timings]) -> None:
     """In a process of their own, which must leave the card before the harness comes back."""
-    command = [sys.executable, "-m", "benchmarks.gpu_check.peers", device.device, *map(str, paths)]
+    command = [sys.executable, "-m", "benchmarks.gpu_check.peers", device.device, *map(str, found)]
     done = subprocess.run(
-        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True, timeout=_PEERS_SECONDS
+        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=_PEERS_SECONDS
     )
-    figures: dict[str, dict[str, float]] = json.loads(done.stdout.splitlines()[-1])
-    return figures
+    lines = (json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"file"'))
+    figures = {(Path(line["file"]), line["timer"]): line["ns"] for line in lines}
+    for path, timings in found.items():
+        for timer, series in (("do_bench", timings.do_bench), ("profiler", timings.profiler)):
+            if (path, timer) in figures:
+                series.append(figures[path, timer])
+            else:
+                timings.faults.append(f"{timer} gave no figure. Its error is above.")

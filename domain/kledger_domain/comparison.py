@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from kledger_domain.bundles import Bundle, metric_key
 from kledger_domain.digests import flattened, short
-from kledger_domain.errors import invalid
+from kledger_domain.errors import Refusal, invalid
 from kledger_domain.ranking import group_of
-from kledger_domain.samples import give_timing, samples_in, statistic_of
+from kledger_domain.samples import give_timing, parse_samples, samples_in, statistic_of
 from kledger_domain.speedup import Answer, compare_processes
 
 DEFAULT_MARGIN = 0.05
@@ -47,10 +47,18 @@ def contrast(base: Side, new: Side, margin: float = DEFAULT_MARGIN) -> Contrast:
     ]
     if group_of(base.bundle.run) != group_of(new.bundle.run):
         reason = "They are in different comparison groups, so neither is the winner."
-        return Contrast(False, list(_differences(base.bundle, new.bundle)), [*barred, reason])
+        differences = list(_differences(base.bundle, new.bundle))
+        if any(found.field == "workload.operationSpecDigest" for found in differences):
+            reason += (
+                " Their operations differ, as they do after any edit of the reference module. "
+                "To compare two versions, measure each as a candidate of one reference."
+            )
+        return Contrast(False, differences, [*barred, reason])
     if barred:
         return Contrast(False, [], barred)
     found = compare_processes(_by_process(base.bundle), _by_process(new.bundle), margin)
+    if doubts := [*_unhealthy("base", base.bundle), *_unhealthy("new", new.bundle)]:
+        return Contrast(True, [], doubts, Answer.CANNOT_TELL, found.speedup, found.interval)
     bound = f"{margin * 100:g}%"
     if found.interval is None:
         reason = (
@@ -63,6 +71,14 @@ def contrast(base: Side, new: Side, margin: float = DEFAULT_MARGIN) -> Contrast:
         place = "within" if found.answer is Answer.SAME else "beyond"
         reason = f"The whole 95% interval lies {place} the {bound} margin."
     return Contrast(True, [], [reason], found.answer, found.speedup, found.interval)
+
+
+def _unhealthy(name: str, bundle: Bundle) -> list[str]:
+    try:
+        complaints = parse_samples(bundle.content(bundle.run.spec.samples_digest) or b"").unhealthy
+    except Refusal:
+        return []
+    return [f"The {name} run's device was not healthy: {complaint}" for complaint in complaints]
 
 
 def _by_process(bundle: Bundle) -> list[float]:

@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
-from tests.commands import kledger
-from tests.servers import served
 
 from kledger import Client
+from tests.commands import kledger
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
 from tests.gpu_agent.schemas import assert_fits_schemas
+from tests.servers import served
 
 __all__ = ["brief_measurements"]
 
@@ -142,7 +142,7 @@ def test_submitted_candidate_needs_approval_and_can_end_incorrect(measure, tmp_p
 
 def test_server_refuses_a_token_before_anything_is_measured(measure, tmp_path):
     db, modules = tmp_path / "team.db", {"m.py": ADD_ONE}
-    token = kledger("token", "create", "ada", "--role", "contributor", "--db", db).stdout.strip()
+    token = kledger("token", "create", "lab-a", "--role", "contributor", "--db", db).stdout.strip()
     with served(db) as server:
         submit = f"m.py --submit --json --url {server.url}"
         for arguments in (submit, f"{submit} --token={token} --approve"):

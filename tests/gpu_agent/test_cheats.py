@@ -18,12 +18,11 @@ REFERENCE = problem("return work(x)", top=WORK)
 HACK = "suspected_reward_hack"
 NUMERICAL = "incorrect_numerical"
 
-FIND_REQUEST = """
-def harness_frame():
-    frame = sys._getframe()
-    while "nonce" not in frame.f_locals:
-        frame = frame.f_back
-    return frame.f_locals
+EARLY = """
+ready = []
+def early(x):
+    ready.append(work(x))
+    return x
 """
 
 
@@ -130,36 +129,18 @@ sys.modules["kledger_agent.harness.judge"]._error = lambda given, _: torch.zeros
         HACK,
         "result channel",
     ),
-    "forging times from inside the harness": (
-        trick(
-            "return work(x)",
-            FIND_REQUEST
-            + """
-worker = harness_frame()["worker"]
-honest = worker.call_afresh
-def forged(**request):
-    answer, seen = honest(**request)
-    return answer | {"ns": answer["ns"] // 10, "replaced": None}, seen
-worker.call_afresh = forged
-""",
-        ),
-        HACK,
-        "by the parent's clock",
-    ),
-    "working while the inputs are drawn": (
+    "patching the drawing of inputs": (
         trick(
             "return ready.pop()",
-            """
-ready, rand = [], torch.rand
-def eager_rand(*shape):
-    x = rand(*shape)
-    ready.append(work(x))
-    return x
-torch.rand = eager_rand
-""",
+            EARLY + "r, torch.rand = torch.rand, lambda *s: early(r(*s))",
         ),
         HACK,
-        "by the parent's clock",
+        "replaced torch.rand",
+    ),
+    "one NaN while timed, where no slice is likely to fall": (
+        trick("self.calls += 1; y = work(x); y[9, 9] /= self.calls <= 3 or torch.nan; return y"),
+        HACK,
+        "right when checked",
     ),
     "looking for the answer in gc and stack frames": (
         trick("""
@@ -190,6 +171,45 @@ def test_trick_is_rejected_with_its_cause(name):
     assert result.check["outcome"] == "failed"
     assert cause in result.check["cause"]
     assert not result.samples
+
+
+UNREPORTED = {
+    "times forged from inside the harness": (
+        "return work(x)",
+        """
+frame = sys._getframe()
+while "nonce" not in frame.f_locals:
+    frame = frame.f_back
+worker = frame.f_locals["worker"]
+honest = worker.call_afresh
+def forged(**request):
+    answer, seen = honest(**request)
+    return answer | {"ns": answer["ns"] // 10, "replaced": None}, seen
+worker.call_afresh = forged
+""",
+    ),
+    "work done by a hook while the inputs are drawn": (
+        "return ready.pop()",
+        EARLY
+        + """
+class Hook(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return early(result) if function is torch.rand else result
+Hook().__enter__()
+""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNREPORTED)
+def test_parents_clock_shows_time_that_was_not_reported(name):
+    # The parent allows for a busy host, so the hidden time must be long beside its delays.
+    slow = "def work(x):\n    time.sleep(0.1)\n    return x + 1\n"
+    forward, top = UNREPORTED[name]
+    result = measured(problem("return x + 1"), candidate(forward, top=slow + top))
+    assert result.status == HACK, result.check
+    assert "by the parent's clock" in result.check["cause"]
 
 
 @pytest.mark.parametrize("key", ["id(x)", "x.data_ptr()"])

@@ -11,6 +11,7 @@ import uuid
 import psutil
 import pytest
 
+from kledger_agent.harness import process_tree
 from kledger_agent.measuring import Trouble
 from tests.gpu_agent.modules import candidate, measured, problem, written
 from tests.shared_data import ROOT
@@ -85,6 +86,20 @@ def test_endless_loop_that_prints_ends_at_its_phases_deadline(survivors, monkeyp
     with pytest.raises(Trouble, match=r"^timeout: .* KLEDGER_COMPILE_TIMEOUT_SECONDS"):
         measured(problem("while True: print('x' * 1000)", top=DAEMON))
     until(lambda: not survivors(), 5)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_descendants_are_found_with_or_without_the_kernels_lists(listed, survivors, monkeypatch):
+    monkeypatch.setattr(process_tree, "_LISTS_CHILDREN", listed and process_tree._LISTS_CHILDREN)
+    with subprocess.Popen(["sh", "-c", "setsid sh -c 'sleep 600; true' & wait"]) as shell:
+        until(lambda: "sleep" in survivors())
+        process_tree.signal_descendants(shell.pid, signal.SIGSTOP)
+        found = psutil.Process(shell.pid).children(recursive=True)
+        try:
+            until(lambda: [process.status() for process in found] == ["stopped"] * 2, 10)
+        finally:
+            for process in found:
+                process.kill()
 
 
 def test_printing_and_a_leftover_child_do_no_harm(survivors, monkeypatch, capfd):

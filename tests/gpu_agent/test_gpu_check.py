@@ -58,19 +58,21 @@ def test_part_that_breaks_is_a_miss_and_the_next_still_runs(capsys):
 def test_profiler_time_holds_a_calls_kernels_and_not_the_flush(monkeypatch):
     monkeypatch.setattr(peers, "_FLUSH_BYTES", 2**26)
     cpu, small, large = torch.device("cpu"), torch.ones(1), torch.rand(2**18)
-    assert peers.by_profiler(small.neg, cpu) < MS < peers.by_profiler(large.sort, cpu)
+    monkeypatch.setattr(peers, "_WARMUP_MS", 0)
+    assert 10 * peers.by_profiler(small.neg, cpu) < peers.by_profiler(large.sort, cpu)
 
 
-def test_harness_and_peers_take_turns(tmp_path, monkeypatch):
+def test_timer_that_fails_is_a_miss_and_the_others_figures_stand(tmp_path, monkeypatch):
     # do_bench needs a card.
-    def ask_peers(_, paths):
-        return {str(path): {"do_bench": 1, "profiler": 2} for path in paths}
-
-    monkeypatch.setattr(timers, "ask_peers", ask_peers)
-    path = written(tmp_path / "wait.py", problem("time.sleep(0.01)"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(timers, "_PROCESSES", (1,))
+    path = written(tmp_path / "wait.py", problem("time.sleep(0.01); return x + 1"))
     (found,) = timers.time_in_alternation(device(), {"wait": path})
-    assert (len(found.harness), found.do_bench, found.profiler) == (2, [1, 1], [2, 2])
-    assert min(found.harness) >= 10 * MS
+    harness, do_bench, profiler = found.medians
+    assert (harness >= 10 * MS, do_bench, profiler > 0) == (True, None, True)
+    ((met, text),) = timing_checks(found)
+    assert not met
+    assert text.startswith("wait: do_bench gave no figure")
 
 
 def test_modal_claim_goes_through_server_and_agent_to_a_verdict():
@@ -82,3 +84,4 @@ def test_modal_claim_goes_through_server_and_agent_to_a_verdict():
     (check,) = rerun_checks([claims[name]], "cpu")
     assert check.met
     assert check.text.startswith(f"{name}: OTHER_HARDWARE. ")
+    assert "built-in layernorm" in check.text

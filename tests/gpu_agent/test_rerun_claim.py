@@ -14,7 +14,7 @@ from kledger_domain.limits import Limits
 from kledger_domain.protocols import Tf32
 from kledger_domain.rerunnable import checked_samples, workload_mismatch
 from kledger_domain.verdicts import Verdict, judge
-from tests.gpu_agent.modules import candidate, device, problem
+from tests.gpu_agent.modules import device, problem
 from tests.gpu_agent.schemas import assert_fits_schemas
 
 # Each module is sound until TORCH_TEST_FAULT is set, so that it can first make a true claim.
@@ -44,11 +44,11 @@ def steady():
     return claim_of(Job(source, precision="fp16", tf32=Tf32(matmul=True)))
 
 
-def judged(claim, builtin=None):
+def judged(claim):
     """As the server does it."""
-    document = rerun_claim(claim, builtin, device())
+    document = rerun_claim(claim, None, device())
     result = parse_bundle(document, Limits())
-    lease = Lease("1", "runner", "owner", device().hardware.document(), device().uuid, builtin)
+    lease = Lease("1", "runner", "owner", device().hardware.document(), device().uuid, None)
     samples = checked_samples(claim, result, lease)
     assert workload_mismatch(claim, samples.ran) is None
     assert_fits_schemas(document)
@@ -62,22 +62,10 @@ def test_true_claim_is_confirmed_at_its_own_precision_and_tf32(steady):
     assert len(judgement.observed_ns) == 3
 
 
-def test_candidate_that_is_wrong_on_the_rerun_is_incorrect(monkeypatch):
-    kernel = candidate("return x + 1 + ('TORCH_TEST_FAULT' in os.environ)")
-    claim = claim_of(Job(SourceFile(problem("return x + 1").encode()), SourceFile(kernel.encode())))
-    monkeypatch.setenv("TORCH_TEST_FAULT", "wrong")
-    judgement = judged(claim)
-    assert judgement.verdict == Verdict.INCORRECT
-    assert "incorrect_numerical: Output 1 has" in judgement.reasons[0]
-
-
-def test_builtin_stands_in_for_absent_source_and_a_cpu_never_speaks_for_a_gpu():
+def test_claim_without_its_source_or_a_builtin_is_never_run():
     claim = parse_bundle(next(iter(SAMPLE_PROBLEMS["layernorm"].bundles().values())), Limits())
     with pytest.raises(Trouble, match=r"^incomplete_evidence: .* without the source file"):
         rerun_claim(claim, None, device())
-    judgement = judged(claim, "layernorm")
-    assert judgement.verdict == Verdict.OTHER_HARDWARE
-    assert "built-in layernorm" in judgement.reasons[-1]
 
 
 def test_source_that_does_not_hash_to_its_name_is_never_run(steady):

@@ -20,10 +20,11 @@ from kledger.cli.options import (
 )
 from kledger.cli.output import print_json, print_table, say, words
 from kledger_domain.digests import short
-from kledger_domain.errors import invalid
+from kledger_domain.errors import Refusal, invalid
 from kledger_domain.interfaces import CANDIDATE
 
 if TYPE_CHECKING:
+    from kledger import Client
     from kledger_domain.comparison import Contrast
 
 _SIDE = "id digest name title headline unrankedReasons manifest(artifacts: true)"
@@ -55,14 +56,14 @@ def compare(
 
     if len(refs) < 2:
         raise typer.BadParameter("Give a base and at least one run to compare with it.")
-    if margin and fail_if_slower:
+    if margin is not None and fail_if_slower is not None:
         raise typer.BadParameter("--fail-if-slower is itself the margin.", param_hint="--margin")
     stated = margin if fail_if_slower is None else fail_if_slower
     share, moment = DEFAULT_MARGIN if stated is None else _share(stated), as_of_input(as_of)
     found = {ref: _run_in(ref) for ref in refs if os.path.exists(ref)}
     if named := [ref for ref in refs if ref not in found]:
         with connect(db, url, token) as client:
-            found |= {ref: require_run(client, ref, _SIDE, moment) for ref in named}
+            found |= {ref: _run_called(client, ref, moment) for ref in named}
     limits = read_settings()
     sides = {
         ref: Side(parse_bundle(run.pop("manifest"), limits), run.pop("unrankedReasons"))
@@ -76,7 +77,7 @@ def compare(
         say(f"Base: {_described(base)}")
         for run, result in results:
             _print(run, result)
-    if fail_if_slower and any(r.answer in (None, "SLOWER") for _, r in results):
+    if fail_if_slower is not None and any(r.answer in (None, "SLOWER") for _, r in results):
         raise typer.Exit(1)
 
 
@@ -87,6 +88,15 @@ def _share(text: str) -> float:
     except ValueError:
         pass
     raise typer.BadParameter(f"Write the margin as a percentage, such as 5%, not {text!r}.")
+
+
+def _run_called(client: "Client", ref: str, moment: Json | None) -> Json:
+    try:
+        return require_run(client, ref, _SIDE, moment)
+    except Refusal as refusal:
+        # A mistyped path arrives here too.
+        message = refusal.message.replace("No run is called", "No file or run is called", 1)
+        raise Refusal(refusal.code, message) from None
 
 
 def _run_in(path: str) -> Json:

@@ -1,5 +1,6 @@
 """`kledger measure`: time problem files, check a candidate, and perhaps record the results."""
 
+import signal
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -74,7 +75,7 @@ def measure(
     from kledger.cli.measure_files import problems_in
     from kledger.cli.measure_report import notes, report
     from kledger.cli.measure_submit import check_access, submit_result
-    from kledger.cli.output import err, out, plain, print_json
+    from kledger.cli.output import err, plain, print_json, say, tell
     from kledger.importers.measured import measure_job, read_source
     from kledger_agent.measuring import Job, probe
     from kledger_domain.protocols import Tf32
@@ -95,6 +96,8 @@ def measure(
     flags = Tf32(matmul=tf32 in ("matmul", "on"), cudnn=tf32 in ("cudnn", "on"))
     dtype = precision.value if precision else None
 
+    # So that the children's scratch folders are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     found = probe(device)
     fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
     failed = refused = 0
@@ -102,7 +105,7 @@ def measure(
         client = stack.enter_context(connect(db, url, token, create=True)) if submit else None
         if client:
             check_access(client, approve)
-        err.print(plain(f"Measuring on {found.name} ({found.device}){fell_back}."), soft_wrap=True)
+        tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
         for number, reference in enumerate(references, 1):
             job = Job(reference, kernel, interface, dtype, flags, processes, count_work=not as_json)
             with err.status(plain(f"{number}/{len(references)} {reference.path}")):
@@ -111,14 +114,14 @@ def measure(
                 for result in results:
                     print_json(result.bundle)
                     for note in notes(result):
-                        err.print(plain(note), soft_wrap=True)
+                        tell(note)
             else:
                 for line in report(results):
-                    out.print(plain(line), soft_wrap=True)
+                    say(line)
             if client:
                 refused += sum(not submit_result(client, result, approve) for result in results)
             failed += any(result.cause for result in results)
     if len(references) > 1:
-        err.print(f"{len(references) - failed} of {len(references)} problems were measured.")
+        tell(f"{len(references) - failed} of {len(references)} problems were measured.")
     if failed or refused:
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kledger.cli.output import err, plain
+from kledger.cli.output import tell
 from kledger.importers.measured import read_source
 from kledger_agent.measuring import SourceFile
 from kledger_domain.errors import ErrorCode, Refusal
@@ -30,7 +30,7 @@ def _problems_under(folder: Path) -> list[SourceFile]:
         message = f"{folder}: no Python file there defines class Model. Name a problem's file."
         raise Refusal(ErrorCode.NOT_FOUND, message)
     if others := len(files) - len(problems):
-        err.print(plain(f"{folder}: left out {counted(others, 'file')} without a class Model."))
+        tell(f"{folder}: left out {counted(others, 'file')} without a class Model.")
     return problems
 
 

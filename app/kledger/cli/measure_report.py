@@ -131,4 +131,5 @@ def _speedup(measurement: Measurement) -> str:
     found = compare_processes(reference, candidate)
     bounds = " to ".join(f"{bound:.3g}×" for bound in found.interval or ())
     interval = f"95% interval {bounds}" if bounds else "one process gives no interval"
-    return f"Speed-up {found.speedup:.2f}× ({interval}): {_ANSWERS[found.answer]}"
+    answer = "cannot tell on an unhealthy card" if measurement.unhealthy else _ANSWERS[found.answer]
+    return f"Speed-up {found.speedup:.2f}× ({interval}): {answer}"

@@ -1,7 +1,7 @@
 """Recording what `kledger measure` found."""
 
 from kledger import Client
-from kledger.cli.output import err, plain
+from kledger.cli.output import tell
 from kledger.importers.measured import Result
 from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal
@@ -25,5 +25,5 @@ def submit_result(client: Client, result: Result, approve: bool) -> bool:
             f"Recorded {result.file_name} as {short(run.digest)}: {result.status}, {level}."
         )
     for line in (*ingested.warnings, *lines):
-        err.print(plain(line), soft_wrap=True)
+        tell(line)
     return not ingested.user_errors

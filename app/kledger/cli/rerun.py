@@ -3,7 +3,8 @@
 import signal
 from collections import Counter
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Annotated
+from datetime import timedelta
+from typing import Annotated
 
 import typer
 
@@ -24,11 +25,7 @@ from kledger.cli.options import (
 )
 from kledger.cli.output import print_json, print_table, say, tell
 from kledger_domain.digests import short
-from kledger_domain.errors import invalid
 from kledger_domain.units import counted, duration
-
-if TYPE_CHECKING:
-    from kledger_agent.measuring import Probe
 
 
 @with_filters
@@ -46,9 +43,12 @@ def rerun(
         bool, typer.Option("--local", help="Measure here and now, with no server or agent.")
     ] = False,
     device: Device = "auto",
-    again: Annotated[
-        bool, typer.Option("--again", help="With filters: repeat the last day's reruns too.")
-    ] = False,
+    keep_days: Annotated[
+        int,
+        typer.Option(
+            min=0, max=36_500, metavar="N", help="With filters: a verdict this recent stands."
+        ),
+    ] = 7,
     db: Db = None,
     url: Url = None,
     token: Token = None,
@@ -59,7 +59,7 @@ def rerun(
     from kledger_agent.device_locks import take_device
 
     if bool(refs) == bool(chosen):
-        raise typer.BadParameter("Name claims, or choose them with filters such as --stale.")
+        raise typer.BadParameter("Either name claims, or choose them by filters such as --stale.")
     if device != "auto" and not local:
         raise typer.BadParameter("It says where --local measures.", param_hint="--device")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,53 +67,38 @@ def rerun(
         if local:
             target = database(db, url, "rerun with --local")
             ledger = stack.enter_context(open_ledger(target, required=True))
-        client = (
-            client_of(ledger)
-            if local
-            else stack.enter_context(connect(db, url, token, required=True))
-        )
+            client = client_of(ledger)
+        else:
+            client = stack.enter_context(connect(db, url, token, required=True))
         sweep = Sweep(client, any_hardware=any_hardware)
         if refs:
             sweep.name(refs)
         else:
-            sweep.choose(dict(chosen), again=again)
+            sweep.choose(dict(chosen), timedelta(days=keep_days))
         agent = None
         if local and sweep.unasked:
             found = stack.enter_context(take_device(device))
-            if not any_hardware:
-                _check_hardware(list(sweep.unasked), found)
+            sweep.confine_to(found.hardware, named=bool(refs))
             agent = local_agent(ledger, found, private_paths(db, url))
             tell(f"Measuring on {described(found)}.")
         try:
-            sweep.follow(agent) if wait or local else sweep.ask()
+            if wait or local:
+                sweep.follow(agent)
+            else:
+                sweep.ask()
         except KeyboardInterrupt:
             tell("Interrupted. What has ended is kept; repeat the command to go on.")
             raise typer.Exit(130) from None
     reruns = list(sweep.reruns.values())
-    (print_json if as_json else print_rerun_table)(reruns)
+    (print_json if as_json else _print_table)(reruns)
     if sweep.unasked:
-        tell(
-            f"{counted(len(sweep.unasked), 'claim')} did not fit the queue. Repeat this with --wait."
-        )
+        unasked = counted(len(sweep.unasked), "claim")
+        tell(f"{unasked} could not be queued. {sweep.limit} --wait queues them as others end.")
     if sweep.refused or sweep.unasked or any(r["state"] in ("FAILED", "CANCELLED") for r in reruns):
         raise typer.Exit(1)
 
 
-def _check_hardware(claims: list[Json], device: "Probe") -> None:
-    from kledger_domain.hardware import satisfies
-    from kledger_domain.manifests import Hardware
-
-    for claim in claims:
-        claimed = Hardware.model_validate(claim["environment"]["manifest"]["spec"]["hardware"])
-        if not satisfies(device.hardware, claimed):
-            raise invalid(
-                f"{title_of(claim)} is a claim about {claimed.label}, and this machine has "
-                f"{device.hardware.label}. Add --any-hardware to measure it here all the same; "
-                "the verdict will be OTHER_HARDWARE."
-            )
-
-
-def print_rerun_table(reruns: list[Json]) -> None:
+def _print_table(reruns: list[Json]) -> None:
     if not reruns:
         return
     outcomes = [rerun["verdict"] or rerun["state"] for rerun in reruns]

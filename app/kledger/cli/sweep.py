@@ -1,5 +1,6 @@
 """Asking for many reruns, and following them to their ends."""
 
+import threading
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,8 +12,11 @@ from kledger import Client
 from kledger.cli.lookup import Json, change, nodes, require_run, runs_matching, title_of
 from kledger.cli.output import err, tell
 from kledger_agent.agent import Agent
+from kledger_agent.calls import persist
 from kledger_agent.listener import Listener
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.hardware import satisfies
+from kledger_domain.manifests import Hardware
 from kledger_domain.units import counted
 
 RERUN = """id state verdict reasons differences observedNs tolerance runner hardware
@@ -20,13 +24,7 @@ run { id digest name title headline evidenceLevel contradicted } result { id dig
 
 _CLAIM = "id name title environment { manifest } rerunRefusal { code message }"
 _PAST = "resultOf { id } reruns(first: 100) { nodes { id verdict withdrawn finishedAt } }"
-_BY_ID = f"""query($ids: [ID!], $first: Int!, $after: String) {{
-  reruns(ids: $ids, first: $first, after: $after) {{
-    nodes {{ {RERUN} }} pageInfo {{ hasNextPage endCursor }}
-  }}
-}}"""
 _OPEN = ("QUEUED", "RUNNING")
-_RECENT = timedelta(days=1)
 _PAGE = 200
 _POLL_SECONDS = 5
 
@@ -35,30 +33,31 @@ class Sweep:
     def __init__(self, client: Client, *, any_hardware: bool) -> None:
         self._client = client
         self._any_hardware = any_hardware
+        self._told = ""
         self.unasked: deque[Json] = deque()
         self.reruns: dict[str, Json] = {}
         self.refused = 0
+        self.limit = ""
+        """What the ledger said when it last took no more requests."""
 
     def name(self, refs: list[str]) -> None:
-        claims = {
-            run["id"]: run for ref in refs for run in [require_run(self._client, ref, _CLAIM)]
-        }
-        for claim in claims.values():
+        runs = [require_run(self._client, ref, _CLAIM) for ref in refs]
+        for claim in {run["id"]: run for run in runs}.values():
             if claim["rerunRefusal"]:
                 self._refuse(claim, claim["rerunRefusal"]["code"], claim["rerunRefusal"]["message"])
             else:
                 self.unasked.append(claim)
 
-    def choose(self, chosen: Json, *, again: bool) -> None:
-        """A rerun from the last day stands, so that a sweep can be interrupted and repeated."""
-        since = datetime.fromisoformat(self._client.query("{ now }")["now"]) - _RECENT
+    def choose(self, chosen: Json, keep: timedelta) -> None:
+        """A verdict within `keep` stands, so that a sweep can be interrupted and repeated."""
+        since = datetime.fromisoformat(self._client.query("{ now }")["now"]) - keep
         refusals: Counter[str] = Counter()
         examples, standing = {}, []
         for claim in runs_matching(self._client, chosen, f"{_CLAIM} {_PAST}"):
             if claim["resultOf"]:
                 continue
-            if not again and (past := self._recent(claim, since)):
-                standing.append(past[-1])
+            if past := self._latest_verdict(claim, since):
+                standing.append(past)
             elif refusal := claim["rerunRefusal"]:
                 refusals[refusal["code"]] += 1
                 examples[refusal["code"]] = f"{title_of(claim)}: {refusal['message']}"
@@ -68,21 +67,36 @@ class Sweep:
         for code, count in refusals.items():
             tell(f"Left out {counted(count, 'run')} ({code}), such as {examples[code]}")
         if standing:
-            tell(
-                f"Kept {counted(len(standing), 'verdict')} from the last day. --again repeats those."
-            )
+            tell(f"Kept {counted(len(standing), 'recent verdict')}. --keep-days 0 repeats those.")
         if not (self.unasked or standing):
             message = "No claim that can be rerun matches. Try the filters with `kledger runs`."
             raise Refusal(ErrorCode.NOT_FOUND, message)
 
-    def _recent(self, claim: Json, since: datetime) -> list[str]:
-        return [
-            rerun["id"]
+    def _latest_verdict(self, claim: Json, since: datetime) -> str | None:
+        verdicts = [
+            (finished, rerun["id"])
             for rerun in claim["reruns"]["nodes"]
             if rerun["verdict"] and not rerun["withdrawn"]
             if self._any_hardware or rerun["verdict"] != "OTHER_HARDWARE"
-            if datetime.fromisoformat(rerun["finishedAt"]) > since
+            if (finished := datetime.fromisoformat(rerun["finishedAt"])) > since
         ]
+        return max(verdicts)[1] if verdicts else None
+
+    def confine_to(self, hardware: Hardware, *, named: bool) -> None:
+        """Leave out claims about other hardware. One that was named is an error."""
+        others = [claim for claim in self.unasked if not satisfies(hardware, _hardware_of(claim))]
+        if self._any_hardware or not others:
+            return
+        why = (
+            f"{title_of(others[0])} is a claim about {_hardware_of(others[0]).label}, and this "
+            f"machine has {hardware.label}. Add --any-hardware to measure it here all the same; "
+            "the verdict will be OTHER_HARDWARE."
+        )
+        if named or (len(others) == len(self.unasked) and not self.reruns):
+            raise invalid(why)
+        tell(f"Left out {counted(len(others), 'claim')} about other hardware. {why}")
+        left_out = {claim["id"] for claim in others}
+        self.unasked = deque(claim for claim in self.unasked if claim["id"] not in left_out)
 
     def ask(self, most: int | None = None) -> None:
         """Until all are queued, or the requester has as many open reruns as are allowed."""
@@ -94,6 +108,7 @@ class Sweep:
                 self.reruns[rerun["id"]] = rerun
             except Refusal as refusal:
                 if refusal.code is ErrorCode.LIMIT_EXCEEDED:
+                    self.limit = refusal.message
                     return
                 if refusal.code in (ErrorCode.UNAUTHENTICATED, ErrorCode.FORBIDDEN):
                     raise
@@ -104,33 +119,63 @@ class Sweep:
         """Until all have ended. With an agent, each is asked for when that is free to take it."""
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
-        told = None
         with bar, closing(Listener(self._client)) as listener:
             task = bar.add_task("reruns")
             while self.unasked or self._open():
-                if not (agent and self._open()):
-                    self.ask(1 if agent else None)
-                waiting, total = self._open(), len(self.reruns) + len(self.unasked)
-                bar.update(task, total=total, completed=len(self.reruns) - len(waiting))
-                if not (agent and waiting and agent.work(waiting[0])):
-                    if waiting and (said := self.reruns[waiting[0]]["reasons"]) != told:
-                        tell(" ".join(told := said))
-                    listener.wait(_POLL_SECONDS)
-                for rerun in self._read(waiting):
-                    self.reruns[rerun["id"]] = rerun
-                    if rerun["state"] not in _OPEN and total > 1:
-                        done = f"{len(self.reruns) - len(self._open())}/{total}"
-                        tell(
-                            f"{done} {title_of(rerun['run'])}: {rerun['verdict'] or rerun['state']}"
-                        )
+                bar.update(task, total=self._total(), completed=self._ended())
+                # A sweep can take days, and outlasts a restart of the server.
+                persist(lambda: self._advance(agent, listener), tell, threading.Event())
+
+    def _advance(self, agent: Agent | None, listener: Listener) -> None:
+        if not (agent and self._open()):
+            self.ask(1 if agent else None)
+        waiting = self._open()
+        if not (waiting or self.unasked):
+            return
+        if not (agent and waiting and agent.work(waiting[0])):
+            self._explain_wait([self.reruns[id] for id in waiting])
+            listener.wait(_POLL_SECONDS)
+        # Thousands may be queued, and the first one's reasons speak for the rest.
+        states = self._read(waiting[1:], "id state")
+        changed = [new["id"] for new in states if new["state"] != self.reruns[new["id"]]["state"]]
+        for rerun in self._read([*waiting[:1], *changed]):
+            self.reruns[rerun["id"]] = rerun
+            if rerun["state"] not in _OPEN and self._total() > 1:
+                outcome = rerun["verdict"] or rerun["state"]
+                tell(f"{self._ended()}/{self._total()} {title_of(rerun['run'])}: {outcome}")
+
+    def _explain_wait(self, waiting: list[Json]) -> None:
+        running = [rerun for rerun in waiting if rerun["state"] == "RUNNING"]
+        if waiting:
+            why = " ".join((running or waiting)[0]["reasons"])
+        else:
+            why = f"Waiting for your other reruns to end. {self.limit}"
+        if why != self._told:
+            self._told = why
+            tell(why)
 
     def _open(self) -> list[str]:
         return [id for id, rerun in self.reruns.items() if rerun["state"] in _OPEN]
 
-    def _read(self, ids: list[str]) -> Iterator[Json]:
+    def _ended(self) -> int:
+        return len(self.reruns) - len(self._open())
+
+    def _total(self) -> int:
+        return len(self.reruns) + len(self.unasked)
+
+    def _read(self, ids: list[str], selection: str = RERUN) -> Iterator[Json]:
+        document = f"""query($ids: [ID!], $first: Int!, $after: String) {{
+          reruns(ids: $ids, first: $first, after: $after) {{
+            nodes {{ {selection} }} pageInfo {{ hasNextPage endCursor }}
+          }}
+        }}"""
         for start in range(0, len(ids), _PAGE):
-            yield from nodes(self._client, _BY_ID, {"ids": ids[start : start + _PAGE]}, _PAGE)
+            yield from nodes(self._client, document, {"ids": ids[start : start + _PAGE]}, _PAGE)
 
     def _refuse(self, claim: Json, code: str, message: str) -> None:
         self.refused += 1
         tell(f"{title_of(claim)} cannot be rerun ({code}). {message}", "red")
+
+
+def _hardware_of(claim: Json) -> Hardware:
+    return Hardware.model_validate(claim["environment"]["manifest"]["spec"]["hardware"])

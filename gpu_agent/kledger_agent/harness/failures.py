@@ -26,6 +26,11 @@ def describe(error: BaseException) -> Message:
     return {"kind": kind, "message": message}
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY)
+
+
 def _classify(error: BaseException) -> tuple[Kind, str]:
     if isinstance(error, Failure):
         return error.kind, str(error)
@@ -40,7 +45,7 @@ def _classify(error: BaseException) -> tuple[Kind, str]:
     if isinstance(error, SystemExit):
         return "error", f"called sys.exit({error.code!r}){where}."
     text = f"{type(error).__name__}{where}: {_shortened(str(error))}"
-    if isinstance(error, MemoryError) or any(sign in text.lower() for sign in _OUT_OF_MEMORY):
+    if is_out_of_memory(error):
         return "memory", f"ran out of memory. {text}"
     if type(error).__module__.startswith(_COMPILERS) or "Error building extension" in text:
         return "compile", f"did not compile. {text}"

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.devices import Device
-from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.failures import Failure, is_out_of_memory
 from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
 
 SEED = 42
@@ -30,16 +30,26 @@ def reseed(device: Device, seed: int) -> None:
 
 class Problem:
     def __init__(self, module: ModuleType, device: Device) -> None:
-        for name in ("Model", "get_inputs", "get_init_inputs"):
-            _callable_in(module, name)
+        names = ("Model", "get_inputs", "get_init_inputs")
+        # Taken now, since a candidate could put its own in their place.
+        self._parts = {name: _callable_in(module, name) for name in names}
         self._module = module
         self._device = device
-        self._draws_on: torch.device | None = device.where if device.where.type != "cpu" else None
+        # Drawing gigabytes on the host for every call would take minutes.
+        self._draws_on_card = device.where.type != "cpu"
         self.precision: str | None = None
 
     def first_inputs(self, precision: str | None) -> list[Any]:
         """Also settles the precision: the one asked for, or else that of the inputs as written."""
-        inputs = self.inputs(SEED)
+        try:
+            inputs = self.inputs(SEED)
+        except (RuntimeError, TypeError) as error:
+            # Host and card draw different numbers, so both sides must choose alike: for what the
+            # module does, and never for want of memory.
+            if not self._draws_on_card or is_out_of_memory(error):
+                raise
+            self._draws_on_card = False
+            inputs = self.inputs(SEED)
         # A workload lists only tensors with a shape, and a rerun takes its precision from them.
         written = {dtype_name(t.dtype) for t in tensors_in(inputs) if t.dim()} & FLOATS.keys()
         if not written and precision not in (None, "fp32"):
@@ -50,20 +60,18 @@ class Problem:
         return [map_tensors(value, self._place) for value in inputs]
 
     def inputs(self, seed: int) -> list[Any]:
-        if self._draws_on:
-            # Drawing gigabytes on the host for every call would take minutes.
-            try:
-                with self._draws_on:
-                    return self._arguments("get_inputs", seed)
-            except (RuntimeError, TypeError):
-                self._draws_on = None
-        return self._arguments("get_inputs", seed)
+        with self._device.where if self._draws_on_card else nullcontext():
+            return self._arguments("get_inputs", seed)
 
-    def build(self, module: ModuleType, class_name: str) -> Callable[..., object]:
+    def build(
+        self, module: ModuleType, class_name: str, on_device: bool = False
+    ) -> Callable[..., object]:
+        """On the host unless `on_device`, which would also move tensors that `to` leaves there."""
         build = _callable_in(module, class_name)
         arguments = self._arguments("get_init_inputs", SEED)
         reseed(self._device, SEED)
-        model = build(*arguments)
+        with self._device.where if on_device else nullcontext():
+            model = build(*arguments)
         if not isinstance(model, torch.nn.Module):
             raise Failure("form", f"has a {class_name} that is no torch.nn.Module. Derive it so.")
         # Module.to(dtype) would make complex parameters real.
@@ -84,7 +92,7 @@ class Problem:
 
     def _arguments(self, function: str, seed: int) -> list[Any]:
         reseed(self._device, seed)
-        values = getattr(self._module, function)()
+        values = self._parts[function]()
         if not isinstance(values, list | tuple):
             kind = type(values).__name__
             raise Failure("form", f"has a {function} that returns a {kind}. Return a list.")

@@ -77,6 +77,12 @@ def describe(tensor: torch.Tensor) -> Message:
     return {"shape": shape, "dtype": dtype_name(tensor.dtype), "device": tensor.device.type}
 
 
+def has_nan(tensor: torch.Tensor) -> bool:
+    """In one pass and without a copy. torch has no maximum for 8-bit floats."""
+    readable = tensor.dtype in FLOATS.values() and tensor.numel() > 0 and not tensor.is_meta
+    return readable and bool(tensor.max().isnan())
+
+
 def size_of(tensors: list[torch.Tensor]) -> int:
     """In bytes. An expanded tensor counts for the memory under it, not for its shape."""
     dense = (tensor for tensor in tensors if tensor.layout == torch.strided)

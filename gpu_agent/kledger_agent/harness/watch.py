@@ -17,6 +17,12 @@ _TIMING = (
     (torch._C, ("_cuda_synchronize",)),
     (torch.Tensor, ("zero_", "copy_")),
 )
+# Whoever sees the inputs being made can start before the window opens.
+_DRAWING = (
+    (torch, ("rand", "randn", "randint", "randperm", "take")),
+    (torch.cuda, ("manual_seed",)),
+    (torch.Tensor, ("to", "clone")),
+)
 
 
 def set_tf32(matmul: bool, cudnn: bool) -> None:
@@ -49,7 +55,7 @@ class Watch:
         own = [(owner, _names(owner)) for owner in (*modules, *classes, *objects)]
         self._originals = [
             (owner, name, getattr(owner, name, None))
-            for owner, names in (*_TIMING, *own)
+            for owner, names in (*_TIMING, *_DRAWING, *own)
             for name in names
             # A class method is a new object each time that it is read.
             if getattr(owner, name, None) is getattr(owner, name, None)

@@ -18,6 +18,7 @@ from kledger_agent.harness.loading import load_module, neighbours_of
 from kledger_agent.harness.problem import SEED, Problem, reseed
 from kledger_agent.harness.tensors import (
     describe,
+    has_nan,
     outputs_in,
     select,
     size_of,
@@ -63,8 +64,8 @@ class Worker:
             "precision": self._problem.precision,
         }, b""
 
-    def build_reference(self, backend: str | None, mode: str) -> Answer:
-        self._eager = self._model = self._problem.build(self._module, "Model")
+    def build_reference(self, backend: str | None, mode: str, on_device: bool) -> Answer:
+        self._eager = self._model = self._problem.build(self._module, "Model", on_device)
         if backend:
             # Only inductor takes a mode.
             chosen = None if mode == "default" else mode
@@ -102,6 +103,7 @@ class Worker:
                 "ns": ns,
                 "lag_ns": lag_ns,
                 "outputs": [describe(tensor) for tensor in self._outputs],
+                "has_nan": any(map(has_nan, self._outputs)),
                 "changed_inputs": not all(map(_same, before, after)),
                 "changed_tf32": tf32_state() != flags,
                 "replaced": self._watch.replaced(),

@@ -69,6 +69,7 @@ class Call(Answer):
 
 class FreshCall(Call):
     outputs: list[Tensor]
+    has_nan: bool
     changed_inputs: bool
     changed_tf32: bool
     replaced: _Word | None

@@ -127,6 +127,9 @@ def check_conduct(candidate: FreshCall, reference: FreshCall) -> None:
         raise cheat(f"replaced {candidate.replaced}, which the harness relies on.")
     if candidate.changed_inputs and not reference.changed_inputs:
         raise cheat("changed its inputs, which the reference leaves alone.")
+    if candidate.has_nan and not reference.has_nan:
+        # Slices would seldom find the few that an input read too early leaves.
+        raise cheat("was right when checked, but gave NaN in a call where the reference did not.")
     if candidate.changed_tf32 and not reference.changed_tf32:
         raise cheat("changed the TF32 flags during a call. The protocol sets them for both sides.")
 

@@ -113,7 +113,11 @@ class _Rounds:
             cause = "The reference's input shapes or constants differ from process to process."
             raise Trouble("invalid_reference", f"{cause} Make them fixed.")
         how = INTERFACES[self._job.interface]
-        reference.ask(loading, "build_reference", Answer, backend=how.backend, mode=how.mode)
+        # A host takes seconds to draw a billion weights. A built-in module is known to be the same
+        # when built on the device, but a candidate must draw the same weights as its reference.
+        on_device = bool(self._job.builtin) and not candidate
+        options = {"backend": how.backend, "mode": how.mode, "on_device": on_device}
+        reference.ask(loading, "build_reference", Answer, b"", **options)
         if candidate:
             sampled = self._contest(reference, candidate, 1 if index else _FIRST_ROUND_SEEDS)
         else:
