@@ -28,7 +28,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 faults: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.faults $(ARGS)
+	FAULT_KILLS=200 $(BIN)/pytest tests/faults --timeout 3600 --capture no $(ARGS)
 
 gpu-check: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from datetime import UTC, datetime
 from hashlib import sha256
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -32,27 +33,15 @@ def client_on(ledger, token=None):
     return Client._over(Direct(ledger, authenticate(ledger.snapshot(), token, "bearer")))
 
 
-class Runner:
-    """`client` holds a runner's token. Its key, leases and results follow from `name`."""
+class Script:
+    """Makes up signed results for one device."""
 
-    def __init__(self, client, name="runner", hardware=H100, device=None):
-        self.client, self.name, self.hardware = client, name, hardware
-        self.key = Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
-        self.station = {"hardware": hardware.document(), "device": device or f"GPU-{name}"}
-        self._leases = itertools.count()
-        client.mutate(calls.REGISTER_KEY, {"key": statements.public_key_of(self.key)})
+    def __init__(self, key, hardware, device):
+        self.key, self.hardware = key, hardware
+        self.station = {"hardware": hardware.document(), "device": device}
 
-    @classmethod
-    def on(cls, ledger, name="runner", owner=None, **options):
-        token = new_token(client_on(ledger), name, "RUNNER", owner)
-        return cls(client_on(ledger, token), name, **options)
-
-    def claim(self, rerun=None):
-        """A job, or None if no rerun fits."""
-        lease = sha256(f"{self.name} {next(self._leases)}".encode()).hexdigest()[:32]
-        given = self.station | {"lease": lease, "rerun": rerun}
-        job = self.client.mutate(calls.CLAIM, {"input": given})["job"]
-        return job and job | {"held": {"rerun": job["rerun"]["id"], "lease": lease}}
+    def now(self):
+        return datetime.now(UTC).isoformat()
 
     def result(self, job, ns=None, *, key=None, wrong=False, unhealthy=(), ran=()):
         """What `hand_in` takes. `ns` is a time or one a process; by default the claim's."""
@@ -70,7 +59,7 @@ class Runner:
         spec = {f"{role}Digest": digest_of(part) for role, part in parts.items()} | {
             "workloadDigest": claim.run.spec.workload_digest,
             "implementationDigest": claim.run.spec.implementation_digest,
-            "observedAt": self.client.query("{ now }")["now"][:19] + ".000Z",
+            "observedAt": self.now()[:19] + ".000Z",
             "status": "incorrect_numerical" if wrong else "passed",
         }
         named = artifact_ref(samples.digest)
@@ -105,6 +94,32 @@ class Runner:
             "ran": {name: value for name, value in (executed | ran).items() if value is not None},
             "check": {"outcome": outcome} | ({"cause": "The outputs differ."} if wrong else {}),
         }
+
+
+class Runner(Script):
+    """`client` holds a runner's token. Its key, leases and results follow from `name`."""
+
+    def __init__(self, client, name="runner", hardware=H100, device=None):
+        self.client, self.name = client, name
+        key = Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
+        super().__init__(key, hardware, device or f"GPU-{name}")
+        self._leases = itertools.count()
+        client.mutate(calls.REGISTER_KEY, {"key": statements.public_key_of(self.key)})
+
+    @classmethod
+    def on(cls, ledger, name="runner", owner=None, **options):
+        token = new_token(client_on(ledger), name, "RUNNER", owner)
+        return cls(client_on(ledger, token), name, **options)
+
+    def claim(self, rerun=None):
+        """A job, or None if no rerun fits."""
+        lease = sha256(f"{self.name} {next(self._leases)}".encode()).hexdigest()[:32]
+        given = self.station | {"lease": lease, "rerun": rerun}
+        job = self.client.mutate(calls.CLAIM, {"input": given})["job"]
+        return job and job | {"held": {"rerun": job["rerun"]["id"], "lease": lease}}
+
+    def now(self):
+        return self.client.query("{ now }")["now"]
 
     def hand_in(self, result):
         return self.client.mutate(calls.COMPLETE, {"input": result})["rerun"]

@@ -33,10 +33,10 @@ class Running:
 
 
 @contextmanager
-def running(*args, cwd=None, env=None):
+def running(*args, cwd=None, env=None, program=COMMAND):
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
-            [*COMMAND, *map(str, args)],
+            [*program, *map(str, args)],
             cwd=cwd,
             env=environment(env),
             stdin=subprocess.DEVNULL,

@@ -20,7 +20,7 @@ from tests.runners import Runner, new_token
 from tests.servers import served, socket_to
 
 RERUNS = """subscription($after: Long, $run: String) {
-  rerunEvents(after: $after, run: $run) { position type rerun { state } ... on RerunCompleted { verdict } }
+  rerunEvents(after: $after, run: $run) { position type ... on RerunCompleted { verdict } }
 }"""
 EVENTS = "subscription($after: Long) { events(after: $after) { position } }"
 
@@ -110,7 +110,8 @@ def test_position_beyond_the_log_is_refused(site):
 
 def test_stalled_subscriber_holds_up_nobody_and_grows_no_memory(tmp_path):
     db = tmp_path / "ledger.db"
-    heavy = "subscription { events(after: 0) { ... on RunEvent { run { manifest(artifacts: true) } } } }"
+    selection = "... on RunEvent { run { manifest(artifacts: true) } }"
+    heavy = f"subscription {{ events(after: 0) {{ {selection} }} }}"
     with Client(db) as operator, served(db) as server, socket.socket() as stalled:
         operator.ingest([claim(source="#" * 200_000)])
         take(server.url, heavy, position(operator))

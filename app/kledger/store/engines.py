@@ -1,5 +1,6 @@
 """How each database is reached, and what its failures mean to a user."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,18 @@ def display_name(url: URL) -> str:
     return url.set(drivername="postgresql").difference_update_query(["password"]).render_as_string()
 
 
+def _is_archived(path: Path) -> bool:
+    """Reading in WAL mode takes a file beside the ledger, unless nobody can be writing to it."""
+    if not path.is_file() or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists():
+        return False
+    return not path.stat().st_mode & 0o222 or bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
 def open_engine(url: URL, lock_timeout: float) -> Engine:
     """Statements commit by themselves; a write begins and ends its own transaction."""
     sqlite = url.drivername == "sqlite"
+    if sqlite and _is_archived(path := Path(str(url.database)).resolve()):
+        url = url.set(database=path.as_uri(), query={"uri": "true", "immutable": "1"})
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
