@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import Table, bindparam, delete, func, select
 
 from kledger.store import tables
-from kledger.store.database import Database, Reader, Transaction
-from kledger_domain.errors import Unavailable
+from kledger.store.database import Reader, Transaction
 
 
 class Shelf:
@@ -37,20 +36,3 @@ class Shelf:
 
 artifacts = Shelf(tables.blobs)
 texts = Shelf(tables.texts)
-
-
-def scrub(database: Database) -> None:
-    """Leave no copy of deleted rows in a SQLite file or its write-ahead log.
-
-    `secure_delete` has zeroed them in the current pages; a truncating checkpoint drops old ones.
-    """
-    if not database.is_sqlite:
-        return
-    with database.exclusive() as connection:
-        busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-    if busy:
-        raise Unavailable(
-            database.name,
-            "The text is erased, but a long read kept an old copy in the write-ahead log. "
-            "Erase it again when that read has finished.",
-        )

@@ -1,0 +1,1 @@
+"""`make bench`: speed, scale and liveness, through a real server."""

@@ -1,0 +1,53 @@
+import argparse
+import itertools
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.bench import live, scale, speed
+from benchmarks.bench.catalog import write_catalog
+from tests import postgres
+
+_CATALOG_RUNS = 7857
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("part", nargs="?", choices=["speed", "scale", "live"], default="speed")
+    parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
+    parser.add_argument(
+        "--catalog", type=Path, help="speed: a file to use instead of generated runs"
+    )
+    parser.add_argument("--runs", type=int, default=1_000_000, help="scale: the larger ledger")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=4, help="speed: for each load in a round")
+    given = parser.parse_args()
+    if given.part == "speed" and not shutil.which("wrk"):
+        raise SystemExit("Install wrk, as with `apt install wrk`.")
+    if given.database == "postgresql" and not postgres.programs():
+        raise SystemExit("Install PostgreSQL, or give --database sqlite.")
+
+    print(
+        f"{given.database}; {os.cpu_count()} cores; Python {platform.python_version()}", flush=True
+    )
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kledger-bench-")))
+        os.environ["XDG_STATE_HOME"] = str(folder)
+        new_db: Callable[[], str] = (str(folder / f"{n}.db") for n in itertools.count()).__next__
+        if given.database == "postgresql":
+            new_db = stack.enter_context(postgres.cluster(durable=True)).new_database
+        if given.part == "speed":
+            catalog = given.catalog or write_catalog(folder / "runs.jsonl.zst", _CATALOG_RUNS)
+            speed.measure(new_db, catalog, folder, given.rounds, given.seconds)
+        elif given.part == "scale":
+            scale.measure(new_db, folder, given.runs, given.rounds)
+        else:
+            live.measure(new_db(), folder)
+
+
+if __name__ == "__main__":
+    main()
