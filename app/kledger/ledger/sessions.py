@@ -4,6 +4,8 @@ from kledger.ledger.access import OPERATOR, authenticate
 from kledger.ledger.opened import Ledger
 from kledger.store import tokens
 
+LIFETIME = tokens.LIFETIMES["session"]
+
 
 def sign_in(ledger: Ledger, token: str, *, link: bool = False) -> str:
     """Trade a token, or the secret of a one-time link, for a session's secret."""

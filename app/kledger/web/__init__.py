@@ -1,10 +1,5 @@
 """The site: pages over the same queries as the API."""
 
-from starlette.applications import Starlette
-from starlette.types import ASGIApp
+from kledger.web.routes import site
 
-from kledger.api.endpoint import Endpoint
-
-
-def site(endpoint: Endpoint) -> ASGIApp:
-    return Starlette()
+__all__ = ["site"]

@@ -1,0 +1,32 @@
+"""A run's time and standing as a small image, for a README."""
+
+from starlette.responses import Response
+
+from kledger.web.pages.run import find
+from kledger.web.rendering import templates
+from kledger.web.visits import Visit
+from kledger.web.wording import clip, standing
+
+_COLOURS = {
+    "reported": "#626b78",
+    "reproducible": "#1f63c6",
+    "verified": "#17784a",
+    "replicated": "#0b5d39",
+    "superseded": "#8a5a00",
+}
+_BAD = "#b9301f"
+# The text is stretched to this width a character, so it fits in whatever font is at hand.
+_CHARACTER = 6.4
+
+
+def badge(visit: Visit) -> Response:
+    run = find(visit, "Badge")["run"]
+    state = standing(run)
+    time = f"{run['headline']} on " if run["headline"] else ""
+    texts = [clip(time + run["hardware"], 60), state + (", stale" if run["stale"] else "")]
+    image = templates.get_template("badge.svg").render(
+        texts=texts,
+        widths=[round(len(text) * _CHARACTER) for text in texts],
+        colour=_COLOURS.get(state, _BAD),
+    )
+    return Response(image, media_type="image/svg+xml")

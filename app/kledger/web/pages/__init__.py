@@ -1,0 +1,1 @@
+"""Each page asks for its data and names its template."""

@@ -1,0 +1,62 @@
+"""Problems and their comparison groups."""
+
+from starlette.responses import Response
+
+from kledger.web import charts
+from kledger.web.rendering import render
+from kledger.web.scaling import scaling
+from kledger.web.visits import Visit, missing
+from kledger_domain.digests import Json
+
+
+def listing(visit: Visit) -> Response:
+    data = visit.ask(
+        "Problems", first=visit.room(120), after=visit.given("after"), asOf=visit.as_of
+    )
+    return render(visit, "problems.html", **data)
+
+
+def page(visit: Visit) -> Response:
+    ref = visit.part("ref")
+    data = visit.ask(
+        "Problem",
+        ref=ref,
+        asOf=visit.as_of,
+        first=visit.room(10),
+        after=visit.given("after"),
+        few=visit.room(8),
+        plotted=visit.room(200),
+    )
+    problem = data["problem"]
+    if problem is None:
+        raise missing(f"The ledger has no problem called {ref[:200]!r}.")
+    return render(
+        visit,
+        "problem.html",
+        **data,
+        groups=[_drawn(one, data["position"]) for one in problem["comparisonGroups"]["nodes"]],
+        scaling=scaling(problem["plotted"]["nodes"], visit.given("axis")),
+    )
+
+
+def group(visit: Visit) -> Response:
+    data = visit.ask(
+        "Group",
+        key=visit.part("key"),
+        asOf=visit.as_of,
+        first=visit.room(100),
+        after=visit.given("after"),
+        few=visit.room(20),
+        bestOnly=visit.given("bestOnly") == "true",
+    )
+    if data["comparisonGroup"] is None:
+        raise missing("The ledger has no comparison group with this key.")
+    found = _drawn(data["comparisonGroup"], data["position"])
+    return render(visit, "group.html", position=data["position"], group=found)
+
+
+def _drawn(found: Json, position: int) -> Json:
+    return found | {
+        "scale": charts.ranking_scale(found["runs"]["nodes"]),
+        "steps": charts.record_steps(found["records"], position),
+    }

@@ -1,0 +1,65 @@
+"""From a template and its data to a response."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from kledger.web import wording
+from kledger.web.visits import Visit, address
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+
+HEAVIEST_PAGE = 150_000
+_SQUEEZES = (1, 2, 4, 12, 50)
+_TROUBLES = {
+    ErrorCode.NOT_FOUND: (404, "Not found"),
+    ErrorCode.UNAUTHENTICATED: (401, "Sign in"),
+    ErrorCode.FORBIDDEN: (403, "Not allowed"),
+}
+
+templates = Environment(
+    loader=PackageLoader("kledger.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters.update(wording.FILTERS)
+templates.globals["address"] = address
+
+
+def render(visit: Visit, template: str, status: int = 200, **shown: Any) -> Response:
+    page = templates.get_template(template).render(visit=visit, viewer=visit.viewer(), **shown)
+    return HTMLResponse(page, status)
+
+
+def fitted(show: Callable[[Visit], Response], visit: Visit) -> Response:
+    """Rows hold people's text and have no fixed weight, so a heavy page is made again with fewer."""
+    for squeeze in _SQUEEZES:
+        response = show(visit.afresh(squeeze))
+        if not isinstance(response, HTMLResponse) or len(response.body) <= HEAVIEST_PAGE:
+            break
+    return response
+
+
+def redirect(to: str) -> Response:
+    return RedirectResponse(to, 303)
+
+
+def status_of(error: Refusal | Unavailable) -> int:
+    return _trouble(error)[0]
+
+
+def _trouble(error: Refusal | Unavailable) -> tuple[int, str]:
+    if isinstance(error, Unavailable):
+        return 503, "The ledger cannot answer just now"
+    return _TROUBLES.get(error.code, (400, "That did not work"))
+
+
+def trouble(visit: Visit, error: Refusal | Unavailable) -> Response:
+    status, title = _trouble(error)
+    if status == 401:
+        return render(visit, "sign_in.html", status, problem=str(error), back=visit.here())
+    return render(visit, "trouble.html", status, title=title, message=str(error))

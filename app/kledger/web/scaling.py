@@ -1,0 +1,88 @@
+"""How a problem's times grow with one of its sizes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kledger.web.charts import COLOURS
+from kledger.web.scales import Scale, size_scale, time_scale
+from kledger.web.wording import title_of
+from kledger_domain.digests import Json, short
+
+
+class Point(NamedTuple):
+    size: int
+    ns: float
+    rest: str
+    """The workload's other sizes."""
+
+
+class Series(NamedTuple):
+    label: str
+    points: list[Point]
+
+    @property
+    def joined(self) -> bool:
+        """A line would pretend to a curve where another size changes too."""
+        return len({point.rest for point in self.points}) == 1
+
+
+@dataclass(frozen=True)
+class Scaling:
+    axis: str
+    axes: list[str]
+    x: Scale
+    y: Scale
+    series: list[Series]
+    left_out: int
+
+
+def scaling(groups: list[Json], wanted: str | None) -> Scaling | None:
+    """A series keeps to one implementation, protocol, environment, metric and set of dtypes."""
+    groups = [group for group in groups if group["workload"]]
+    sizes = defaultdict(set)
+    for group in groups:
+        for found in group["workload"]["axes"]:
+            sizes[found["name"]].add(found["value"])
+    axes = sorted((name for name in sizes if len(sizes[name]) > 1), key=lambda n: -len(sizes[n]))
+    if not axes:
+        return None
+    axis = wanted if wanted in axes else axes[0]
+    everything = sorted(_series(groups, axis), key=lambda one: -len(one.points))
+    series = everything[:COLOURS]
+    points = [point for one in series for point in one.points]
+    if len({point.size for point in points}) < 2:
+        return None
+    x = size_scale(point.size for point in points)
+    y = time_scale((point.ns for point in points), from_zero=True)
+    return Scaling(axis, axes, x, y, series, len(everything) - len(series))
+
+
+def _series(groups: list[Json], axis: str) -> list[Series]:
+    points = defaultdict(list)
+    for group in groups:
+        workload, environment = group["workload"], group["environment"]
+        sizes = {found["name"]: found["value"] for found in workload["axes"]}
+        size = sizes.pop(axis, None)
+        for run in group["runs"]["nodes"]:
+            if size is not None and run["rank"] and (code := run["implementation"]):
+                traits = (
+                    title_of(code),
+                    environment["hardware"],
+                    ", ".join(sorted({tensor["dtype"] for tensor in workload["tensors"]})),
+                    group["metric"],
+                    f"environment {short(environment['digest'])}",
+                    f"protocol {short(group['protocol']['digest'])}",
+                    f"code {short(code['digest'])}",
+                )
+                points[traits].append(Point(size, run["primaryNs"], repr(sorted(sizes.items()))))
+    return [Series(_label(traits, list(points)), sorted(found)) for traits, found in points.items()]
+
+
+def _label(traits: tuple[str, ...], others: list[tuple[str, ...]]) -> str:
+    """The implementation and the card, then only what it takes to tell two series apart."""
+    said = list(traits[:2])
+    for index in range(2, len(traits)):
+        if any(o[:index] == traits[:index] and o[index] != traits[index] for o in others):
+            said.append(traits[index])
+    return " · ".join(said)

@@ -1,0 +1,104 @@
+"""Figures, dates and names as the pages say them. These are the templates' filters."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from kledger_domain.digests import Json, short
+from kledger_domain.units import counted, duration, size
+
+_HTTPS = re.compile(r"https://[^\s/\\]\S*")
+_AGES = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def words(name: str) -> str:
+    """`OTHER_HARDWARE` and `other_hardware` alike become `Other hardware`."""
+    return name.replace("_", " ").capitalize()
+
+
+def event_name(name: str) -> str:
+    """`RerunCompleted` becomes `Rerun completed`."""
+    return re.sub(r"\B(?=[A-Z])", " ", name).capitalize()
+
+
+def title_of(named: Json | None) -> str:
+    return str(named["title"] or named["name"]) if named else "unknown"
+
+
+def heading(run: Json) -> str:
+    """What was computed and by which code, whatever its submitter called the run."""
+    if run["operation"] and run["implementation"]:
+        return f"{title_of(run['operation'])} · {title_of(run['implementation'])}"
+    return title_of(run)
+
+
+def standing(run: Json) -> str:
+    """The one thing that a reader must know of a run."""
+    gravest_first = {
+        "retracted": run["retraction"],
+        "superseded": run["supersession"],
+        "contradicted": run["contradicted"],
+        "failed": run["status"] != "passed",
+    }
+    level: str = run["evidenceLevel"].lower()
+    return next((word for word, holds in gravest_first.items() if holds), level)
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+
+
+def figure(measurement: Json) -> str:
+    value, unit = measurement["value"], measurement["unit"]
+    return duration(value) if unit == "ns" else f"{number(value)} {unit}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.2f}×" if 0.1 <= ratio < 1e6 else f"{ratio:.2g}×"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:19]}"
+
+
+def age(timestamp: str, now: str) -> str:
+    seconds = (datetime.fromisoformat(now) - datetime.fromisoformat(timestamp)).total_seconds()
+    length, unit = next((step for step in _AGES if seconds >= step[0]), _AGES[-1])
+    return f"{max(seconds, 0) // length:.0f} {unit}"
+
+
+def clip(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"
+
+
+def link(url: str) -> Markup:
+    """Live only if it is https; anything else is shown as text."""
+    if not (_HTTPS.fullmatch(url) and url.isprintable()):
+        return Markup.escape(url)
+    return Markup('<a href="{0}" rel="nofollow ugc noreferrer">{0}</a>').format(url)
+
+
+def prose(sentence: str) -> Markup:
+    """The ledger's messages set commands in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(sentence))))
+
+
+def indented(document: object) -> str:
+    return json.dumps(document, indent=2, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(words, event_name, title_of, heading, standing, number, figure, times, moment, age),
+        *(percent, clip, link, prose, indented, short, counted, duration, size),
+    )
+}
