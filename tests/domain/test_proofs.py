@@ -1,5 +1,7 @@
 import base64
 import json
+from hashlib import sha256
+from itertools import combinations_with_replacement
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -43,6 +45,37 @@ def test_consistency_vectors_give_the_expected_result():
             v["size1"], v["size2"], raw(v["root1"]), raw(v["root2"]), proof
         )
         assert valid != v["wantErr"], v
+
+
+def tree_hash(leaves):
+    """RFC 6962, 2.1, as written."""
+    if len(leaves) == 1:
+        return sha256(b"\x00" + leaves[0]).digest()
+    split = max(2**power for power in range(7) if 2**power < len(leaves))
+    return sha256(b"\x01" + tree_hash(leaves[:split]) + tree_hash(leaves[split:])).digest()
+
+
+def test_our_proofs_verify_for_every_pair_of_sizes_up_to_64():
+    leaves = [str(number).encode() for number in range(64)]
+    roots = {size: tree_hash(leaves[:size]) for size in range(1, 65)}
+    tree, stored = merkle.Frontier(), {}
+    for size, leaf in enumerate(leaves, 1):
+        stored[size] = tree.append(merkle.leaf_hash(leaf))
+        assert tree.root == roots[size]
+
+    def hashes(spans):
+        subtrees = map(merkle.perfect_subtrees, spans)
+        return [merkle.fold([stored[end][height] for end, height in s]) for s in subtrees]
+
+    for old, size in combinations_with_replacement(roots, 2):
+        leaf, other = merkle.leaf_hash(leaves[old - 1]), merkle.leaf_hash(b"another")
+        path = hashes(merkle.inclusion_spans(old - 1, size))
+        steps = hashes(merkle.consistency_spans(old, size))
+        assert merkle.verify_inclusion(old - 1, size, leaf, path, roots[size])
+        assert not merkle.verify_inclusion(old - 1, size, other, path, roots[size])
+        assert merkle.verify_consistency(old, size, roots[old], roots[size], steps)
+        assert not merkle.verify_consistency(old, size, other, roots[size], steps)
+        assert max(len(path), len(steps) - 1) <= (size - 1).bit_length()
 
 
 def test_the_specification_s_note_verifies():

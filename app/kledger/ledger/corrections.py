@@ -5,7 +5,7 @@ from uuid import UUID
 from kledger.ledger.access import Actor, require
 from kledger.ledger.opened import Ledger
 from kledger.ledger.work import Work
-from kledger.store import blobs
+from kledger.store import erasure
 from kledger.views.posts import PostView, fetch_posts
 from kledger.views.run_lookup import require_run
 from kledger_domain.aggregates import Run
@@ -75,8 +75,8 @@ def erase_text(ledger: Ledger, actor: Actor | None, post_id: str, reason: str) -
         post = _post(work, post_id, "attestation", "issue")
         run = work.run(post.run_digest)
         run.erase(actor.name, UUID(post.id), reason)
-        blobs.texts.remove(work.transaction, run.texts[UUID(post.id)])
-    blobs.scrub(ledger.database)
+        erasure.remove_text(work.transaction, run.texts[UUID(post.id)])
+    erasure.drop_old_pages(ledger.database)
     return post.id
 
 

@@ -1,7 +1,5 @@
 """Citations: a permalink to the run as of a log position, its digest, and the access date."""
 
-import re
-
 from kledger.views.runs import RunView
 from kledger_domain.digests import short
 from kledger_domain.proofs.entries import from_micros
@@ -10,6 +8,8 @@ _DAY = 24 * 3600 * 10**6
 _TEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 # BibTeX counts braces even after a backslash.
 _TEX |= {"{": r"\textbraceleft{}", "}": r"\textbraceright{}", "·": r"\textperiodcentered{}"}
+_TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+_TEX |= {special: "\\" + special for special in "#$%&_"}
 
 
 def permalink(run: RunView) -> str:
@@ -20,7 +20,6 @@ def _cited(run: RunView) -> tuple[str, str, str]:
     """The title, the link and the note."""
     snapshot = run.snapshot
     snapshot.changes_at((snapshot.now // _DAY + 1) * _DAY)
-    title = " ".join((run.title or run.name).split())
     standing = [run.level.lower() + " evidence"]
     standing += ["contradicted"] if run.contradicted else []
     standing += ["retracted"] if run.facts.retraction else []
@@ -30,7 +29,8 @@ def _cited(run: RunView) -> tuple[str, str, str]:
         f"KernelLedger run {run.digest}, log position {snapshot.position}, "
         f"accessed {from_micros(snapshot.now):%Y-%m-%d}"
     )
-    return title, f"{permalink(run)}?asOf={snapshot.position}", note
+    link = f"{permalink(run)}?asOf={snapshot.position}"
+    return _one_line(run.title or run.name), link, _one_line(note)
 
 
 def citation(run: RunView) -> str:
@@ -42,8 +42,9 @@ def bibtex(run: RunView) -> str:
     title, link, note = _cited(run)
     source = run.source
     fields = {
-        "title": _tex(title),
-        "author": source and "{" + _tex(source.attribution or source.name) + "}",
+        # The inner braces keep a style from lowering GEMM, or splitting a source's name at "and".
+        "title": "{" + _tex(title) + "}",
+        "author": source and "{" + _tex(_one_line(source.attribution or source.name)) + "}",
         "year": str(run.published_at.year),
         "url": link,
         "note": _tex(note),
@@ -53,4 +54,8 @@ def bibtex(run: RunView) -> str:
 
 
 def _tex(text: str) -> str:
-    return re.sub(r"[\\~^{}·#$%&_]", lambda found: _TEX.get(found[0], "\\" + found[0]), text)
+    return text.translate(str.maketrans(_TEX))
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())

@@ -178,12 +178,13 @@ class Improviser:
         if role in given:
             given[role] = self._retitled(given[role])
         other, number = digest_of(self.pick(*self.claims)), self.random.randrange(3)
+        code = self.pick("SOURCE_CHANGED_SINCE_MEASURED", "NOISY", "LAUNCH_BOUND")
         provenance = self.pick(
             {},
             {"source": {"name": f"Bench {number}"}},
             {"source": {"name": "Bench 0", "license": f"Licence {number}"}},
             {"aliases": [f"alias-{number}"], "publishedAt": f"2026-01-0{number + 1}T00:00:00.000Z"},
-            {"findings": [{"code": "SOURCE_CHANGED_SINCE_MEASURED", "message": "It changed."}]},
+            {"findings": [{"code": code, "message": "A later import found it."}]},
             self.pick({"retraction": {"reason": "Withdrawn."}}, {"supersession": {"by": other}}),
         )
         return given | {"provenance": provenance}
@@ -256,10 +257,10 @@ class Improviser:
         if self.jobs:
             runner, job = self.jobs.pop()
             claimed = job["bundle"]["run"]["spec"]["timing"]["latencyNs"]["median"]
-            options = self.pick({}, {}, {}, {"unhealthy": ["Too hot."]})
-            if len(job["bundle"]["artifacts"]) > 1 and self.pick(True, False):
+            options = self.pick({}, {}, {}, {}, {}, {"unhealthy": ["Too hot."]})
+            if len(job["bundle"]["artifacts"]) > 1 and self.pick(True, False, False):
                 options = {"wrong": True}
-            ns = round(claimed * self.pick(1, 1, 1, 1.5, 3, 0.5)) + self.random.randrange(1000)
+            ns = round(claimed * self.pick(1, 1, 1, 1.5, 3, 0.5, 0.5)) + self.random.randrange(1000)
             result = runner.result(job, ns, **options)
             runner.hand_in(result)
             self.runs.append(digest_of(result["bundle"]))
