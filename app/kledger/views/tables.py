@@ -26,7 +26,7 @@ from sqlalchemy import (
 from kledger.store.database import Transaction
 from kledger.store.tables import Key
 
-VERSION = 2
+VERSION = 1
 """Raise it whenever a table or a projection's result changes; ledgers then rebuild on opening."""
 
 OPEN = 2**62
