@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -114,4 +115,9 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         # A little over 1, since a task that has once been complete stops its clock.
         task = bar.add_task("Importing", total=1.001)
-        yield lambda name, share: bar.update(task, description=plain(name[-50:]), completed=share)
+
+        @lru_cache(maxsize=1)
+        def show(name: str, percent: int) -> None:
+            bar.update(task, description=plain(name[-50:]), completed=percent / 100)
+
+        yield lambda name, share: show(name, int(share * 100))

@@ -16,7 +16,9 @@ _SCORE = """query($name: String!, $baseline: String, $level: Int, $sample: Int, 
     claimed { ...figures } confirmed { ...figures }
   }
 }
-fragment figures on ScoreFigures { compiled correct fastP { p share atMost } geometricMeanSpeedup }"""
+fragment figures on ScoreFigures {
+  compiled correct fastP { p share atMost } geometricMeanSpeedup
+}"""
 
 
 def score(

@@ -1,4 +1,4 @@
-"""Taking in runs. Bundles are validated before the lock is taken, and kept or refused one by one."""
+"""Taking in runs. Bundles are validated outside the lock, and kept or refused one by one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
