@@ -7,6 +7,7 @@ import pytest
 
 from kledger import Client
 from tests.commands import kledger
+from tests.docs_examples import run_shell_blocks
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
 from tests.gpu_agent.schemas import assert_fits_schemas
 from tests.servers import served
@@ -152,6 +153,13 @@ def test_server_refuses_a_token_before_anything_is_measured(measure, tmp_path):
         done = measure(f"{submit} --token={token}")
     assert statuses(bundles_in(done)) == ["passed"]
     assert [level for _, _, level in recorded(done)] == ["REPRODUCIBLE"]
+
+
+def test_examples_in_the_manual_run(tmp_path):
+    printed = run_shell_blocks("docs/measuring.md", tmp_path, {"CUDA_VISIBLE_DEVICES": ""})
+    assert re.search(r"^Recorded broadcast\.py as \w+: passed, REPRODUCIBLE\.$", printed, re.M)
+    assert "2 QUEUED" in printed
+    assert float(re.search(r"(\S+)× the base's speed \(95% interval", printed)[1]) > 1
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from kledger_agent.harness.devices import open_device
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.nvml import Monitor
+from kledger_agent.harness.problem import Problem
 from kledger_agent.measuring import Probe
 from kledger_agent.measuring.answers import Facts
 from kledger_agent.measuring.health import complaints
@@ -236,3 +238,34 @@ def test_card_whose_health_cannot_be_read_is_not_called_healthy(driver, monkeypa
     assert "Not Supported" in complaints([Monitor("1234").reading()], 1)[0]
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert "nvidia-ml-py is not installed" in complaints([Monitor("1234").reading()], 1)[0]
+
+
+def problem_on_a_card(get_inputs):
+    """Meta tensors stand in for the card's."""
+    module = SimpleNamespace(Model=torch.nn.Identity, get_inputs=get_inputs, get_init_inputs=list)
+    return Problem(module, SimpleNamespace(where=torch.device("meta"), seed=lambda _: None))
+
+
+def test_inputs_are_drawn_on_the_card_unless_the_module_needs_the_host():
+    drawn_on = []
+
+    def get_inputs(reads_values):
+        x = torch.rand(3)
+        drawn_on.append(x.device.type)
+        return [x / float(x.sum()) if reads_values else x]
+
+    for reads_values in (False, True):
+        problem = problem_on_a_card(partial(get_inputs, reads_values))
+        assert problem.first_inputs(None)[0].is_meta
+        assert problem.inputs(1)[0].is_meta
+    assert drawn_on == ["meta", "meta", "meta", "cpu", "cpu"]
+
+
+def test_side_that_is_short_of_memory_fails_and_never_draws_other_numbers_on_the_host():
+    def get_inputs():
+        if torch.rand(3).is_meta:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return []
+
+    with pytest.raises(torch.OutOfMemoryError):
+        problem_on_a_card(get_inputs).first_inputs(None)

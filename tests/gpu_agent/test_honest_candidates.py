@@ -1,3 +1,4 @@
+import platform
 from itertools import combinations
 from statistics import median
 
@@ -65,6 +66,21 @@ def test_integer_inputs_stay_integers_at_half_precision():
     assert result.status == "passed", result.check
     assert [tensor.dtype for tensor in result.loaded.inputs] == ["int64", "bf16"]
     assert result.check["details"]["tolerance"] == 1e-2
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's heap that is steadied")
+def test_candidate_is_not_charged_for_page_faults_that_the_reference_is_spared(monkeypatch):
+    monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "60")
+    forward = """
+    before = faults()
+    y = x * torch.sigmoid(x)
+    self.faulting += faults() - before > 200
+    assert self.faulting < 15
+    return y
+    """
+    top = "import resource\nfaults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt"
+    reference = problem(forward, "torch.randn(512, 512)", init="self.faulting = 0", top=top)
+    assert len(measured(reference, ITSELF).samples["candidate"][0]) == 100
 
 
 @pytest.mark.timing

@@ -101,20 +101,19 @@ def _run_called(client: "Client", ref: str, moment: Json | None) -> Json:
 
 def _run_in(path: str) -> Json:
     """As a ledger would see it. Of a reference and its candidate, the candidate."""
-    from kledger.importers.entries import Rejected
     from kledger.importers.job import import_paths
 
     with scratch_ledger() as ledger:
         client = client_of(ledger)
         report = import_paths(client, [path], ledger.settings)
         if report.rejected:
-            raise invalid(" ".join(report.problem_lines(Rejected)))
-        runs = list(runs_matching(client, {}, _SIDE)) if report.accepted <= 2 else []
+            raise invalid(" ".join(report.rejection_lines()))
+        runs = list(runs_matching(client, {}, _SIDE)) if report.added <= 2 else []
     if len(runs) == 2:
         runs = [run for run in runs if _interface(run["manifest"]) == CANDIDATE]
     if len(runs) != 1:
         message = (
-            f"It holds {report.accepted:,} runs. Give a file with one, or import it and name one."
+            f"It holds {report.added:,} runs. Give a file with one, or import it and name one."
         )
         raise invalid(message, path)
     return runs[0]

@@ -11,7 +11,7 @@ from kledger_agent.measuring.child import Child, Phase
 from kledger_agent.measuring.confinement import confined
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.trouble import Role
-from kledger_agent.measuring.variables import child_variables
+from kledger_agent.measuring.variables import STEADY_HEAP, child_variables
 
 
 class Nursery(ExitStack):
@@ -60,6 +60,7 @@ class Nursery(ExitStack):
         prefix = []
         if self._bubblewrap:
             prefix = confined(self._bubblewrap, scratch, self._shown, self._hidden, self._cuda)
-        child = Child(role, prefix, child_variables(scratch), scratch, self._cancel)
+        variables = child_variables(scratch) | ({} if self._cuda else STEADY_HEAP)
+        child = Child(role, prefix, variables, scratch, self._cancel)
         self.callback(child.close)
         return child

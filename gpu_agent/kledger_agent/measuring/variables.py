@@ -18,6 +18,10 @@ _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY")
 # These would make the recorded conditions untrue.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TORCH_COMPILE_DISABLE")
 
+# glibc's per-thread cache holds on to the scraps beside an aligned block, so that a freed tensor's
+# place does not fit the next. A candidate's heap then grows, and half its calls meet page faults.
+STEADY_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+
 PACKAGE_ROOT = Path(kledger_agent.__file__).resolve().parent.parent
 
 
