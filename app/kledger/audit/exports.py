@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from contextlib import suppress
 
 import orjson
 
@@ -14,8 +15,8 @@ from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Run
 from kledger_domain.digests import Json
 from kledger_domain.errors import Unavailable
-from kledger_domain.proofs import merkle
 from kledger_domain.proofs.checkpoints import encode
+from kledger_domain.proofs.entries import Entry
 
 LOG_FORMAT = "kernelledger.log/v1"
 
@@ -31,9 +32,17 @@ def log_lines(ledger: Ledger) -> Iterator[bytes]:
     def lines() -> Iterator[bytes]:
         yield _line(header)
         for entries in log.batches(ledger.database, checkpoint.size):
-            yield from _batch(ledger.snapshot(), [decode(e) for e in entries], checkpoint.size)
+            yield from _batch(ledger.snapshot(), [_whole(e) for e in entries], checkpoint.size)
 
     return lines()
+
+
+def _whole(entry: Entry) -> Recorded:
+    # SQLite lets an edit store text in a blob's column.
+    with suppress(ValueError, TypeError, LookupError, OverflowError):
+        if isinstance(entry.state, bytes):
+            return decode(entry)
+    raise Unavailable(f"Position {entry.position}", "It is damaged. Run `kledger log verify`.")
 
 
 def _line(document: Json) -> bytes:
@@ -52,9 +61,11 @@ def _batch(snapshot: Snapshot, batch: list[Recorded], size: int) -> Iterator[byt
             yield from _pieces("text", post.text, blobs.texts.get(snapshot.reader, post.text))
         elif post.hidden_since and post.hidden_since > size:
             raise Unavailable("The export", "A text was hidden while it ran. Export again.")
+    # The stored hashes, so that the export of an edited database shows which event was edited.
+    hashes = log.roots(snapshot.reader, [(at.position - 1, at.position) for at, _ in batch])
     yield b"".join(
-        _line({"event": entry.document(), "hash": encode(merkle.leaf_hash(entry.leaf))})
-        for entry, _ in batch
+        _line({"event": entry.document(), "hash": encode(stored)})
+        for (entry, _), stored in zip(batch, hashes, strict=True)
     )
 
 

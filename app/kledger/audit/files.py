@@ -80,18 +80,17 @@ def _take(lines: Lines, replay: Replay, settings: Settings) -> None:
         match line:
             case {"event": written, "hash": str(stated)}:
                 replay.take_event(Entry.from_document(written), decode(stated))
-            case {"blob": str(digest), "base64": str(piece)} | {
-                "text": str(digest),
-                "base64": str(piece),
-            }:
-                pieces += decode(piece)
-                what = f"Line {number}: a blob has {{}} bytes"
-                settings.check("max_blob_bytes", len(pieces), what)
-                if not (more := line.get("more") is True):
-                    shelf = blobs.artifacts if "blob" in line else blobs.texts
-                    replay.take_content(shelf, digest, bytes(pieces))
-                    pieces.clear()
+                continue
+            case {"blob": str(digest), "base64": str(piece), **rest}:
+                shelf = blobs.artifacts
+            case {"text": str(digest), "base64": str(piece), **rest}:
+                shelf = blobs.texts
             case _:
                 raise invalid(f"Line {number} is neither an event nor a blob.")
+        pieces += decode(piece)
+        settings.check("max_blob_bytes", len(pieces), f"Line {number}: a blob has {{}} bytes")
+        if not (more := rest.get("more") is True):
+            replay.take_content(shelf, digest, bytes(pieces))
+            pieces.clear()
     if more:
         raise invalid("The file ends in the middle of a blob.")

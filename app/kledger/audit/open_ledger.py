@@ -23,7 +23,7 @@ _PLACES = ("since", "position", "seq", "rowid")
 
 def verify_ledger(ledger: Ledger, trust: Trust) -> Verified:
     key = _key_for(ledger, trust)
-    earlier, last_signed = key and trust.earlier(key), ledger.signer.last_signed()
+    earlier, last_signed = trust.earlier(key) if key else None, ledger.signer.last_signed()
     with ledger.database.frozen() as stored, scratch_replay(ledger.settings) as replay:
         _replay(stored, replay)
         replayed, head = replay.transaction, stored.head

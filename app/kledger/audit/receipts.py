@@ -19,7 +19,7 @@ from kledger.views.run_lookup import require_run
 from kledger.views.snapshot import Snapshot
 from kledger.views.summaries import summary_of
 from kledger_domain.aggregates import DomainEvent, Principal, Rerun, Run
-from kledger_domain.digests import Json, digest_bytes, id_from_digest
+from kledger_domain.digests import Json, digest_bytes, id_from_digest, short
 from kledger_domain.errors import Refusal, Unavailable
 from kledger_domain.manifests.fields import Digest, Opt, Strict, parse
 from kledger_domain.proofs import merkle
@@ -161,9 +161,18 @@ def _included(proved: _Proved, checkpoint: Checkpoint) -> Recorded:
 def _line(entry: Entry, event: DomainEvent) -> str:
     when = f"{from_micros(entry.time):%Y-%m-%d %H:%M}Z"
     try:
-        return f"{entry.position}  {when}  {event.actor}: {summary_of(event)}"
+        said = _verdict(event) if isinstance(event, Rerun.Completed) else summary_of(event)
     except ValueError:
         raise Breach("The event holds what no ledger records.", entry.position) from None
+    return f"{entry.position}  {when}  {event.actor}: {said}"
+
+
+def _verdict(event: Rerun.Completed) -> str:
+    """From the figures that were checked, and not in the operator's words, which cannot be."""
+    found = event.judgement
+    observed = ", ".join(map(duration, found.observed_ns)) or "no time"
+    band = f"{duration(found.claimed_ns)} ±{found.tolerance * 100:g}%"
+    return f"{found.verdict}: measured {observed}; {short(event.run)} claims {band}."
 
 
 def _claim(records: Records, digest: str, size: int) -> str:

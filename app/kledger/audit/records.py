@@ -49,7 +49,7 @@ def _check_names(recorded: Recorded) -> None:
         document = event.document if role in DEFINITION_ROLES else None
     if document is not None:
         manifest = parse_manifest(document)
-        if (KINDS[manifest.kind][0], manifest.digest) != (role, digest):
+        if (KINDS[document["kind"]][0], manifest.digest) != (role, digest):
             raise Breach(f"The manifest is not the {role} with digest {digest}.", entry.position)
     if isinstance(event, Run.Event):
         whole = len(event.run) == 71 and not event.run[7:].strip("0123456789abcdef")

@@ -21,19 +21,25 @@ from kledger_domain.proofs.checkpoints import VerifierKey
 _HEAD_CHARACTERS = 64 * 1024
 
 
-def _window(file: BinaryIO) -> TextWindow:
+def _window(file: BinaryIO, name: str) -> TextWindow:
+    """At the first character that is not blank."""
     limits = read_settings()
-    return TextWindow(text_of(file, limits), limits)
+    window = TextWindow(text_of(file, limits), limits)
+    if not window.next_character():
+        raise (window.fault or invalid("The file is empty. Fetch it again.")).under(name)
+    return window
 
 
 def _lines(file: BinaryIO, name: str) -> Lines:
-    window = _window(file)
+    window = _window(file, name)
     head = window.peek(_HEAD_CHARACTERS)
-    if window.next_character() == "{":
-        for record in json_records(window, name, has_a_value_a_line(head)):
-            if isinstance(record, Rejected):
-                raise invalid(record.reason, record.where)
-            yield int(record.where.removeprefix(f"{name}:").partition(",")[0]), record.value
+    if not head.startswith("{"):
+        message = f"It begins with {head[:20]!r}, but an export or a receipt begins with {{."
+        raise invalid(f"{message} Give the file as it was written.", f"{name}:{window.line}")
+    for record in json_records(window, name, has_a_value_a_line(head)):
+        if isinstance(record, Rejected):
+            raise invalid(record.reason, record.where)
+        yield int(record.where.removeprefix(f"{name}:").partition(",")[0]), record.value
     if window.fault:
         raise window.fault.under(name)
 
@@ -56,7 +62,7 @@ def downloaded(client: Client) -> Iterator[Lines]:
 
 def _short_text(name: str) -> str:
     with open(name, "rb") as file:
-        window = _window(file)
+        window = _window(file, name)
         text = window.peek(_HEAD_CHARACTERS)
     if window.fault:
         raise window.fault.under(name)
@@ -65,20 +71,28 @@ def _short_text(name: str) -> str:
 
 def checkpoint_in(name: str) -> tuple[str, int]:
     """A signed note, and the size that it states."""
-    note = _short_text(name) + "\n"
+    # No line of a checkpoint has spaces around it, but a pasted one may.
+    note = "".join(f"{line.strip()}\n" for line in _short_text(name).split("\n"))
     size = note.partition("\n")[2].partition("\n")[0]
     if not (size.isascii() and size.isdigit() and len(size) < 16):
         raise invalid("This is no checkpoint. Give a file from `kledger log checkpoint`.", name)
     return note, int(size)
 
 
+def _key_in(key: str) -> VerifierKey:
+    in_a_file = os.path.exists(key)
+    text = _short_text(key) if in_a_file else key
+    try:
+        return VerifierKey.parse(text)
+    except Refusal as refusal:
+        if in_a_file:
+            raise refusal.under(key) from None
+        advice = "Give what `kledger log checkpoint --key` prints, or a file that holds it."
+        raise invalid(f"No file has this name, and it is no key. {advice}", "--key") from None
+
+
 def trust_in(key: str | None, since: str | None) -> Trust:
     """`key` is a verifier key, or a file that holds one."""
-    pinned = None
-    if key is not None:
-        try:
-            pinned = VerifierKey.parse(_short_text(key) if os.path.exists(key) else key.strip())
-        except Refusal as refusal:
-            advice = "Give what `kledger log checkpoint --key` prints, or a file that holds it."
-            raise invalid(f"{refusal} {advice}", "--key") from None
-    return Trust(pinned, None if since is None else checkpoint_in(since)[0])
+    return Trust(
+        None if key is None else _key_in(key), None if since is None else checkpoint_in(since)[0]
+    )

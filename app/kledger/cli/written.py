@@ -4,7 +4,7 @@ import gzip
 import os
 import secrets
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -54,7 +54,7 @@ def _pack(pieces: Iterable[bytes], file: IO[bytes], suffix: str) -> None:
     import zstandard
 
     with ExitStack() as stack:
-        write = file.write
+        write: Callable[[bytes], int] = file.write
         if suffix == ".gz":
             write = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)).write
         elif suffix == ".zst":

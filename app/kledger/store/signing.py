@@ -75,10 +75,14 @@ class Signer:
             raise Unavailable(str(self.key_path), problem) from None
         return current, note
 
+    def _still_holds(self, last: Checkpoint) -> bool:
+        try:
+            return log.roots(self._database, [(0, last.size)]) == [last.root]
+        except LookupError:
+            return False
+
     def _refuse_a_fork(self, last: Checkpoint | None, current: Checkpoint) -> None:
-        if last and (
-            last.size > current.size or log.roots(self._database, [(0, last.size)]) != [last.root]
-        ):
+        if last and (last.size > current.size or not self._still_holds(last)):
             raise Unavailable(
                 str(self._memo_path),
                 f"The log no longer holds the {last.size:,} events that this key last signed. Run "

@@ -85,7 +85,7 @@ class Stage:
 
 
 def tour(stage):
-    """Every type of event, and every verdict. The first run is called `first`."""
+    """Every type of event. `first` is replicated, until one of its runners is distrusted."""
     operator, lab = stage.operator, stage.principal("lab-a")
     one, two = (
         Runner.on(stage.ledger, "gpu-01", "lab-a"),

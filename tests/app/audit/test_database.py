@@ -16,7 +16,7 @@ from kledger.store.signing import file_beside
 from kledger.views import tables
 from kledger_domain.errors import Refusal, Unavailable
 from tests.app.audit.answers import view_rows
-from tests.app.audit.forgeries import edit, events_in, exported, note_of, signed_afresh
+from tests.app.audit.forgeries import edit, events_in, exported, note_of, signed_afresh, verify
 from tests.app.audit.histories import Stage
 from tests.claims import claim
 from tests.runners import new_token
@@ -83,6 +83,27 @@ def test_an_untouched_ledger_verifies(toured):
 def test_a_touched_event_is_named(copy, statements):
     tamper(copy, *statements)
     assert breach_in(copy, "changed|removed") == 20
+
+
+def test_the_export_of_an_edited_database_names_the_event_too(copy):
+    tamper(copy, "UPDATE kl_events SET time = time + 1 WHERE position = 20")
+    with pytest.raises(Breach, match="At position 20"):
+        verify(exported(copy.operator))
+    tamper(copy, f"UPDATE kl_events SET state = {_state(1)} WHERE position = 20")
+    with pytest.raises(Unavailable, match="Position 20: It is damaged"):
+        exported(copy.operator)
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [("kl_events", "state"), ("kl_blobs", "content"), ("kl_view_runs", "stored_manifest")],
+)
+def test_an_edit_that_leaves_text_in_a_sqlite_blob_is_named(toured_file, tmp_path, table, column):
+    back_up(toured_file.ledger, target := str(tmp_path / "copy.db"))
+    with Stage(target) as copy:
+        edited = f"{column} = replace({column}, '1000000', '900000')"
+        tamper(copy, f"UPDATE {table} SET {edited} WHERE instr({column}, '1000000')")
+        assert breach_in(copy, "changed|another") == position_of(copy, "RunIngested")
 
 
 def test_the_end_of_the_log_cannot_be_added_to_or_cut(copy):

@@ -104,7 +104,7 @@ def derive(state: RunState, catalog: Catalog) -> Derived:
     facts.unranked = unranked_reasons(
         run,
         retracted=facts.retraction is not None,
-        superseded_by=facts.supersession and facts.supersession.by,
+        superseded_by=facts.supersession.by if facts.supersession else None,
         findings=codes,
         disqualification=standing.disqualification,
     )
