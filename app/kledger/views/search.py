@@ -1,48 +1,34 @@
 """Search on the database's own full-text index: FTS5 on SQLite, a GIN index on PostgreSQL."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, bindparam, case, cast, func, literal_column, select
 
-from kledger.views import words
-from kledger.views.paging import Listing, Order, Page, PageInfo, page_of
+from kledger.views.paging import Listing, Order, Page, PageInfo
 from kledger.views.run_lists import CONDITIONS, RunFilter, resolve_filter
 from kledger.views.run_lookup import candidates
 from kledger.views.runs import RunView
+from kledger.views.search_terms import Reading, Term, pieces
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, facets, runs, search
-from kledger_domain.errors import invalid
-from kledger_domain.evidence import EvidenceLevel
 
-_MOST_TERMS = 16
-_SHORTEST_CORRECTED = 4
-_FILTERS = {"gpu": "hardware", "dtype": "dtype", "level": "evidence_level", "source": "source"}
-_TERM = re.compile(r'(\w+):\s*"([^"]*)"|(\w+)\s*=\s*(-?\d+(?:\.\d+)?)(?![\w.])|(\S+)')
+# With fewer letters, one edit gives another word: `h200` is no slip for `b200`.
+_FEWEST_LETTERS_CORRECTED = 4
+_COULD_NAME_A_RUN = re.compile(r"[0-9a-f]{8}|[-/]", re.IGNORECASE)
+_IS_A_DIGEST = re.compile(r"sha256:\S*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 _WORDS = select(facets.c.value).where(facets.c.kind == "word")
 _KNOWN_WORDS = _WORDS.where(among(facets.c.value))
-
-
-@dataclass
-class _Term:
-    typed: str
-    spellings: list[str] = field(default_factory=list)
-    """Whole words, any of which satisfies the term."""
-    prefix: str | None = None
-    filter: tuple[str, Any] | None = None
+_CONDITIONS = CONDITIONS | {"named": among(runs.c.seq, "named")}
 
 
 def search_runs(snapshot: Snapshot, text: str, first: int, after: str | None) -> Page[RunView]:
     """Best first: whole words before prefixes, short problem titles, ranked runs, then speed."""
-    if len(text.split()) == 1 and re.search(r"[0-9a-f]{8}|[-/]", text.lower()):
-        named = page_of(snapshot, candidates(snapshot, text), first, None)
-        if named.total_count and after is None:
-            return Page(named.nodes, PageInfo(False, None), named.count)
-    terms, hints = _parse(text)
+    reading = _read(snapshot, text)
+    terms, hints = reading.terms, reading.hints
     if not terms:
         hints.append("Type words such as `layernorm h100`, a size such as `m=128`, or a digest.")
         return Page([], PageInfo(False, None), lambda: 0, hints)
@@ -53,93 +39,107 @@ def search_runs(snapshot: Snapshot, text: str, first: int, after: str | None) ->
             hints += corrections
             page = _page(snapshot, terms, first, after)
         if not (page.nodes or page.page_info.has_next_page or after):
-            hints.append(_blame(snapshot, terms))
+            hints += _blame(snapshot, terms)
     return Page(page.nodes, page.page_info, page.count, hints)
 
 
-def _parse(text: str) -> tuple[list[_Term], list[str]]:
-    terms: list[_Term] = []
-    hints: list[str] = []
-    for found in _TERM.finditer(text[:1000]):
-        typed = found[0]
-        key, colon, value = (found[1], ":", found[2]) if found[1] else typed.partition(":")
-        if found[3] and found[3].isascii():
-            number = float(found[4]) if len(found[4]) < 20 else 0.5
-            size = int(number) if number.is_integer() else number
-            terms.append(_Term(typed, [words.size_word(found[3].lower(), size)]))
-        elif colon and key.lower() in _FILTERS and value:
-            name = _FILTERS[key.lower()]
-            if name != "evidence_level":
-                terms.append(_Term(typed, filter=(name, value)))
-            elif value.upper() in EvidenceLevel.__members__:
-                terms.append(_Term(typed, filter=(name, EvidenceLevel(value.upper()))))
-            else:
-                hints.append(
-                    f"Ignored `{typed}`: the levels are {', '.join(EvidenceLevel).lower()}."
-                )
-        elif colon and key.isalpha():
-            hints.append(
-                f"Ignored `{typed}`: the filters are gpu:, dtype:, level: and source:, "
-                "each followed by its value."
-            )
+def _read(snapshot: Snapshot, text: str) -> Reading:
+    reading, parts = Reading(), pieces(text)
+    # An external id or an alias may hold spaces, so the whole text is tried as one first.
+    if len(parts) > 1 and (found := _named(snapshot, text)):
+        reading.terms.append(Term(text, named=found))
+        return reading
+    for piece in parts:
+        typed = piece[0]
+        if (found := _named(snapshot, typed)) or _IS_A_DIGEST.fullmatch(typed):
+            reading.terms.append(Term(typed, named=found))
         else:
-            terms += [_Term(word, [word], prefix=word) for word in words.split(typed)]
-    if len(terms) > _MOST_TERMS:
-        raise invalid(f"Search for at most {_MOST_TERMS} words at once.", "text")
-    return terms, hints
+            reading.add(piece)
+    return reading
 
 
-def _join_neighbours(snapshot: Snapshot, terms: list[_Term]) -> None:
+def _named(snapshot: Snapshot, ref: str) -> list[int]:
+    return [run.seq for run in candidates(snapshot, ref)] if _COULD_NAME_A_RUN.search(ref) else []
+
+
+def _known(snapshot: Snapshot, words: list[str]) -> set[str]:
+    return {row.value for row in snapshot.rows_for(_KNOWN_WORDS, words)}
+
+
+def _join_neighbours(snapshot: Snapshot, terms: list[Term]) -> None:
     """Let `rms norm` find `rmsnorm`."""
-    pairs = [(a, b) for a, b in pairwise(terms) if a.prefix and b.prefix]
-    joined = [a.typed + b.typed for a, b in pairs]
-    known = {
-        row.value for row in snapshot.rows_for(_KNOWN_WORDS, [j for j in joined if j.isalpha()])
-    }
-    for (one, other), word in zip(pairs, joined, strict=True):
-        if word in known:
-            one.spellings.append(word)
-            other.spellings.append(word)
+    pairs = [(a, b) for a, b in pairwise(terms) if a.prefix and b.prefix and a.typed.isalpha()]
+    known = _known(snapshot, [a.typed + b.typed for a, b in pairs])
+    for one, other in pairs:
+        if (word := one.typed + other.typed) in known:
+            one.spellings.append([word])
+            other.spellings.append([word])
 
 
-def _correct(snapshot: Snapshot, terms: list[_Term]) -> list[str]:
-    """Give each word that matches nothing its nearest spellings."""
-    from rapidfuzz import process
-    from rapidfuzz.distance import OSA
-
+def _correct(snapshot: Snapshot, terms: list[Term]) -> list[str]:
+    """Read each word that matches nothing as two words, or else as its nearest spellings."""
     hints = []
     for term in terms:
-        if term.prefix and len(term.prefix) >= _SHORTEST_CORRECTED and not _any(snapshot, [term]):
-            vocabulary = [row.value for row in snapshot.rows(_WORDS)]
-            edits = 1 if len(term.prefix) < 8 else 2
-            near = process.extract(term.prefix, vocabulary, scorer=OSA.distance, score_cutoff=edits)
-            if nearest := sorted(word for word, distance, _ in near if distance == near[0][1]):
+        if term.prefix and not _any(snapshot, [term]):
+            nearest = _halves(snapshot, term.prefix) or _nearest(snapshot, term.prefix)
+            if nearest:
                 term.spellings, term.prefix = nearest, None
-                hints.append(f"Read `{term.typed}` as {' or '.join(f'`{w}`' for w in nearest)}.")
+                read_as = " or ".join(f"`{' '.join(words)}`" for words in nearest)
+                hints.append(f"Read `{term.typed}` as {read_as}.")
     return hints
 
 
-def _blame(snapshot: Snapshot, terms: list[_Term]) -> str:
-    for term in terms:
-        if not _any(snapshot, [term]):
-            return f"No run matches `{term.typed}`."
-    count = next(n for n in range(1, len(terms) + 1) if not _any(snapshot, terms[:n]))
+def _halves(snapshot: Snapshot, word: str) -> list[list[str]]:
+    """`flashattention` and `rtx4090` are two words each."""
+    cuts = [[word[:at], word[at:]] for at in range(3, len(word) - 2)]
+    known = _known(snapshot, [half for cut in cuts for half in cut])
+    return _matching(snapshot, [c for c in cuts if all(h in known or h.isdigit() for h in c)])
+
+
+def _nearest(snapshot: Snapshot, word: str) -> list[list[str]]:
+    """Only the letters before any digit are mended: `conv4d` is no slip for `conv3d`."""
+    from rapidfuzz import process
+    from rapidfuzz.distance import OSA
+
+    letters = "".join(takewhile(str.isalpha, word))
+    if len(letters) < _FEWEST_LETTERS_CORRECTED:
+        return []
+    vocabulary = [row.value for row in snapshot.rows(_WORDS)]
+    edits = 1 if len(letters) < 8 else 2
+    near = process.extract(letters, vocabulary, scorer=OSA.distance, score_cutoff=edits)
+    nearest = sorted(found for found, distance, _ in near if distance == near[0][1])
+    return _matching(snapshot, [[found + word.removeprefix(letters)] for found in nearest])
+
+
+def _matching(snapshot: Snapshot, spellings: list[list[str]]) -> list[list[str]]:
+    return [spelling for spelling in spellings if _any(snapshot, [Term("", [spelling])])]
+
+
+def _blame(snapshot: Snapshot, terms: list[Term]) -> list[str]:
+    if unmatched := [term for term in terms if not _any(snapshot, [term])]:
+        return [
+            f"No run matches `{term.typed}`."
+            + (f" Give a size with its name, such as `m={term.typed}`." * term.typed.isdigit())
+            for term in unmatched
+        ]
+    count = next((n for n in range(2, len(terms)) if not _any(snapshot, terms[:n])), len(terms))
     before = " ".join(term.typed for term in terms[: count - 1])
-    return f"`{terms[count - 1].typed}` excluded every run that matches `{before}`."
+    return [f"`{terms[count - 1].typed}` excluded every run that matches `{before}`."]
 
 
-def _any(snapshot: Snapshot, terms: list[_Term]) -> bool:
+def _any(snapshot: Snapshot, terms: list[Term]) -> bool:
     return _page(snapshot, terms, 0, None).page_info.has_next_page
 
 
-def _expression(terms: list[_Term], *, sqlite: bool, prefixes: bool) -> str:
+def _expression(terms: list[Term], *, sqlite: bool, prefixes: bool) -> str:
     """The index's own query syntax. Words hold only letters, digits and `=_.`, and are quoted."""
     quote, star, either, both = ('"', "*", " OR ", " AND ") if sqlite else ("'", ":*", " | ", " & ")
 
-    def alternatives(term: _Term) -> str:
+    def alternatives(term: Term) -> str:
         return either.join(
-            f"{quote}{word}{quote}{star if prefixes and word == term.prefix else ''}"
-            for word in term.spellings
+            both.join(f"{quote}{word}{quote}" for word in spelling)
+            + (star if prefixes and spelling == [term.prefix] else "")
+            for spelling in term.spellings
         )
 
     return both.join(f"({alternatives(term)})" for term in terms if term.spellings)
@@ -160,23 +160,21 @@ def _matches(parameter: str, sqlite: bool) -> Any:
 
 @lru_cache(maxsize=64)
 def _plan(filters: tuple[str, ...], has_words: bool, sqlite: bool) -> tuple[Listing, Order]:
-    conditions = [at_position(runs), *(CONDITIONS[name] for name in filters)]
+    conditions = [at_position(runs), *(_CONDITIONS[name] for name in filters)]
     order: list[ColumnElement[Any]] = [runs.c.title_words, 1 - cast(runs.c.ranked, Integer)]
     if has_words:
         conditions.append(_matches("loosely", sqlite))
-        order.insert(
-            0,
-            case(
-                (_matches("exactly", sqlite), literal_column("0", Integer)),
-                else_=literal_column("1", Integer),
-            ),
-        )
+        first, second = (literal_column(place, Integer) for place in "01")
+        order.insert(0, case((_matches("exactly", sqlite), first), else_=second))
     return Listing(runs, tuple(conditions)), Order("search", (*order, runs.c.sort_ns, runs.c.seq))
 
 
-def _page(snapshot: Snapshot, terms: list[_Term], first: int, after: str | None) -> Page[RunView]:
+def _page(snapshot: Snapshot, terms: list[Term], first: int, after: str | None) -> Page[RunView]:
     chosen = RunFilter(**dict(term.filter for term in terms if term.filter))
     names, values = resolve_filter(snapshot, chosen)
+    # Several digests ask for several runs, which is how they get side by side to be compared.
+    if named := [term.named for term in terms if term.named is not None]:
+        names, values["named"] = (*names, "named"), [seq for seqs in named for seq in seqs]
     sqlite = snapshot.reader.is_sqlite
     if loosely := _expression(terms, sqlite=sqlite, prefixes=True):
         values |= {"loosely": loosely, "exactly": _expression(terms, sqlite=sqlite, prefixes=False)}

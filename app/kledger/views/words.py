@@ -31,7 +31,8 @@ def indexed(text: str) -> frozenset[str]:
 
 def size_word(name: str, value: float) -> str:
     """It starts with `=` so that no ordinary word is a prefix of it."""
-    return f"={name[:_LONGEST]}={value}".replace("-", "_").replace("+", "")
+    number = int(value) if abs(value) < 2**53 and value == int(value) else float(value)
+    return f"={name[:_LONGEST].lower()}={number}".replace("-", "_").replace("+", "")
 
 
 def size_words(operation: OperationSpec | None, workload: Workload | None) -> set[str]:
