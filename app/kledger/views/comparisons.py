@@ -37,4 +37,5 @@ def compare_runs(
         raise invalid(f"Compare at most {MOST_COMPARED} runs with the base at once.", "runs")
     base = require_run(snapshot, base_ref, "base")
     runs = [require_run(snapshot, ref, "runs") for ref in refs]
-    return [ComparisonView(base, run, contrast(_side(base), _side(run), margin)) for run in runs]
+    against = _side(base)
+    return [ComparisonView(base, run, contrast(against, _side(run), margin)) for run in runs]

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import bindparam, func, or_, select
 
 from kledger.store.database import AnyRow
-from kledger.views.definitions import OperationView, all_of_role
+from kledger.views.definitions import OperationView, all_of_role, fetch_definitions
 from kledger.views.events import EventView, fetch_events
 from kledger.views.facts import run_facts
 from kledger.views.paging import Page, check_size, page_of
@@ -33,10 +33,10 @@ _FACTS_FROM = select(runs.c.stored_facts).where(
     runs.c.seq == bindparam("seq"), runs.c.since == bindparam("since")
 )
 _GROUPS_OF = (
-    select(func.min(runs.c.seq).label("seq"))
+    select(func.count().label("size"))
+    .add_columns(*(func.min(runs.c[n]).label(n) for n in ("seq", "hardware", "workload_digest")))
     .where(runs.c.problem == bindparam("problem"), at_position(runs))
     .group_by(runs.c.group_id)
-    .order_by(func.count().desc(), func.min(runs.c.seq))
 )
 _RUN_COUNTS = (
     select(runs.c.problem, func.count())
@@ -188,9 +188,17 @@ class ProblemView:
         seen = self.snapshot.seen[ProblemView]
         return self.snapshot.load(_run_counts, self.id, lambda: (p.id for p in seen)) or 0
 
+    @lazy
+    def _first_members(self) -> list[int]:
+        """One of each group: the largest group first, then by hardware and workload sizes."""
+        rows = self.snapshot.rows(_GROUPS_OF, problem=self.id)
+        held = fetch_definitions(self.snapshot, {("workload", r.workload_digest) for r in rows})
+        sizes = {digest: found.axes for (role, digest), found in held.items() if role == "workload"}
+        order = sorted((-r.size, r.hardware, sizes.get(r.workload_digest, []), r.seq) for r in rows)
+        return [key[-1] for key in order]
+
     def groups(self, first: int, after: str | None) -> Page[GroupView]:
-        seqs = [row.seq for row in self.snapshot.rows(_GROUPS_OF, problem=self.id)]
-        page = page_of(self.snapshot, seqs, first, after)
+        page = page_of(self.snapshot, self._first_members, first, after)
         members = _fetch_by_seq(self.snapshot, page.nodes)
         return Page([GroupView(members[seq]) for seq in page.nodes], page.page_info, page.count)
 

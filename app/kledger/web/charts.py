@@ -37,7 +37,7 @@ def rerun_scale(run: Json) -> Scale | None:
 def spread_scale(run: Json) -> Scale | None:
     """For a run without raw samples, whose source states its fastest and slowest."""
     timing = run["timing"] or {}
-    ends = [timing.get("minNs"), timing.get("maxNs"), run["primaryNs"]]
+    ends = [run["primaryNs"], *map(timing.get, ("minNs", "maxNs"))]
     return None if None in ends else time_scale([*ends, *interval_of(run)])
 
 
@@ -58,16 +58,25 @@ class Histogram:
     """One for each process, unless there are more of those than colours."""
     processes: int
     samples: int
+    beyond: list[int]
+    """The samples past the axis's end, slowest last."""
 
 
-def histogram(processes: list[list[int]] | None) -> Histogram | None:
-    """Every sample is in it, however far out."""
-    samples = [sample for process in processes or () for sample in process]
+def histogram(processes: list[list[int]] | None, stated: float) -> Histogram | None:
+    samples = sorted(sample for process in processes or () for sample in process)
     if not processes or not samples:
         return None
     layers = processes if len(processes) <= COLOURS else [samples]
-    x = time_scale(samples)
-    counts = [Counter(min(int(x.at(s) * _BINS / 100), _BINS - 1) for s in one) for one in layers]
+    # A few stalls would squeeze all else into one bar. The axis ends at Tukey's outer fence, or
+    # where it has taken in nine samples of ten, and the page counts the rest.
+    lower, upper, most = (samples[int(len(samples) * share)] for share in (0.25, 0.75, 0.9))
+    fence = max(upper + 3 * (upper - lower), most)
+    x = time_scale([stated, *(sample for sample in samples if sample <= fence)])
+    end = x.values[-1]
+    counts = [
+        Counter(min(int(x.at(s) * _BINS / 100), _BINS - 1) for s in layer if s <= end)
+        for layer in layers
+    ]
     y = count_scale([0, *sum(counts, Counter()).values()], 4)
     below: Counter[int] = Counter()
     blocks, width = [], round(100 / _BINS, 2)
@@ -76,7 +85,8 @@ def histogram(processes: list[list[int]] | None) -> Histogram | None:
             below[place] += count
             left, top = round(100 * place / _BINS, 2), round(100 - y.at(below[place]), 2)
             blocks.append(Block(left, width, top, y.at(count), layer))
-    return Histogram(x, y, blocks, len(layers), len(processes), len(samples))
+    beyond = [sample for sample in samples if sample > end]
+    return Histogram(x, y, blocks, len(layers), len(processes), len(samples), beyond)
 
 
 @dataclass(frozen=True)

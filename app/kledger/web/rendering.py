@@ -36,7 +36,7 @@ def render(visit: Visit, template: str, status: int = 200, **shown: Any) -> Resp
 
 
 def fitted(show: Callable[[Visit], Response], visit: Visit) -> Response:
-    """Rows hold people's text and have no fixed weight, so a heavy page is made again with fewer."""
+    """Rows have no fixed weight, so a page that comes out heavy is made again with fewer."""
     for squeeze in _SQUEEZES:
         response = show(visit.afresh(squeeze))
         if not isinstance(response, HTMLResponse) or len(response.body) <= HEAVIEST_PAGE:
@@ -58,8 +58,9 @@ def _trouble(error: Refusal | Unavailable) -> tuple[int, str]:
     return _TROUBLES.get(error.code, (400, "That did not work"))
 
 
-def trouble(visit: Visit, error: Refusal | Unavailable) -> Response:
-    status, title = _trouble(error)
+def trouble(visit: Visit, error: Refusal | Unavailable, status: int | None = None) -> Response:
+    usual, title = _trouble(error)
+    status = status or usual
     if status == 401:
         return render(visit, "sign_in.html", status, problem=str(error), back=visit.here())
     return render(visit, "trouble.html", status, title=title, message=str(error))

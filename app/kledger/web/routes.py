@@ -92,12 +92,17 @@ def site(endpoint: Endpoint) -> ASGIApp:
         refusal = Refusal(ErrorCode.NOT_FOUND, "There is no page at this address.")
         return await endpoint.threads.read(trouble, visit_of(request), refusal)
 
+    async def broken(request: Request, _: Exception) -> Response:
+        error = Unavailable("This page", "An unexpected error occurred; the server's log has it.")
+        return await endpoint.threads.read(trouble, visit_of(request), error, 500)
+
     routes = [
         *(form(*entry) for entry in _FORMS.items()),
         *(page(*entry) for entry in _PAGES.items()),
         Mount("/static", StaticFiles(packages=[("kledger.web", "static")])),
     ]
-    return _with_headers(Starlette(routes=routes, exception_handlers={HTTPException: nowhere}))
+    handlers = {HTTPException: nowhere, Exception: broken}
+    return _with_headers(Starlette(routes=routes, exception_handlers=handlers))
 
 
 def _handled(handler: Handler, visit: Visit) -> Response:

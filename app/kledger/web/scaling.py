@@ -47,7 +47,7 @@ def scaling(groups: list[Json], wanted: str | None) -> Scaling | None:
     axes = sorted((name for name in sizes if len(sizes[name]) > 1), key=lambda n: -len(sizes[n]))
     if not axes:
         return None
-    axis = wanted if wanted in axes else axes[0]
+    axis = wanted if wanted and wanted in axes else axes[0]
     everything = sorted(_series(groups, axis), key=lambda one: -len(one.points))
     series = everything[:COLOURS]
     points = [point for one in series for point in one.points]

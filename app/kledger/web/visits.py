@@ -41,9 +41,10 @@ class Visit:
     def _run(self, name: str, variables: Json) -> Json:
         found = answer(self.caller, Request(DOCUMENTS[name], variables))
         for error in found.errors:
-            if found.code not in ErrorCode.__members__:
+            told = error.extensions or {}
+            if told["code"] not in ErrorCode.__members__:
                 raise Unavailable("The ledger", error.message)
-            raise Refusal(ErrorCode[found.code], error.message, error.extensions.get("field", ()))
+            raise Refusal(ErrorCode(told["code"]), error.message, told.get("field", ()))
         assert found.data is not None
         return found.data
 

@@ -49,7 +49,7 @@ class ComparisonGroup:
 
 @strawberry.type(description="A page of comparison groups.")
 class ComparisonGroupConnection(Paged):
-    nodes: list[ComparisonGroup] = about("Largest first.")
+    nodes: list[ComparisonGroup] = about("Largest first, then by hardware and workload sizes.")
 
 
 @strawberry.type(description="The operations whose reference modules are one and the same file.")

@@ -22,7 +22,7 @@ def page(visit: Visit) -> Response:
         "Problem",
         ref=ref,
         asOf=visit.as_of,
-        first=visit.room(10),
+        first=visit.room(20),
         after=visit.given("after"),
         few=visit.room(8),
         plotted=visit.room(200),

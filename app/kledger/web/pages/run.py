@@ -12,6 +12,7 @@ from kledger.web.visits import Visit, missing
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import Json, short
 from kledger_domain.evidence import EvidenceLevel
+from kledger_domain.interfaces import EAGER
 
 
 class Refused(NamedTuple):
@@ -54,11 +55,12 @@ def page(visit: Visit, refused: Refused | None = None) -> Response:
         refused.status if refused else 200,
         **data,
         refused=refused,
+        is_eager=(run["implementation"] or {}).get("interface") == EAGER,
         rivals=rivals,
         rivals_scale=charts.ranking_scale(rivals),
         rerun_scale=charts.rerun_scale(run),
         spread_scale=charts.spread_scale(run),
-        histogram=charts.histogram(run["samplesNs"]),
+        histogram=charts.histogram(run["samplesNs"], run["primaryNs"]),
         has_older_events=len(run["history"]) == events and run["history"][-1]["levelBefore"],
         commands=_commands(run),
         nonce=secrets.token_hex(8),
@@ -72,7 +74,7 @@ def page(visit: Visit, refused: Refused | None = None) -> Response:
 def _commands(run: Json) -> dict[str, str]:
     """Made of digests and the site's address only, so no submitter's text reaches a shell."""
     ref, site = short(run["digest"]), run["permalink"].rpartition("/runs/")[0]
-    bundle = shlex.quote(f"{run['permalink']}/bundle.json?artifacts=true")
+    bundle = shlex.quote(f"{site}/runs/{ref}/bundle.json?artifacts=true")
     approve = " --approve" if run["artifacts"] else ""
     return {
         "here": f"kledger rerun {ref} --wait --url {shlex.quote(site)}",
