@@ -1,10 +1,10 @@
 """Finding, filtering and paging runs, on the sample runs and a few more."""
 
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 from graphql import execute_sync, get_named_type, is_leaf_type, is_required_argument, parse
-from sqlalchemy import event
 
 from kledger.api.callers import Caller, Root
 from kledger.api.operations import prepare
@@ -162,16 +162,11 @@ def test_page_of_runs_takes_a_fixed_number_of_statements(filled, client):
     implementation { name } protocol { timer } environment { product } source { name }
     artifacts { size } attestations { totalCount nodes { body } }
     reruns { nodes { verdict result { headline } } } history { summary }"""
-    statements = []
-
-    def note(*_):
-        statements.append(1)
-
-    event.listen(filled.database.engine, "before_cursor_execute", note)
     counts = []
     for size in (25, 100):
-        statements.clear()
-        client.query(f"{{ runs(first: {size}, orderBy: INGESTED) {{ nodes {{ {selection} }} }} }}")
-        counts.append(len(statements))
-    event.remove(filled.database.engine, "before_cursor_execute", note)
+        with patch.object(filled.database, "rows", wraps=filled.database.rows) as statements:
+            client.query(
+                f"{{ runs(first: {size}, orderBy: INGESTED) {{ nodes {{ {selection} }} }} }}"
+            )
+        counts.append(statements.call_count)
     assert 0 < counts[0] == counts[1] <= 20

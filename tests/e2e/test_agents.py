@@ -101,7 +101,7 @@ def test_agent_carries_on_after_modules_that_hang_crash_or_exhaust_memory(
     operator, server, start_agent
 ):
     causes = {
-        "time.sleep(1000)": "deadline",
+        "time.sleep(1000)": "did not finish",
         "os.kill(os.getpid(), 11)": "SIGSEGV",
         "return torch.empty(2**50)": "memory",
     }

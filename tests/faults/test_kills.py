@@ -137,6 +137,9 @@ def test_nothing_acknowledged_is_lost_or_doubled(database, tmp_path):
             time.sleep(chance.random())
             (victims[number] if number < len(victims) else chance.choice(victims)).kill()
             if cluster and number % KILLS_PER_DATABASE_CRASH == 3:
+                # A server that starts without its database leaves with a message.
+                for server in victims[::2]:
+                    server.running.line_with('"serving"')
                 cluster.stop()
                 cluster.start()
         stop.set()

@@ -3,27 +3,28 @@
 import secrets
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, Executable, Row, Table, inspect, select, update
+from sqlalchemy import Connection, Executable, Table, inspect, select, update
 from sqlalchemy.exc import DBAPIError
 
 from kledger.store import tables
 from kledger.store.engines import display_name, open_engine, problem_of, url_of
+from kledger.store.statements import AnyRow as AnyRow
+from kledger.store.statements import Statements
 from kledger_domain.errors import Unavailable
 from kledger_domain.proofs.entries import FORMAT_VERSION, to_micros
 
 Clock = Callable[[], datetime]
-AnyRow = Row[*tuple[Any, ...]]
 
 NOTIFY_CHANNEL = "kledger_events"
 _CREATION_LOCK = 0x6B6C6472
-_KEYS_PER_STATEMENT = 5000
+_KEYS_PER_STATEMENT = 1024
 
 _HEAD = select(tables.head)
 _LOCKED_HEAD = _HEAD.with_for_update()
@@ -67,20 +68,24 @@ class Reader(ABC):
 class Frozen(Reader):
     """Sees the database as it was at one moment."""
 
-    def __init__(self, connection: Connection, head: Head) -> None:
+    def __init__(self, connection: Connection, statements: Statements, head: Head) -> None:
         self.connection = connection
         self.is_sqlite = connection.dialect.name == "sqlite"
         self.head = head
+        self._statements = statements
+        self._driver = connection.connection.driver_connection
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
-        return self.connection.execute(statement, parameters).all()
+        return self._statements.select(self._driver, statement, parameters)
 
 
 class Transaction(Frozen):
     """Holds the ledger's write lock. `now` never lies before the last event."""
 
-    def __init__(self, connection: Connection, head: Head, now: int) -> None:
-        super().__init__(connection, head)
+    def __init__(
+        self, connection: Connection, statements: Statements, head: Head, now: int
+    ) -> None:
+        super().__init__(connection, statements, head)
         self.now = max(now, head.time)
         self.keep = True
 
@@ -89,16 +94,22 @@ class Transaction(Frozen):
         return self.connection.execute(statement, rows).rowcount if rows != [] else 0
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
-        self.execute(table.insert(), rows)
+        if rows:
+            self._statements.insert(self._driver, table, rows, only_new=False)
 
     def insert_new(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
         """Insert the rows whose primary key is not taken."""
-        if self.is_sqlite:
-            self.execute(table.insert().prefix_with("OR IGNORE"), rows)
-        else:
-            from sqlalchemy.dialects.postgresql import insert
+        if rows:
+            self._statements.insert(self._driver, table, rows, only_new=True)
 
-            self.execute(insert(table).on_conflict_do_nothing(), rows)
+    def note_growth(self, tables: Iterable[Table], before: int, after: int) -> None:
+        """Have PostgreSQL count the tables again each time that the log doubles.
+
+        Autovacuum looks once a minute, and never sees the rows of an open transaction.
+        """
+        if not self.is_sqlite and after.bit_length() > max(before.bit_length(), 8):
+            names = ", ".join(table.name for table in tables)
+            self.connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {names}")
 
 
 class Database(Reader):
@@ -108,6 +119,7 @@ class Database(Reader):
         self.is_sqlite = self.url.drivername == "sqlite"
         self.path = Path(self.name).resolve() if self.is_sqlite else None
         self.engine = open_engine(self.url, lock_timeout)
+        self._statements = Statements(self.engine.dialect)
         self.on_append: list[Callable[[], None]] = []
         self._clock = clock or (lambda: datetime.now(UTC))
         self._lock_timeout = lock_timeout
@@ -121,15 +133,24 @@ class Database(Reader):
         self.engine.dispose()
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
-        with self._explained(), self.engine.connect() as connection:
-            try:
-                return connection.execute(statement, parameters).all()
-            except DBAPIError as error:
-                if not error.connection_invalidated:
-                    raise
-            # The server restarted since this connection was last used.
-            connection.rollback()
-            return connection.execute(statement, parameters).all()
+        try:
+            return self._select(statement, parameters)
+        except DBAPIError:
+            pass
+        # PostgreSQL may have restarted since the pool's connections were last used.
+        self.engine.dispose()
+        with self._explained():
+            return self._select(statement, parameters)
+
+    def _select(self, statement: Executable, parameters: dict[str, Any]) -> Sequence[AnyRow]:
+        try:
+            pooled = self.engine.raw_connection()
+        except self.engine.dialect.loaded_dbapi.Error as error:
+            raise self._statements.wrapped(error) from error
+        try:
+            return self._statements.select(pooled.driver_connection, statement, parameters)
+        finally:
+            pooled.close()
 
     def head(self) -> Head:
         return self._checked(self.first(_HEAD))
@@ -164,14 +185,16 @@ class Database(Reader):
         """For a long read. Writers carry on meanwhile."""
         begin = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         with self._explained(), self.engine.connect() as connection, self._begun(connection, begin):
-            yield Frozen(connection, self._checked(connection.execute(_HEAD).first()))
+            yield Frozen(
+                connection, self._statements, self._checked(connection.execute(_HEAD).first())
+            )
             connection.exec_driver_sql("ROLLBACK")
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with self.exclusive() as connection, self._begun(connection):
             before = self._checked(connection.execute(_LOCKED_HEAD).first())
-            transaction = Transaction(connection, before, self.now())
+            transaction = Transaction(connection, self._statements, before, self.now())
             yield transaction
             if not transaction.keep:
                 connection.exec_driver_sql("ROLLBACK")
@@ -239,7 +262,7 @@ class Database(Reader):
                 raise Unavailable(self.name, problem) from error
             raise
 
-    def _checked(self, row: AnyRow | None) -> Head:
+    def _checked(self, row: Any) -> Head:
         if row is None:
             raise Unavailable(self.name, "The ledger has lost its head row. Restore a backup.")
         if row.format_version > FORMAT_VERSION:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from kledger_domain.errors import invalid
 
@@ -17,6 +17,8 @@ _PRAGMAS = (
     "wal_autocheckpoint=16000",
     "journal_size_limit=134217728",
 )
+# Every statement has an index. A plan prepared while a table was empty would scan it for good.
+_PLANNING = "SET enable_seqscan=off; SET jit=off; SET random_page_cost=1.1"
 _NO_LEDGER = "This is not a ledger. Give --db the path of one, or a new path to start one."
 _DAMAGED = "The database is damaged. Restore a backup, or a log export with `kledger log restore`."
 _FULL = "The disk is full, so the write was not made. Free some space and try again."
@@ -84,9 +86,10 @@ def open_engine(url: URL, lock_timeout: float) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
-        settings = [f"PRAGMA {pragma}" for pragma in _PRAGMAS]
-        for statement in settings if sqlite else [f"SET lock_timeout={int(lock_timeout * 1000)}"]:
-            connection.execute(statement)
+        if sqlite:
+            connection.executescript("".join(f"PRAGMA {pragma};" for pragma in _PRAGMAS))
+        else:
+            connection.execute(f"SET lock_timeout={int(lock_timeout * 1000)}; {_PLANNING}")
 
     return engine
 
@@ -100,7 +103,7 @@ def problem_of(error: DBAPIError) -> str | None:
     if code == "42P01" or "no such table" in str(cause):
         return "A table is missing. Run `kledger rebuild`; if that fails, restore a backup."
     if type(cause).__module__.startswith("psycopg") and (
-        error.connection_invalidated or type(error).__name__ == "OperationalError"
+        error.connection_invalidated or isinstance(error, OperationalError)
     ):
         detail = str(cause).strip().splitlines()[0]
         return f"The database cannot be reached ({detail}). Check that it is running, and --db."

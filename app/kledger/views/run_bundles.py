@@ -25,7 +25,8 @@ def bundle_document(run: RunView, artifacts: Collection[str] | None = None) -> J
     document: Json = {"run": run.document} | {
         role: view.manifest for role, view in views.items() if view
     }
-    files = [a for a in run.artifacts if artifacts is None or a.digest in artifacts]
+    held = () if artifacts == () else run.artifacts
+    files = [a for a in held if artifacts is None or a.digest in artifacts]
     if files:
         document["artifacts"] = [artifact.whole().document() for artifact in files]
     return document | {"provenance": _provenance(run)}

@@ -1,0 +1,125 @@
+"""Core statements compiled once and run on the driver's own cursor.
+
+SQLAlchemy's work around each execution, and around each row of an insert, costs more than the
+database's work on a lookup by key.
+"""
+
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any, Protocol
+
+from sqlalchemy import Boolean, Dialect, Executable, Select, Table
+from sqlalchemy.exc import DBAPIError
+
+# COPY takes more round trips than a few inserts do.
+_ROWS_FOR_COPY = 20
+
+
+class AnyRow(Protocol):
+    """A named tuple."""
+
+    def __getattr__(self, name: str) -> Any: ...
+    def __getitem__(self, index: int | slice) -> Any: ...
+    def __iter__(self) -> Any: ...
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names, rename=True)
+
+
+def _padded(keys: Sequence[Any]) -> list[Any]:
+    """To a power of two, so that lists of any length share a few prepared statements."""
+    return [*keys, *keys[-1:] * ((1 << (len(keys) - 1).bit_length()) - len(keys))]
+
+
+class _Query:
+    def __init__(self, statement: "Select[*tuple[Any, ...]]", dialect: Dialect) -> None:
+        compiled = self._compiled = statement.compile(dialect=dialect)
+        binds = compiled.bind_names.items()
+        self._fixed = {name: bind.value for bind, name in binds if not bind.required}
+        self._lists = sorted({name for bind, name in binds if bind.expanding})
+        self._forms: dict[tuple[int, ...], tuple[str, Sequence[str], list[Sequence[str]]]] = {}
+        columns = list(statement.selected_columns)
+        self._row = _row_type(tuple(statement.selected_columns.keys()))
+        sqlite = dialect.name == "sqlite"
+        self._flags = [n for n, c in enumerate(columns) if sqlite and isinstance(c.type, Boolean)]
+
+    def bind(self, given: Mapping[str, Any]) -> tuple[str, list[Any]]:
+        values = {**self._fixed, **given}
+        lists = [_padded(list(values[name])) for name in self._lists]
+        lengths = tuple(map(len, lists))
+        if lengths not in self._forms:
+            padded = values | dict(zip(self._lists, lists, strict=True))
+            state = self._compiled.construct_expanded_state(padded)
+            items = [state.parameter_expansion.get(name, []) for name in self._lists]
+            self._forms[lengths] = state.statement, state.positiontup or (), list(items)
+        sql, order, item_names = self._forms[lengths]
+        for names, keys in zip(item_names, lists, strict=True):
+            values.update(zip(names, keys, strict=True))
+        return sql, [values[name] for name in order]
+
+    def rows(self, fetched: list[Any]) -> list[AnyRow]:
+        if self._flags:
+            fetched = [list(row) for row in fetched]
+            for row in fetched:
+                for index in self._flags:
+                    row[index] = None if row[index] is None else bool(row[index])
+        return [tuple.__new__(self._row, row) for row in fetched]
+
+
+class Statements:
+    """For one kind of database. A `connection` here is the driver's."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._sqlite = dialect.name == "sqlite"
+        numbered: Any = type(dialect)
+        self._dialect: Dialect = dialect if self._sqlite else numbered(paramstyle="numeric_dollar")
+        self._driver_error: Any = dialect.loaded_dbapi.Error
+        self._query = lru_cache(maxsize=512)(self._compile)
+
+    def _compile(self, statement: Any) -> _Query:
+        return _Query(statement, self._dialect)
+
+    def _cursor(self, connection: Any) -> Any:
+        if self._sqlite:
+            return connection.cursor()
+        from psycopg import RawCursor
+
+        return RawCursor(connection)
+
+    def select(
+        self, connection: Any, statement: Executable, given: Mapping[str, Any]
+    ) -> list[AnyRow]:
+        query = self._query(statement)
+        try:
+            fetched = self._cursor(connection).execute(*query.bind(given)).fetchall()
+        except self._driver_error as error:
+            raise self.wrapped(error) from error
+        return query.rows(fetched)
+
+    def insert(
+        self, connection: Any, table: Table, rows: Sequence[Mapping[str, Any]], *, only_new: bool
+    ) -> None:
+        """All rows give the same columns. `only_new` leaves out those whose key is taken."""
+        names = [column.name for column in table.columns if column.name in rows[0]]
+        values = map(itemgetter(*names), rows)
+        target = f"{table.name} ({', '.join(map(self._dialect.identifier_preparer.quote, names))})"
+        try:
+            cursor = self._cursor(connection)
+            if self._sqlite or only_new or len(rows) < _ROWS_FOR_COPY:
+                marks = ", ".join("?" if self._sqlite else f"${n + 1}" for n in range(len(names)))
+                conflict = " ON CONFLICT DO NOTHING" if only_new else ""
+                cursor.executemany(f"INSERT INTO {target} VALUES ({marks}){conflict}", values)
+            else:
+                with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                    for row in values:
+                        copy.write_row(row)
+        except self._driver_error as error:
+            raise self.wrapped(error) from error
+
+    def wrapped(self, error: Exception) -> Exception:
+        return DBAPIError.instance(None, None, error, self._driver_error)
