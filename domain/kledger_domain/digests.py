@@ -16,14 +16,17 @@ DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 # orjson's sorted output is RFC 8785 except for whole floats, exponents, integers past 2^53 - 1,
 # NaN (written as null) and the order of keys with characters beyond U+FFFF. Output that might hold
 # one of those, even inside a string, goes to the library, which is some 30 times slower.
-_NOT_PLAINLY_CANONICAL = re.compile(
-    rb"[:,\[]-?(?:\d+\.0[,\]}]|[\d.]+e|\d{16}|null)|[\xf0-\xf4]",
+_ODD_NUMBER = re.compile(
+    rb"[:,\[](?<!sha256:)-?(?:\d++(?:\.0[,\]}]|(?:\.\d++)?e|(?<=\d{16}))|null)"
 )
+_BEYOND_FFFF = re.compile(rb"[\xf0-\xf4]")
 
 
 def canonical_json(value: Json) -> bytes:
     plain = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-    return rfc8785.dumps(value) if _NOT_PLAINLY_CANONICAL.search(plain) else plain
+    if _ODD_NUMBER.search(plain) or (not plain.isascii() and _BEYOND_FFFF.search(plain)):
+        return rfc8785.dumps(value)
+    return plain
 
 
 def digest_bytes(content: bytes) -> str:

@@ -57,11 +57,11 @@ class Work:
 
     def record(self) -> None:
         """Append the pending events, in the order in which their aggregates were first touched."""
-        changed = [aggregate for aggregate in self._touched.values() if aggregate.pending_events]
-        events = [event for aggregate in changed for event in aggregate.pending_events]
+        events = [event for touched in self._touched.values() for event in touched.collect_events()]
         self._touched.clear()
         if events:
-            self._application.save(*changed, actors=[event.actor for event in events])
+            # `Application.save` does no more here, and its protocol checks slow a large batch.
+            self._application.events.put(events, actors=[event.actor for event in events])
             entries = self._application.recorder.appended
             projection.project(self.transaction, list(map(Recorded, entries, events)))
             self.snapshot = self._snapshot()

@@ -15,6 +15,7 @@ from kledger.views.tables import among, current
 from kledger_domain.aggregates import Definition, Run
 from kledger_domain.aggregates.run import FileRef
 from kledger_domain.bundles import decode_definition
+from kledger_domain.digests import Json
 from kledger_domain.proofs.entries import Entry
 
 NAMED_BY_RUNS = ("workload", "implementation", "protocol", "environment")
@@ -40,6 +41,7 @@ class Catalog:
     def _prefetch(self, batch: Sequence[Recorded]) -> None:
         keys: set[str] = set()
         digests: set[str] = set()
+        implementations: list[Json] = []
         for _, event in batch:
             if isinstance(event, Run.Created):
                 keys.update(event.manifest["spec"][f"{role}Digest"] for role in NAMED_BY_RUNS)
@@ -47,8 +49,13 @@ class Catalog:
                 digests.update(file.digest for file in event.details.artifacts)
             elif isinstance(event, Definition.Event):
                 keys.add(event.key)
+                if isinstance(event, Definition.Created) and event.role == "implementation":
+                    implementations.append(event.document)
         self._load(keys)
-        self._look_for(digests)
+        held = (rows["implementation"] for rows in self._rows.values() if "implementation" in rows)
+        implementations += (orjson.loads(row["document"]) for row in held)
+        sources = (document["spec"].get("source") for document in implementations)
+        self._look_for(digests.union(source["contentDigest"] for source in sources if source))
 
     def _load(self, keys: Collection[str]) -> None:
         self._rows.update((key, {}) for key in keys)

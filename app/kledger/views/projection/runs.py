@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import orjson
 from sqlalchemy import Executable, delete, select
@@ -16,6 +17,7 @@ from kledger.views.projection.versions import RowValues, Versions
 from kledger.views.tables import among, current, runs
 from kledger_domain.aggregates import Definition, Rerun, Run
 from kledger_domain.aggregates.run import merged
+from kledger_domain.bundles import decode_definition
 from kledger_domain.digests import Json
 from kledger_domain.findings import Finding
 from kledger_domain.manifests import BenchmarkRun
@@ -178,7 +180,8 @@ class RunProjection:
 
 
 def _manifest(document: Json) -> tuple[bytes, BenchmarkRun]:
-    return orjson.dumps(document), BenchmarkRun.model_validate(document)
+    encoded = orjson.dumps(document)
+    return encoded, cast("BenchmarkRun", decode_definition(encoded))
 
 
 def _change(state: RunState, entry: Entry, event: Run.Event) -> None:
