@@ -13,8 +13,10 @@ class Attempt:
 
     compiled: bool
     correct: bool
+    timed: bool
+    """It is correct and has a time; timing can fail after the check has passed."""
     speedup: float | None
-    """None unless it is correct and has a baseline."""
+    """None unless it is timed and has a baseline."""
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,18 @@ def figures(attempts: Sequence[Attempt], problems: int) -> Figures:
     Any speed-up exceeds 0, so fast_0 needs no baseline. The other shares are unknown without any
     baseline, and lower bounds while some are missing.
     """
-    correct = [attempt for attempt in attempts if attempt.correct]
-    speedups = [attempt.speedup for attempt in correct if attempt.speedup]
-    unknown = len(correct) - len(speedups)
+    timed = [attempt for attempt in attempts if attempt.timed]
+    speedups = [attempt.speedup for attempt in timed if attempt.speedup]
+    unknown = len(timed) - len(speedups)
 
     def fast(p: float) -> FastP:
-        count = sum(speedup > p for speedup in speedups) if p else len(correct)
+        count = sum(speedup > p for speedup in speedups) if p else len(timed)
         share = None if p and unknown and not speedups else count / problems
         return FastP(p, share, (count + unknown if p else count) / problems)
 
     return Figures(
         compiled=sum(attempt.compiled for attempt in attempts) / problems,
-        correct=len(correct) / problems,
+        correct=sum(attempt.correct for attempt in attempts) / problems,
         fast_p=[fast(p) for p in THRESHOLDS],
         geometric_mean_speedup=statistics.geometric_mean(speedups) if speedups else None,
     )

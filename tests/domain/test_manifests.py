@@ -52,6 +52,13 @@ def test_spelling_of_a_duration_does_not_change_the_digest(lstm, spelling):
     assert parse_bundle(document, LIMITS).run.digest == expected["digest"]
 
 
+def test_a_whole_number_stays_whole_in_the_stored_form(lstm):
+    run = lstm[0]["run"]
+    run["spec"]["sourceNative"]["metrics"] = {"a": 3, "b": 3.0, "c": 3.5}
+    stored = parse_manifest(run).normalised["spec"]["sourceNative"]["metrics"]
+    assert str(stored) == "{'a': 3, 'b': 3, 'c': 3.5}"
+
+
 def test_support_lists_are_sets(lstm):
     one = lstm[0]["implementation"]
     other = copy.deepcopy(one)
@@ -73,7 +80,8 @@ def test_support_lists_are_sets(lstm):
         ("run.spec.sourceNative.metrics.max_ms", 2**70, "2^53 - 1"),
         ("run.spec.sourceNative.metrics.max_ms", float("nan"), "finite"),
         ("run.spec.observedAt", "2026-02-30T00:00:00Z", "not a time in UTC"),
-        ("run.spec.observedAt", "2026-02-03T00:00:00+01:00", "not a time in UTC"),
+        ("run.spec.observedAt", "2026-02-03T00:00:00+01:00", 'Write "2026-02-02T23:00:00.000Z"'),
+        ("run.kind", "benchmarkrun", '"benchmarkrun" is not a kind'),
         ("run.spec.workloadDigest", "md5:abc", "not a digest"),
         ("run.spec.speed", 1, "Unknown field"),
         ("run.metadata.title", "\ud800", "unicode"),
@@ -142,6 +150,7 @@ JSON_VALUES = st.recursive(
 @given(JSON_VALUES)
 @example({"\U0001f600": 1, "\uff00": 2})
 @example([-0.0])
+@example({"sha256": 1e-7, "sha256:": 2.0, "a": "sha256:9e"})
 @example([1e-5, 1e-6, 1e-7, 1e21, 1e16])
 def test_canonical_json_equals_the_reference_library(value):
     assert canonical_json({"v": value}) == rfc8785.dumps({"v": value})

@@ -194,7 +194,7 @@ def test_bombs_are_refused_in_bounded_memory(sqlite, tmp_path):
     command = [*COMMAND, "import", *paths, checkout, "--db", sqlite, "--json"]
     done = subprocess.run([sys.executable, "-c", PEAK_MEMORY, *command], capture_output=True)
     report = json.loads(done.stdout)
-    for name, (_, cause) in (bombs | {NAMES[0]: (None, "rows")}).items():
+    for name, (_, cause) in (bombs | {NAMES[0]: (None, "without running")}).items():
         assert any(name in p["where"] and cause in p["reason"] for p in report["problems"]), name
     assert report["added"] == 2 and int(done.stderr) < 500
 

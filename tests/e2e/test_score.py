@@ -140,6 +140,12 @@ def test_each_problem_counts_once_by_its_sample_and_its_last_standing_result(cli
     assert shares(score(client, sample=1)["claimed"]) == [1 / 8, 1 / 8, 0]
 
 
+def test_a_correct_kernel_that_could_not_be_timed_is_correct_but_never_fast(client, checkout):
+    evaluate(client, checkout, {7: PASSED | {"runtime": -1.0, "runtime_stats": {}}})
+    claimed = score(client)["claimed"]
+    assert (claimed["correct"], shares(claimed)[0]) == (5 / 8, 4 / 8)
+
+
 def test_an_unknown_name_is_answered_with_the_known_ones(tmp_path, checkout):
     with Client(tmp_path / "ledger.db") as client:
         evaluate(client, checkout, {1: passed(1.0)})

@@ -19,6 +19,8 @@ _KEYS = "|".join(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
 _BUNDLE = re.compile(rf'\{{\s*+"(?:{_KEYS})"\s*+:\s*+[{{\[]')
 # Browsers indent with no-break spaces, and mail programs quote with ">".
 _MARGIN = re.compile(r"^[> \t\xa0]+", re.MULTILINE)
+# Where one follows a key's colon, every space of the line was turned into one.
+_UNBROKEN = re.compile(r'^"\w++":\xa0.*', re.MULTILINE)
 
 
 def has_page_words(text: str) -> bool:
@@ -31,7 +33,8 @@ def is_page(text: str) -> bool:
 
 def page_records(text: str, name: str, limits: Limits) -> Iterator[Record | Rejected]:
     """Each page's section is read apart, so that one cut short does not swallow the next."""
-    sections = _SECTION.split(_MARGIN.sub("", text))
+    text = _UNBROKEN.sub(lambda line: line[0].replace("\xa0", " "), _MARGIN.sub("", text))
+    sections = _SECTION.split(text)
     line = 1
     for section in sections:
         window = TextWindow(iter([section]), limits, line)

@@ -64,7 +64,8 @@ def _by_syntax(window: TextWindow, name: str) -> Iterator[Record | Rejected | Un
     elif _QUOTED_YAML.search(head):
         yield from yaml_records(window, name)
     else:
-        yield Unrecognised(name, f"The format is not recognised. {FORMATS}")
+        first = head.strip().partition("\n")[0][:40]
+        yield Unrecognised(name, f"A file that begins with {first!r} is not recognised. {FORMATS}")
 
 
 def _as_page(window: TextWindow, name: str) -> Iterator[Record | Rejected]:

@@ -104,7 +104,9 @@ def score(
     def attempt(run: RunView) -> Attempt:
         base = times.get(run.seq)
         speedup = base.sort_ns / run.sort_ns if base and run.primary_ns else None
-        return Attempt(bool(_metric(run, "compiled")), run.status == "passed", speedup)
+        timed = run.status == "passed"
+        compiled, checked = (bool(_metric(run, name)) for name in ("compiled", "correct"))
+        return Attempt(compiled, timed or (compiled and checked), timed, speedup)
 
     cards = sorted({run.hardware for run in correct or kernels.values()})
     lacking = [run for run in correct if run.seq not in times]

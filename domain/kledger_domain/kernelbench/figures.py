@@ -1,9 +1,10 @@
 """KernelBench's summary of a timing, and the fields of a run that state it."""
 
 import math
-from typing import Annotated
+import unicodedata
+from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from kledger_domain.digests import Json
 from kledger_domain.manifests.fields import Positive, Strict
@@ -26,6 +27,15 @@ class Figures(Strict):
     max: _Milliseconds
     num_trials: Positive
     hardware: object = None
+
+    @model_validator(mode="after")
+    def _mean_lies_among_the_samples(self) -> Self:
+        if not self.min <= self.mean <= self.max:
+            raise ValueError(
+                f"The mean, {self.mean:g}, is not between min and max ({self.min:g} and "
+                f"{self.max:g}). All three should be in milliseconds."
+            )
+        return self
 
     def run_fields(self) -> Json:
         half_width = _Z_95 * self.std / math.sqrt(self.num_trials)
@@ -56,4 +66,5 @@ def nanoseconds(milliseconds: float) -> int:
 
 def card_name(stated: object) -> str | None:
     """The value of a `hardware` field, if it names anything."""
-    return (stated.strip() or None) if isinstance(stated, str) and stated.isprintable() else None
+    name = " ".join(unicodedata.normalize("NFC", stated).split()) if isinstance(stated, str) else ""
+    return name if name and name.isprintable() else None

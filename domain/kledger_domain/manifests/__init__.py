@@ -3,7 +3,7 @@
 from kledger_domain.errors import invalid
 from kledger_domain.manifests.envelope import Manifest
 from kledger_domain.manifests.environment import ExecutionEnvironment, Hardware
-from kledger_domain.manifests.fields import parse
+from kledger_domain.manifests.fields import parse, quoted
 from kledger_domain.manifests.implementation import ImplementationRevision, SoftwareProject
 from kledger_domain.manifests.operation import OperationSpec
 from kledger_domain.manifests.protocol import BenchmarkProtocol
@@ -44,5 +44,6 @@ def parse_manifest(document: object) -> Manifest:
         raise invalid("Expected a manifest: an object with apiVersion, kind, metadata and spec.")
     kind = document.get("kind")
     if not isinstance(kind, str) or kind not in KINDS:
-        raise invalid(f"Not a kind that the ledger holds. Use one of {', '.join(KINDS)}.", "kind")
+        fault = f"{quoted(kind)} is not a kind that the ledger holds" if kind else "Missing"
+        raise invalid(f"{fault}. Use one of {', '.join(KINDS)}.", "kind")
     return parse(KINDS[kind][1], document)

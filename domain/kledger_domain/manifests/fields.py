@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Annotated, Any, TypeVar
@@ -60,7 +61,7 @@ M = TypeVar("M", bound=Strict)
 def _refusal(faults: list[ErrorDetails]) -> Refusal:
     # A misspelt field is both unknown and missing, and the unknown one says more.
     fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
-    given = _quoted(fault["input"])
+    given = quoted(fault["input"])
     match fault["type"]:
         case "value_error":
             message = str(fault["ctx"]["error"])
@@ -81,7 +82,7 @@ def _refusal(faults: list[ErrorDetails]) -> Refusal:
     return invalid(message + more, *path)
 
 
-def _quoted(value: object) -> str:
+def quoted(value: object) -> str:
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     text = json.dumps(value, ensure_ascii=False, default=str)
@@ -110,10 +111,10 @@ def nanoseconds(value: object) -> object:
         return _whole(value)
     found = _DURATION.fullmatch(value)
     if not found:
-        raise ValueError(f'{_quoted(value)} is not a duration. Write 21700000 or "21.7 ms".')
+        raise ValueError(f'{quoted(value)} is not a duration. Write 21700000 or "21.7 ms".')
     amount = Fraction(found[1]) * NANOSECONDS_IN[found[2]]
     if amount.denominator != 1:
-        raise ValueError(f"{_quoted(value)} is not a whole number of nanoseconds. Round it.")
+        raise ValueError(f"{quoted(value)} is not a whole number of nanoseconds. Round it.")
     return int(amount)
 
 
@@ -127,12 +128,14 @@ def timestamp_of(moment: datetime) -> str:
 
 
 def _timestamp(value: str) -> str:
-    try:
-        if _TIMESTAMP.fullmatch(value) and instant(value):
+    # The spelling is inside the digest, so another one is not converted, only suggested.
+    suggested = "2026-03-05T08:38:15Z"
+    with suppress(ValueError, OverflowError):
+        moment = instant(value)
+        if _TIMESTAMP.fullmatch(value):
             return value
-    except ValueError:
-        pass
-    raise ValueError(f'{_quoted(value)} is not a time in UTC. Write "2026-03-05T08:38:15Z".')
+        suggested = timestamp_of(moment) if moment.tzinfo else suggested
+    raise ValueError(f'{quoted(value)} is not a time in UTC. Write "{suggested}".')
 
 
 def _dimension(value: object) -> object:
@@ -141,7 +144,7 @@ def _dimension(value: object) -> object:
         return value
     if isinstance(value, str) and re.fullmatch(r"[a-z][a-z0-9_]*", value):
         return value
-    raise ValueError(f"{_quoted(value)} is not a dimension. Give a size or an axis name.")
+    raise ValueError(f"{quoted(value)} is not a dimension. Give a size or an axis name.")
 
 
 def _written_as_held(source: Any, handler: Any) -> Any:

@@ -1,4 +1,7 @@
 import json
+import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +58,18 @@ def test_a_kernel_is_stored_beside_its_reference_and_tells_the_level(folder):
     assert stored.content(stored.operation.reference_digest) == module(4).encode()
     assert lacking.implementation.source_digest is None
     assert "1 result without a kernel" in reading.notes
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
+def test_a_folder_in_shared_memory_is_read_like_any_other(checkout):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert len(evaluate(Path(folder), {"1": PASSED}, problems=checkout).bundles) == 1
+
+
+def test_an_empty_kernel_file_does_not_cost_its_result(folder):
+    write(folder / "level_1_problem_1_sample_0_kernel.py", "")
+    (bundle,) = evaluate(folder, {"1": failed(compiled=False)}).bundles
+    assert bundle.content(bundle.implementation.source_digest) == b""
 
 
 def test_a_link_brings_in_no_kernel_from_elsewhere(folder, tmp_path):

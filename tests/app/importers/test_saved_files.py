@@ -78,10 +78,11 @@ def test_records_are_whole_across_the_reads_of_a_long_file(tmp_path, indent):
         "[KernelIndex](/) {menu}\nHi, see this:\n" + LSTM + "\nRegards {name}",
         "".join(f"> {line}\n" for line in LSTM.splitlines()),
         LSTM.replace('\n"', '\n\xa0\xa0"'),
+        LSTM.replace('": "Mean of 100 ', '":\xa0"Mean\xa0of\xa0100\xa0'),
         LSTM[LSTM.index("{") :],
         "From the page:\n```json\n" + json.dumps(BUNDLES[0], indent=2) + "\n```\n",
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_text_around_a_page_changes_nothing(tmp_path, copied):
     reading = read(write(tmp_path / "page.txt", copied))
@@ -176,7 +177,7 @@ def test_nothing_is_imported_from_data_that_fails_its_checksum(tmp_path):
         ("\ufeff \r\n\n", "is empty"),
         ("[]", "is empty"),
         ("{}", "is empty"),
-        ("Dear all,\nthe kernel is fast.", "not recognised"),
+        ("Dear all,\nthe kernel is fast.", "begins with 'Dear all,' is not recognised"),
         (b"PK\x03\x04\x14\x00\x00\x00" + random.Random(1).randbytes(99), "unpack it"),
         ('{"format": "kernelledger.log/v1"}\n{"position": 1}\n', "kledger log restore"),
         ("id,digest,title,status,mean_ns\n1,2,3,4,5\n", "Export JSON Lines"),

@@ -175,7 +175,7 @@ def test_no_name_or_link_brings_in_a_file_from_outside_the_problems(checkout, tm
 
 
 def test_nulls_and_vanished_names_are_skipped_and_each_entry_has_its_own_card(checkout):
-    entries = {NAMES[0]: None, NAMES[1]: timing(hardware="NVIDIA A10G"), "9_Gone.py": timing()}
+    entries = {NAMES[0]: None, NAMES[1]: timing(hardware="NVIDIA\xa0A10G\n"), "9_Gone.py": timing()}
     reading = read(write(checkout / TIMING_FILE, timings(**entries)))
     cards = [bundle.environment.spec.hardware.label for bundle in reading.bundles]
     assert (cards, reading.faults) == (["NVIDIA A10G", "NVIDIA H100 PCIe"], [])
@@ -188,6 +188,7 @@ def test_nulls_and_vanished_names_are_skipped_and_each_entry_has_its_own_card(ch
         (json.dumps(timing(float("nan"))), "mean: "),
         (json.dumps(timing("2,5")), "mean: "),
         (json.dumps(timing(-1.0)), "mean: "),
+        (json.dumps(timing(2000.0)), "The mean, 2000, is not between min and max"),
         (json.dumps(timing(num_trials=0)), "num_trials: "),
         (json.dumps(timing(hardware=None)), "hardware: "),
         ('{"mean": 1, ' + json.dumps(timing())[1:], "mean: This key is repeated"),

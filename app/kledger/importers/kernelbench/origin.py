@@ -27,6 +27,8 @@ from kledger_domain.manifests.fields import timestamp_of
 
 PYTHON = "text/x-python"
 _MOST_NAME_CHARACTERS = 100
+# The folders of /dev/stdin and its kin. /dev/shm holds ordinary files.
+_DESCRIPTORS = re.compile(r"/dev(/fd)?|/proc/\d+/fd")
 
 
 @dataclass
@@ -167,6 +169,7 @@ class Origins:
 def located(source: Source) -> Path | None:
     """The file's place, with its own name kept even if it is a link. None for a pipe."""
     path = source.path
-    if path is None or not path.is_file() or path.parts[:2] == ("/", "dev"):
+    if path is None or not path.is_file():
         return None
-    return path.parent.resolve() / path.name
+    folder = path.parent.resolve()
+    return None if _DESCRIPTORS.fullmatch(str(folder)) else folder / path.name
