@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -82,7 +83,14 @@ class Visit:
         text = self.given("asOf")
         if text is None:
             return None
-        return {"position": int(text)} if _is_number(text) else {"time": text}
+        if _is_number(text):
+            return {"position": int(text)}
+        try:
+            time = datetime.fromisoformat(text)
+        except ValueError:
+            message = "Give a log position or a time, such as 1200 or 2026-03-05T08:00:00Z."
+            raise invalid(message, "asOf") from None
+        return {"time": time.replace(tzinfo=time.tzinfo or UTC).isoformat()}
 
     def link(self, *parts: str, **given: object) -> str:
         """To another page, at the same moment as this one."""

@@ -6,6 +6,7 @@ from kledger.web.rendering import redirect, render
 from kledger.web.visits import Visit
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
+from kledger_domain.evidence import EvidenceLevel
 
 _TEXT_FILTERS = ("operation", "hardware", "dtype", "source", "status", "finding")
 _FLAG_FILTERS = ("contradicted", "stale")
@@ -35,6 +36,8 @@ def _filter(visit: Visit) -> Json:
     """The names are those of `RunFilter`."""
     chosen: Json = {name: value for name in _TEXT_FILTERS if (value := visit.given(name))}
     if level := visit.given("evidenceLevel"):
+        if level.upper() not in EvidenceLevel.__members__:
+            raise invalid(f"The levels are {', '.join(EvidenceLevel).lower()}.", "evidenceLevel")
         chosen["evidenceLevel"] = level.upper()
     for name in _FLAG_FILTERS:
         if (flag := visit.given(name)) not in (None, "true", "false"):

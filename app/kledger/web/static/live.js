@@ -10,6 +10,7 @@ let turn = Promise.resolve();
 let waiting = false;
 
 function swap(page) {
+  if (!page.querySelector("[data-live]")) throw new Error("The server sent another page.");
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);
     if (!fresh || fresh.innerHTML === drawn.get(part.id)) continue;

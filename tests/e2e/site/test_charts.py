@@ -1,0 +1,32 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kledger.web.charts import histogram
+from kledger.web.scales import size_scale, time_scale
+
+TIMES = st.one_of(st.integers(0, 2**53), st.integers(0, 2000))
+
+
+@given(st.lists(TIMES, min_size=1, max_size=5), st.sampled_from([time_scale, size_scale]))
+def test_an_axis_spans_its_values_with_a_few_evenly_spaced_ticks(values, make):
+    scale = make(values)
+    assert scale.values[0] <= min(values) * (1 + 1e-8) and max(values) <= scale.values[-1] * (
+        1 + 1e-8
+    )
+    steps = len(scale.ticks) - 1
+    assert 1 <= steps <= 5
+    assert all(abs(tick.at - 100 * n / steps) < 0.02 for n, tick in enumerate(scale.ticks))
+    assert len(set(scale.labels)) == steps + 1
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=3))
+def test_any_figure_that_a_manifest_can_hold_has_a_place(values):
+    assert all(0 <= time_scale(values).at(value) <= 100 for value in values)
+
+
+@given(st.lists(st.lists(st.integers(1, 10**9), min_size=1, max_size=20), min_size=1, max_size=8))
+def test_a_histogram_draws_or_counts_every_sample(processes):
+    drawn = histogram(processes, processes[0][0])
+    heights = sum(block.height for block in drawn.blocks) * drawn.y.values[-1] / 100
+    assert round(heights) + len(drawn.beyond) == sum(map(len, processes))
+    assert len(drawn.beyond) <= drawn.samples / 10
