@@ -58,7 +58,7 @@ class Recorder(TorchFunctionMode):
         answers = {
             "is_available": lambda: True,
             "device_count": lambda: 2,
-            "get_device_properties": {1: card}.get,
+            "get_device_properties": {0: SimpleNamespace(major=8, minor=0), 1: card}.get,
             "current_stream": lambda device: f"stream of {device}",
             "set_device": lambda device: steps.append(f"use {device}"),
             "set_stream": lambda stream: steps.append(f"use {stream}"),
