@@ -118,6 +118,6 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
 
         @lru_cache(maxsize=1)
         def show(name: str, percent: int) -> None:
-            bar.update(task, description=plain(name[-50:]), completed=percent / 100)
+            bar.update(task, description=plain(name[-50:]).plain, completed=percent / 100)
 
         yield lambda name, share: show(name, int(share * 100))

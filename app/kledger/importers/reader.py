@@ -27,10 +27,12 @@ from kledger.importers.shelf import Shelf
 from kledger.importers.text_window import TextWindow
 from kledger.importers.unpacking import check_packing, text_of
 from kledger_domain.bundles import DEFINITION_ROLES
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import Refusal
 from kledger_domain.limits import Limits
 
 _BUNDLE_KEYS = frozenset(("run", *DEFINITION_ROLES))
+_BUNDLE_NEEDS = "A bundle needs run, protocol and environment."
+_MOST_FOREIGN = 5000
 _LOG_FORMAT = "kernelledger.log/"
 
 
@@ -72,7 +74,11 @@ class Reader:
             yield piece
 
     def _entries(self, source: Source, window: TextWindow, catalog: Catalog) -> Iterator[Entry]:
-        for number, record in enumerate(records_of(window, source.name)):
+        # A file whose records are all foreign is one fault, not one a row.
+        foreign: list[Rejected] = []
+        first_fault, read = "", 0
+        for record in records_of(window, source.name):
+            read += 1
             if not isinstance(record, Record):
                 yield record
                 continue
@@ -88,18 +94,23 @@ class Reader:
                     yield from read_timings(value, source, self._origins, self._progress)
                 elif is_evaluation(value):
                     yield from read_evaluation(value, source, self._origins, self._progress)
-                elif number == 0 and str(value.get("format")).startswith(_LOG_FORMAT):
+                elif read == 1 and str(value.get("format")).startswith(_LOG_FORMAT):
                     reason = "This is a ledger's event log. Load it with: kledger log restore FILE"
                     yield Unrecognised(source.name, reason)
                     return
-                elif number == 0 and not window.peek(1024).strip():
-                    yield Unrecognised(source.name, f"{_unknown(record.value)} {FORMATS}")
                 else:
-                    raise invalid(
-                        f"{_unknown(record.value)} A bundle needs run, protocol and environment."
-                    )
+                    fault = _unknown(record.value)
+                    first_fault = first_fault or fault
+                    foreign.append(Rejected(record.where, f"{fault} {_BUNDLE_NEEDS}"))
             except Refusal as refusal:
                 yield Rejected(record.where, str(refusal))
+            if len(foreign) < read or read > _MOST_FOREIGN:
+                yield from foreign
+                foreign.clear()
+        if foreign and len(foreign) == read:
+            yield Unrecognised(source.name, f"{first_fault} {FORMATS}")
+        else:
+            yield from foreign
 
 
 def _unknown(value: object) -> str:

@@ -12,7 +12,6 @@ _MOST_GROWTH = 4 * MIB
 _HOPELESS = 4
 # Files joined with cat have a byte-order mark between them.
 _BLANK = re.compile(r"[\s\ufeff]*+")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextWindow:
@@ -96,7 +95,8 @@ def checked_size(text: str) -> int:
     """The size in UTF-8 of a record, which must have been readable as text."""
     if text.isascii():
         return len(text)
-    if found := _UNDECODED.search(text):
-        byte = ord(found[0]) & 0xFF
-        raise invalid(f"The byte 0x{byte:02X} is not UTF-8. Save the file as UTF-8.")
-    return len(text.encode(errors="replace"))
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError as error:
+        byte = ord(text[error.start]) & 0xFF
+        raise invalid(f"The byte 0x{byte:02X} is not UTF-8. Save the file as UTF-8.") from None

@@ -181,8 +181,9 @@ def test_nothing_is_imported_from_data_that_fails_its_checksum(tmp_path):
         (b"PK\x03\x04\x14\x00\x00\x00" + random.Random(1).randbytes(99), "unpack it"),
         ('{"format": "kernelledger.log/v1"}\n{"position": 1}\n', "kledger log restore"),
         ("id,digest,title,status,mean_ns\n1,2,3,4,5\n", "Export JSON Lines"),
+        ('{"epoch": 1}\n{"epoch": 2}\n', "'epoch' is not recognised"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_imported_gets_one_piece_of_advice(tmp_path, content, advice):
     (fault,) = read(write(tmp_path / "file", content)).faults

@@ -174,6 +174,14 @@ def test_no_name_or_link_brings_in_a_file_from_outside_the_problems(checkout, tm
     assert len(reading.faults) == 1 and "leads out of" in reading.faults[0]
 
 
+def test_a_copy_of_a_committed_file_gives_the_same_runs(checkout, tmp_path):
+    copy = write(tmp_path / "lab" / "baseline_time_torch.json", timings().replace("\n", "\r\n"))
+    committed = read(checkout / TIMING_FILE).digests
+    assert read(copy, problems=checkout).digests == committed
+    write(copy, timings(**{NAMES[0]: timing(3.0)}))
+    assert set(read(copy, problems=checkout).digests).isdisjoint(committed)
+
+
 def test_nulls_and_vanished_names_are_skipped_and_each_entry_has_its_own_card(checkout):
     entries = {NAMES[0]: None, NAMES[1]: timing(hardware="NVIDIA\xa0A10G\n"), "9_Gone.py": timing()}
     reading = read(write(checkout / TIMING_FILE, timings(**entries)))

@@ -85,6 +85,9 @@ class Origins:
                 "one. Add --problems DIR."
             )
         origin = Origin(self._name(path, what), problems)
+        if path and not checkout and (original := self._original_of(path, origin)):
+            origin.notes.append(Note(f"{source.name} is read as {original}, which it equals."))
+            path, checkout = original, problems.path.parent
         if not (path and checkout and self._date_by_history(origin, path, checkout)):
             self._date_by_fallback(origin, source.name, path)
         return origin
@@ -97,6 +100,21 @@ class Origins:
                 "slash, which is usually that of the file's folder. Add --name NAME."
             )
         return name
+
+    def _original_of(self, path: Path, origin: Origin) -> Path | None:
+        """The committed timing file of which this is a copy, unless the user has dated it."""
+        if self.options.commit or self.options.observed_at:
+            return None
+        checkout, relative = (
+            origin.problems.path.parent,
+            f"{TIMING_FOLDER}/{origin.name}/{path.name}",
+        )
+        blob = self._history(checkout).blobs("HEAD", relative).get(relative)
+        files = (path, checkout / relative)
+        same = blob and all(
+            file.is_file() and as_committed(file.read_bytes(), blob) for file in files
+        )
+        return checkout / relative if same else None
 
     def _date_by_history(self, origin: Origin, path: Path, checkout: Path) -> bool:
         history, relative = self._history(checkout), path.relative_to(checkout).as_posix()
