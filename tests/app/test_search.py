@@ -8,7 +8,8 @@ from kledger_domain.errors import Refusal
 from kledger_domain.hardware import hardware_named
 from tests.claims import claim
 from tests.commands import kledger, kledger_json
-from tests.shared_data import data_path
+from tests.docs_examples import run_shell_blocks
+from tests.shared_data import ROOT, data_path
 
 SEARCH = """query($text: String!, $first: Int! = 20, $after: String) {
   search(text: $text, first: $first, after: $after) {
@@ -197,3 +198,9 @@ PIECES = ["lstm", "gpu:", "level:", "m=", "1e99", "-1", "OR", "NOT", "NEAR(", "s
 def test_the_indexes_own_syntax_is_only_text(samples, text):
     found = search(samples, text)
     assert found["nodes"] or found["hints"]
+
+
+def test_the_manuals_searches_find_their_runs(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    printed = run_shell_blocks("docs/site.md", tmp_path)
+    assert "29.4 ms" in printed and "9.01 ms" in printed

@@ -101,7 +101,8 @@ def record_steps(records: list[Json], position: int) -> Steps | None:
     """Along the log's positions, since an import gives many records in the same second."""
     if len(records) < 2:
         return None
-    x = count_scale([records[0]["began"]["position"], position], 4)
+    changes = [one["position"] for r in records for one in (r["began"], r["ended"]) if one]
+    x = count_scale([*changes, min(max(changes) + 1, position)], 4)
     y = time_scale([record["run"]["primaryNs"] for record in records], from_zero=True)
     flats = [
         (

@@ -17,14 +17,14 @@ def listing(visit: Visit) -> Response:
 
 
 def page(visit: Visit) -> Response:
-    ref = visit.part("ref")
+    ref, few = visit.part("ref"), visit.room(8)
     data = visit.ask(
         "Problem",
         ref=ref,
         asOf=visit.as_of,
         first=visit.room(20),
         after=visit.given("after"),
-        few=visit.room(8),
+        few=few,
         plotted=visit.room(200),
     )
     problem = data["problem"]
@@ -34,25 +34,27 @@ def page(visit: Visit) -> Response:
         visit,
         "problem.html",
         **data,
+        few=few,
         groups=[_drawn(one, data["position"]) for one in problem["comparisonGroups"]["nodes"]],
         scaling=scaling(problem["plotted"]["nodes"], visit.given("axis")),
     )
 
 
 def group(visit: Visit) -> Response:
+    few = visit.room(20)
     data = visit.ask(
         "Group",
         key=visit.part("key"),
         asOf=visit.as_of,
         first=visit.room(100),
         after=visit.given("after"),
-        few=visit.room(20),
+        few=few,
         bestOnly=visit.given("bestOnly") == "true",
     )
     if data["comparisonGroup"] is None:
         raise missing("The ledger has no comparison group with this key.")
     found = _drawn(data["comparisonGroup"], data["position"])
-    return render(visit, "group.html", position=data["position"], group=found)
+    return render(visit, "group.html", group=found, few=few)
 
 
 def _drawn(found: Json, position: int) -> Json:

@@ -11,6 +11,7 @@ from kledger.web.rendering import redirect, render
 from kledger.web.visits import Visit, missing
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import Json, short
+from kledger_domain.errors import ErrorCode
 from kledger_domain.evidence import EvidenceLevel
 from kledger_domain.interfaces import EAGER
 
@@ -55,6 +56,7 @@ def page(visit: Visit, refused: Refused | None = None) -> Response:
         refused.status if refused else 200,
         **data,
         refused=refused,
+        awaits_approval=(run["rerunRefusal"] or {}).get("code") == ErrorCode.APPROVAL_REQUIRED,
         is_eager=(run["implementation"] or {}).get("interface") == EAGER,
         rivals=rivals,
         rivals_scale=charts.ranking_scale(rivals),
