@@ -15,8 +15,7 @@ _COLOURS = {
     "superseded": "#8a5a00",
 }
 _BAD = "#b9301f"
-# The text is stretched to this width a character, so it fits in whatever font is at hand.
-_CHARACTER = 6.4
+_THIN = frozenset(" .,fijlrtI")
 
 
 def badge(visit: Visit) -> Response:
@@ -26,7 +25,12 @@ def badge(visit: Visit) -> Response:
     texts = [clip(time + run["hardware"], 60), state + (", stale" if run["stale"] else "")]
     image = templates.get_template("badge.svg").render(
         texts=texts,
-        widths=[round(len(text) * _CHARACTER) for text in texts],
+        widths=list(map(_width, texts)),
         colour=_COLOURS.get(state, _BAD),
     )
     return Response(image, media_type="image/svg+xml")
+
+
+def _width(text: str) -> int:
+    """A guess in pixels. The text is stretched to it, and so fits in whatever font is at hand."""
+    return sum(4 if character in _THIN else 7 for character in text)

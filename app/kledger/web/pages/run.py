@@ -64,7 +64,7 @@ def page(visit: Visit, refused: Refused | None = None) -> Response:
         spread_scale=charts.spread_scale(run),
         histogram=charts.histogram(run["samplesNs"], run["primaryNs"]),
         has_older_events=len(run["history"]) == events and run["history"][-1]["levelBefore"],
-        commands=_commands(run),
+        commands=_commands(run, private=visit.caller.private),
         nonce=secrets.token_hex(8),
         levels=list(EvidenceLevel),
         attestation_types=list(AttestationType),
@@ -73,14 +73,15 @@ def page(visit: Visit, refused: Refused | None = None) -> Response:
     )
 
 
-def _commands(run: Json) -> dict[str, str]:
+def _commands(run: Json, *, private: bool) -> dict[str, str]:
     """Made of digests and the site's address only, so no submitter's text reaches a shell."""
     ref, site = short(run["digest"]), run["permalink"].rpartition("/runs/")[0]
     bundle = shlex.quote(f"{site}/runs/{ref}/bundle.json?artifacts=true")
+    token = ' -H "Authorization: Bearer $KLEDGER_TOKEN"' if private else ""
     approve = " --approve" if run["artifacts"] else ""
     return {
         "here": f"kledger rerun {ref} --wait --url {shlex.quote(site)}",
-        "elsewhere": f"curl -fo {ref}.json {bundle}\n"
-        f"kledger import {ref}.json{approve}\n"
+        "elsewhere": f"curl -fo run.json {bundle}{token}\n"
+        f"kledger import run.json{approve}\n"
         f"kledger rerun {ref} --local",
     }
