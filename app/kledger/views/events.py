@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import orjson
-from sqlalchemy import bindparam
+from sqlalchemy import Executable, bindparam
 
 from kledger.store import log
 from kledger.store.database import AnyRow
@@ -18,7 +19,7 @@ from kledger.views.reruns import RerunView, fetch_reruns
 from kledger.views.runs import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot
 from kledger.views.summaries import summary_of
-from kledger.views.tables import history
+from kledger.views.tables import among, history
 from kledger_domain.aggregates import EVENTS, TOPIC_PREFIX, Rerun
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
@@ -107,26 +108,35 @@ def list_events(
 ) -> list[EventView]:
     check_size(snapshot, first)
     through = snapshot.position if before is None else min(before - 1, snapshot.position)
-    statement = log.ENTRIES
-    if chosen:
-        # Time never goes back along the log, so a span of time is a span of positions.
-        if chosen.since:
-            after = max(after, log.position_at(snapshot.reader, _micros(chosen.since, "since") - 1))
-        if chosen.until:
-            through = min(through, log.position_at(snapshot.reader, _micros(chosen.until, "until")))
-        if chosen.actor is not None:
-            statement = statement.where(events.c.actor == chosen.actor)
-        if chosen.types is not None:
-            for name in set(chosen.types) - set(TYPES):
-                raise invalid(f"{name!r} is not one of {', '.join(TYPES)}.", "filter", "types")
-            topics = [TOPIC_PREFIX + name for name in set(chosen.types)]
-            statement = statement.where(events.c.topic.in_(topics))
-    statement = (
-        statement.where(events.c.position > after, events.c.position <= through)
-        .order_by(events.c.position.desc() if newest_first else events.c.position)
-        .limit(first)
+    chosen, reader = chosen or EventFilter(), snapshot.reader
+    # Time never goes back along the log, so a span of time is a span of positions.
+    if chosen.since:
+        after = max(after, log.position_at(reader, _micros(chosen.since, "since") - 1))
+    if chosen.until:
+        through = min(through, log.position_at(reader, _micros(chosen.until, "until")))
+    for name in set(chosen.types or ()) - set(TYPES):
+        raise invalid(f"{name[:80]!r} is not one of {', '.join(TYPES)}.", "filter", "types")
+    rows = reader.rows(
+        _listing(chosen.actor is not None, chosen.types is not None, newest_first),
+        after=after,
+        through=through,
+        first=first,
+        actor=chosen.actor,
+        topics=[TOPIC_PREFIX + name for name in set(chosen.types or ())],
     )
-    return [EventView(snapshot, Entry(*row)) for row in snapshot.reader.rows(statement)]
+    return [EventView(snapshot, Entry(*row)) for row in rows]
+
+
+@cache
+def _listing(by_actor: bool, by_topic: bool, newest_first: bool) -> Executable:
+    position = events.c.position
+    statement = log.ENTRIES.where(position > bindparam("after"), position <= bindparam("through"))
+    if by_actor:
+        statement = statement.where(events.c.actor == bindparam("actor"))
+    if by_topic:
+        statement = statement.where(among(events.c.topic, "topics"))
+    ordered = statement.order_by(position.desc() if newest_first else position)
+    return ordered.limit(bindparam("first"))
 
 
 def _micros(time: datetime, field: str) -> int:

@@ -110,6 +110,7 @@ def test_the_log_is_read_by_actor_type_and_time(toured):
     hour = {"since": "2026-03-06T11:00:00Z", "until": "2026-03-06T11:00:00Z"}
     assert events(toured, actor="local", **hour) == ["AttestationHidden", "TextErased"]
     assert events(toured, since="2026-03-07T14:00:00+02:00")[0] == "IssueResolved"
+    assert events(toured, types=[]) == []
     with pytest.raises(Refusal, match="not one of"):
         events(toured, types=["Retracted"])
 

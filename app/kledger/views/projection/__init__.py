@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from kledger.store import log
 from kledger.store.database import Transaction
 from kledger.store.mapper import Recorded, decode
+from kledger.store.tables import blobs, events
 from kledger.views import tables
 from kledger.views.projection.catalog import Catalog
 from kledger.views.projection.people import PostProjection, project_principal
@@ -16,6 +17,8 @@ from kledger.views.projection.runs import RunProjection
 from kledger_domain.aggregates import Definition, Principal, Rerun, Run
 
 __all__ = ["project", "rebuild"]
+
+_GROWING = (events, blobs, *tables.ALL)
 
 
 def project(transaction: Transaction, batch: Sequence[Recorded]) -> None:
@@ -37,6 +40,8 @@ def project(transaction: Transaction, batch: Sequence[Recorded]) -> None:
                 reruns.withdraw(entry, event.name)
     for projection in (catalog, runs, reruns, posts):
         projection.flush()
+    if batch:
+        transaction.note_growth(_GROWING, batch[0].entry.position - 1, batch[-1].entry.position)
 
 
 def rebuild(transaction: Transaction) -> None:
