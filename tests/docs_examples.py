@@ -1,8 +1,11 @@
 """The fenced examples in the README and the docs."""
 
+import os
 import re
+import signal
 import subprocess
 import sysconfig
+from contextlib import suppress
 
 from tests.commands import environment
 from tests.shared_data import ROOT
@@ -17,7 +20,7 @@ def run_shell(script, cwd, env=None):
     """In one shell that stops at the first failure. Returns all that it printed."""
     given = environment(env)
     given["PATH"] = f"{sysconfig.get_path('scripts')}:{given['PATH']}"
-    done = subprocess.run(
+    shell = subprocess.Popen(
         ["bash", "-euo", "pipefail", "-c", script],
         cwd=cwd,
         env=given,
@@ -25,9 +28,15 @@ def run_shell(script, cwd, env=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        start_new_session=True,
     )
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    try:
+        printed = shell.communicate()[0]
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0, printed
+    return printed
 
 
 def run_shell_blocks(page, cwd, env=None):

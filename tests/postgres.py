@@ -59,7 +59,10 @@ class Cluster:
 
 @contextmanager
 def cluster(*, durable=False):
-    with tempfile.TemporaryDirectory(prefix="kledger-postgres-") as folder:
+    roomy = not durable and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4e9
+    with tempfile.TemporaryDirectory(
+        prefix="kledger-postgres-", dir="/dev/shm" if roomy else None
+    ) as folder:
         if _USER:
             shutil.chown(folder, _USER)
         made = Cluster(Path(folder), durable)

@@ -22,14 +22,14 @@ class Running:
         """All that it has written so far."""
         return self._log_path.read_text(errors="replace")
 
-    def line_with(self, text):
+    def line_with(self, text, seconds=60):
         def find():
             ended = self.process.poll() is not None
             found = [line for line in self.log.split("\n")[:-1] if text in line]
             assert found or not ended, self.log
             return found
 
-        return eventually(find)[0]
+        return eventually(find, seconds)[0]
 
 
 @contextmanager
