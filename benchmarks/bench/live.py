@@ -29,9 +29,7 @@ def measure(db: str, folder: Path) -> None:
         with Client(url=server.url, token=new_token(operator, "writer")) as writer:
             delays = asyncio.run(_fan_out(server.url, writer))
             p99 = statistics.quantiles(delays, n=100)[-1]
-            print(
-                f"{_SUBSCRIBERS:,} subscribers, from the write's start: p99 {p99:.0f} ms; target 500"
-            )
+            print(f"{_SUBSCRIBERS:,} subscribers, from the write: p99 {p99:.0f} ms; target 500")
             token = new_token(operator, "runner", "RUNNER")
             given = ("--url", server.url, "--token", token, "--state-dir", folder / "agent")
             with running("agent", *given) as agent:

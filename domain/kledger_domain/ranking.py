@@ -3,20 +3,14 @@
 from collections.abc import Collection, Iterable
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
 
 from kledger_domain.bundles import metric_key
 from kledger_domain.digests import digest_bytes, short
 from kledger_domain.findings import FASTER_THAN_HARDWARE
 from kledger_domain.manifests import BenchmarkRun
 
-
-class Entrant(NamedTuple):
-    key: int
-    nanoseconds: float
-    low: float | None
-    high: float | None
-    """With `low`, the interval within which it can tie. None for a run that ties on value only."""
+Entrant = tuple[int, float, float | None, float | None]
+"""A key, a time, and the two ends of the interval within which it can tie, if it has one."""
 
 
 def group_of(run: BenchmarkRun) -> str:
@@ -75,15 +69,15 @@ def dense_ranks(entrants: Iterable[Entrant]) -> dict[int, int]:
         else:
             rank, common = rank + 1, own
         for run in runs:
-            ranks[run.key] = rank
+            ranks[run[0]] = rank
     return ranks
 
 
 def _innermost(runs: list[Entrant]) -> tuple[float, float] | None:
     """The highest low and the lowest high: what another interval must reach to overlap them all."""
     low, high = float("-inf"), float("inf")
-    for run in runs:
-        if run.low is None or run.high is None:
+    for _, _, own_low, own_high in runs:
+        if own_low is None or own_high is None:
             return None
-        low, high = max(low, run.low), min(high, run.high)
+        low, high = max(low, own_low), min(high, own_high)
     return low, high

@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kledger_domain.ranking import Entrant, dense_ranks
+from kledger_domain.ranking import dense_ranks
 
 
 def ranks(*runs):
-    found = dense_ranks(Entrant(key, *run) for key, run in enumerate(runs))
+    found = dense_ranks((key, *run) for key, run in enumerate(runs))
     return [found[key] for key in range(len(runs))]
 
 

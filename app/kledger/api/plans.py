@@ -6,7 +6,7 @@ errors and null propagation are the library's own.
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphql import (
     DirectiveNode,
@@ -40,6 +40,16 @@ Plan = Callable[[Any, VariableValues], Any]
 """From a view and the request's variables to the JSON that the selection asks for."""
 
 _NO_VARIABLES = VariableValues({}, {})
+_READY: dict[str, type] = {"String": str, "ID": str, "Boolean": bool}
+
+
+class _Step(NamedTuple):
+    key: str
+    show: Plan
+    attribute: str | None = None
+    """What `show` is given. Without one, it is given the view."""
+    ready: type | None = None
+    """A value of this type is already its own JSON."""
 
 
 class _Unplanned(Visitor):
@@ -85,32 +95,45 @@ class _Compiler:
         self, kind: GraphQLObjectType, collect: Callable[[], Mapping[str, Sequence[FieldDetails]]]
     ) -> Plan:
         # Compiled at first use: the query's bounds are checked only after this plan is made.
-        steps: list[tuple[str, Callable[[Any], Any] | None, Plan]] = []
+        compiled: list[tuple[list[str], Callable[[Any], Any], list[_Step], list[_Step]]] = []
+
+        def compile_fields() -> None:
+            steps = [self._step(kind, key, found) for key, found in collect().items()]
+            # A field with a resolver holds its place in the answer with any attribute.
+            read = attrgetter(*(step.attribute or "__class__" for step in steps), "__class__")
+            stored = [step for step in steps if step.attribute]
+            resolved = [step for step in steps if not step.attribute]
+            compiled.append(([step.key for step in steps], read, stored, resolved))
 
         def answer(view: Any, variables: VariableValues) -> Json | None:
             if view is None:
                 return None
-            if not steps:
-                steps[:] = [(key, *self._field(kind, found)) for key, found in collect().items()]
-            return {key: show(read(view) if read else view, variables) for key, read, show in steps}
+            if not compiled:
+                compile_fields()
+            keys, read, stored, resolved = compiled[0]
+            shown = dict(zip(keys, read(view), strict=False))
+            for key, show, _, ready in stored:
+                if type(shown[key]) is not ready:
+                    shown[key] = show(shown[key], variables)
+            for key, show, _, _ in resolved:
+                shown[key] = show(view, variables)
+            return shown
 
         return answer
 
-    def _field(
-        self, parent: GraphQLObjectType, found: Sequence[FieldDetails]
-    ) -> tuple[Callable[[Any], Any] | None, Plan]:
+    def _step(self, parent: GraphQLObjectType, key: str, found: Sequence[FieldDetails]) -> _Step:
         node = found[0].node
         if node.name.value == "__typename":
-            return None, lambda *_: parent.name
+            return _Step(key, lambda *_: parent.name)
         field = parent.fields[node.name.value]
         show = self._value(field.type, found)
         declared = field.extensions[GraphQLCoreConverter.DEFINITION_BACKREF]
         if declared.is_basic_field:
-            return attrgetter(declared.python_name), show
+            return _Step(key, show, declared.python_name, _READY.get(str(field.type).rstrip("!")))
         if parent is graphql_schema.get_root_type(OperationType.SUBSCRIPTION):
-            return None, show
+            return _Step(key, show)
         resolve = _resolver(field, node, declared.base_resolver.wrapped_func)
-        return None, lambda view, variables: show(resolve(view, variables), variables)
+        return _Step(key, lambda view, variables: show(resolve(view, variables), variables))
 
     def _value(self, kind: Any, found: Sequence[FieldDetails]) -> Plan:
         if isinstance(kind, GraphQLNonNull):
@@ -144,11 +167,8 @@ def _resolver(field: GraphQLField, node: FieldNode, function: Callable[[Any], An
 
 def _leaf(kind: GraphQLScalarType | GraphQLEnumType, *, required: bool) -> Plan:
     coerce = kind.coerce_output_value
-    plain = {"String": str, "ID": str, "Boolean": bool}.get(kind.name)
 
     def show(value: Any, _: VariableValues) -> Any:
-        if type(value) is plain:
-            return value
         if value is None and required:
             raise TypeError("A required value is missing.")
         return None if value is None else coerce(value)

@@ -6,7 +6,7 @@ database's work on a lookup by key.
 
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Any, Protocol
 
@@ -68,7 +68,7 @@ class _Query:
             for row in fetched:
                 for index in self._flags:
                     row[index] = None if row[index] is None else bool(row[index])
-        return [tuple.__new__(self._row, row) for row in fetched]
+        return list(map(partial(tuple.__new__, self._row), fetched))
 
 
 class Statements:
@@ -88,8 +88,11 @@ class Statements:
         if self._sqlite:
             return connection.cursor()
         from psycopg import RawCursor
+        from psycopg.pq import Format
 
-        return RawCursor(connection)
+        cursor = RawCursor(connection)
+        cursor.format = Format.BINARY
+        return cursor
 
     def select(
         self, connection: Any, statement: Executable, given: Mapping[str, Any]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Generic, TypeVar, cast
 
 import orjson
-from sqlalchemy import select
+from sqlalchemy import Integer, select, type_coerce
 
 from kledger.store.database import AnyRow
 from kledger.views.definitions import (
@@ -42,7 +42,12 @@ STALE_MICROS = STALE_AFTER // timedelta(microseconds=1)
 RUNS = select(runs).where(at_position(runs))
 _BY_DIGEST = RUNS.where(among(runs.c.digest))
 _ENTRANTS = select(
-    runs.c.group_id, runs.c.eager, runs.c.seq, runs.c.sort_ns, runs.c.tie_low, runs.c.tie_high
+    runs.c.group_id,
+    type_coerce(runs.c.eager, Integer),
+    runs.c.seq,
+    runs.c.sort_ns,
+    runs.c.tie_low,
+    runs.c.tie_high,
 ).where(among(runs.c.group_id), at_position(runs), runs.c.ranked)
 _COLUMNS = tuple(runs.c.keys())
 _KEY_COLUMNS = {
@@ -69,6 +74,23 @@ class MeasurementView:
     unit: str
     value: float
     sample_count: int | None
+
+
+class PrimaryView:
+    def __init__(self, run: "RunView") -> None:
+        self._run = run
+        self.metric, self.statistic, self.unit = run.metric.split(":")
+        self.value = run.value
+
+    @property
+    def sample_count(self) -> int | None:
+        spec = self._run.document["spec"]
+        count: int | None = (
+            spec["timing"].get("samples")
+            if "timing" in spec
+            else spec["measurements"][0].get("sampleCount")
+        )
+        return count
 
 
 @dataclass(frozen=True)
@@ -185,16 +207,9 @@ class RunView:
     def aliases(self) -> tuple[str, ...]:
         return self.facts.details.aliases
 
-    @lazy
-    def primary(self) -> MeasurementView | None:
-        if self.value is None:
-            return None
-        metric, statistic, unit = self.metric.split(":")
-        spec = self.document["spec"]
-        count = spec["timing"].get("samples") if "timing" in spec else None
-        if "timing" not in spec:
-            count = spec["measurements"][0].get("sampleCount")
-        return MeasurementView(metric, statistic, unit, self.value, count)
+    @property
+    def primary(self) -> PrimaryView | None:
+        return None if self.value is None else PrimaryView(self)
 
     @property
     def headline(self) -> str | None:
@@ -361,7 +376,7 @@ def _rank(snapshot: Snapshot, groups: Collection[str]) -> dict[str, Ranking]:
     entrants: defaultdict[str, list[Entrant]] = defaultdict(list)
     eager: dict[str, float] = {}
     for group, is_eager, seq, time, low, high in snapshot.rows_for(_ENTRANTS, groups):
-        entrants[group].append(Entrant(seq, time, low, high))
+        entrants[group].append((seq, time, low, high))
         if is_eager:
             eager[group] = min(time, eager.get(group, time))
     return {
