@@ -73,6 +73,7 @@ def test_ambiguous_ref_lists_the_candidates(operator):
         ({"hardware": "h10"}, 0),
         ({"operation": "lstm"}, 4),
         ({"dtype": "float32", "operation": "LayerNorm"}, 4),
+        ({"operation": "Model", "hardware": "pcie"}, 4),
         ({"dtype": "%"}, 0),
         ({"status": "timeout"}, 1),
         ({"evidenceLevel": "VERIFIED"}, 3),

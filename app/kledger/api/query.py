@@ -23,7 +23,7 @@ from kledger.views import scores as score_views
 from kledger.views.comparisons import compare_runs
 from kledger.views.definitions import all_of_role
 from kledger.views.files import find_artifact
-from kledger.views.paging import page_of
+from kledger.views.operations import list_operations
 from kledger.views.posts import list_issues
 from kledger.views.run_lists import RunOrder
 from kledger.views.run_lookup import find_run
@@ -135,8 +135,7 @@ class Query:
     def operations(
         root: Asked, first: int = 50, after: str | None = None, as_of: AsOf | None = None
     ) -> object:
-        snapshot = _at(root, as_of)
-        return page_of(snapshot, all_of_role(snapshot, "operation"), first, after)
+        return list_operations(_at(root, as_of), first, after)
 
     @computed(list[definitions.Source], "Every publisher of runs.")
     @staticmethod

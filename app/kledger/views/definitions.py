@@ -201,9 +201,8 @@ _VIEWS = {
 }
 
 
-def _view(snapshot: Snapshot, row: AnyRow) -> Any:
-    key, role, document = row
-    return _VIEWS[role](snapshot, key, document)
+def view_of(snapshot: Snapshot, row: AnyRow) -> Any:
+    return _VIEWS[row.role](snapshot, row.key, row.document)
 
 
 def fetch_definitions(
@@ -211,8 +210,8 @@ def fetch_definitions(
 ) -> dict[tuple[str, str], Any]:
     """Views by (role, key)."""
     rows = snapshot.rows_for(_BY_KEY, {key for _, key in wanted})
-    return {(row[1], row[0]): _view(snapshot, row) for row in rows if row[1] in _VIEWS}
+    return {(row[1], row[0]): view_of(snapshot, row) for row in rows if row[1] in _VIEWS}
 
 
 def all_of_role(snapshot: Snapshot, role: str) -> list[Any]:
-    return [_view(snapshot, row) for row in snapshot.rows(_BY_ROLE, role=role)]
+    return [view_of(snapshot, row) for row in snapshot.rows(_BY_ROLE, role=role)]

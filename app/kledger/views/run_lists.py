@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
 
-from kledger.views import words
+from kledger.views import operations, words
 from kledger.views.definitions import OperationView, all_of_role
 from kledger.views.paging import Listing, Order, Page
 from kledger.views.runs import STALE_MICROS, RunView
@@ -54,6 +54,7 @@ _ORDERS = {
 _STALE_BEFORE: Any = bindparam("stale_before", type_=BigInteger)
 CONDITIONS: dict[str, ColumnElement[bool]] = {
     "problems": among(runs.c.problem, "problems"),
+    "family": runs.c.family == bindparam("family"),
     "hardware": among(runs.c.hardware, "hardware"),
     "dtype": runs.c.dtypes.contains(bindparam("dtype"), escape="\\"),
     "source": among(runs.c.source_slug, "source"),
@@ -89,7 +90,7 @@ def _names_hardware(asked: list[str], label: str) -> bool:
 
 def matching_operations(snapshot: Snapshot, text: str) -> list[OperationView]:
     """By digest, name or title; failing those, by family."""
-    operations: list[OperationView] = all_of_role(snapshot, "operation")
+    every: list[OperationView] = all_of_role(snapshot, "operation")
     wanted = "".join(words.split(text))
 
     def is_called(*names: str | None) -> bool:
@@ -97,10 +98,10 @@ def matching_operations(snapshot: Snapshot, text: str) -> list[OperationView]:
 
     return [
         operation
-        for operation in operations
+        for operation in every
         if text in (operation.digest, operation.problem_id)
         or is_called(operation.name, operation.title)
-    ] or [operation for operation in operations if is_called(operation.family)]
+    ] or [operation for operation in every if is_called(operation.family)]
 
 
 def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ...], dict[str, Any]]:
@@ -108,8 +109,10 @@ def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ..
     values: dict[str, Any] = {}
     flags = []
     if chosen.operation is not None:
-        operations = matching_operations(snapshot, chosen.operation.strip())
-        values["problems"] = list({operation.problem_id for operation in operations})
+        if named := operations.called(snapshot, chosen.operation.strip()):
+            values["problems"] = list({operation.problem_id for operation in named})
+        else:
+            values["family"] = operations.name_key(chosen.operation)
     if chosen.hardware is not None:
         asked = words.split(chosen.hardware)
         labels = [row.value for row in snapshot.rows(_HARDWARE)]
@@ -119,8 +122,8 @@ def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ..
         values["dtype"] = _whole_item(_DTYPE_SPELLINGS.get(dtype, dtype))
     if chosen.source is not None:
         wanted = chosen.source.strip().casefold()
-        named = [s.slug for s in all_of_role(snapshot, "source") if s.name.casefold() == wanted]
-        values["source"] = list({wanted, *named})
+        slugs = [s.slug for s in all_of_role(snapshot, "source") if s.name.casefold() == wanted]
+        values["source"] = list({wanted, *slugs})
     if chosen.status is not None:
         status = chosen.status.strip().lower()
         if status == "passed":

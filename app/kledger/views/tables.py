@@ -75,6 +75,24 @@ definitions = Table(
     Index("kl_view_definitions_role", "role", "since"),
 )
 
+operation_keys = Table(
+    "kl_view_operation_keys",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("digest", Key, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# `operation` is the problem's first.
+problems = Table(
+    "kl_view_problems",
+    metadata,
+    Column("id", Key, primary_key=True),
+    *_required(Key, "operation"),
+    *_required(BigInteger, "since"),
+    Index("kl_view_problems_since", "since"),
+)
+
 files = Table(
     "kl_view_files",
     metadata,
@@ -94,7 +112,7 @@ runs = Table(
     *_optional(Double, "value", "tie_low", "tie_high"),
     *_required(Integer, "title_words"),
     *_required(Key, "status", "level", "hardware", "dtypes", "finding_codes", "metric"),
-    *_optional(Key, "source_slug", "evaluation"),
+    *_optional(Key, "source_slug", "evaluation", "family"),
     *_required(Key, "digest", "group_id", "implementation_digest"),
     *_optional(Key, "comparison_key", "problem", "module", "operation_digest", "project_digest"),
     *_required(Key, "workload_digest", "protocol_digest", "environment_digest", "name"),
@@ -110,7 +128,7 @@ runs = Table(
     Index("kl_view_runs_fastest", "sort_ns", "seq"),
     *(
         Index(f"kl_view_runs_{column}", column, "observed", "seq", "since", "until")
-        for column in ("problem", "hardware", "source_slug", "level")
+        for column in ("problem", "family", "hardware", "source_slug", "level")
     ),
 )
 CONTRADICTED = runs.c.contradicted == literal_column("true")

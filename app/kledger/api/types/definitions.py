@@ -38,7 +38,7 @@ class Operation(Manifested):
 
 @strawberry.type(description="A page of operations.")
 class OperationConnection(Paged):
-    nodes: list[Operation] = about("In the order of their registration.")
+    nodes: list[Operation] = about("In the order of their last change.")
 
 
 @strawberry.type(description="The sizes that an operation was run on.")

@@ -11,6 +11,7 @@ from kledger.store.mapper import Recorded, decode
 from kledger.store.tables import blobs, events
 from kledger.views import tables
 from kledger.views.projection.catalog import Catalog
+from kledger.views.projection.operations import project_operations
 from kledger.views.projection.people import PostProjection, project_principal
 from kledger.views.projection.reruns import RerunProjection
 from kledger.views.projection.runs import RunProjection
@@ -40,6 +41,7 @@ def project(transaction: Transaction, batch: Sequence[Recorded]) -> None:
                 reruns.withdraw(entry, event.name)
     for projection in (catalog, runs, reruns, posts):
         projection.flush()
+    project_operations(transaction, batch)
     if batch:
         transaction.note_growth(_GROWING, batch[0].entry.position - 1, batch[-1].entry.position)
 

@@ -7,6 +7,7 @@ import orjson
 
 from kledger.views import words
 from kledger.views.facts import RunFacts
+from kledger.views.operations import name_key
 from kledger.views.projection.catalog import Catalog
 from kledger.views.projection.versions import RowValues
 from kledger.views.tables import NO_TIME
@@ -142,6 +143,7 @@ def derive(state: RunState, catalog: Catalog) -> Derived:
         "metric": metric_key(run),
         "source_slug": slug,
         "evaluation": native.benchmark if native and native.source == EVALUATION_SOURCE else None,
+        "family": operation and name_key(operation.spec.family),
         "digest": state.digest,
         "group_id": group_of(run),
         "implementation_digest": spec.implementation_digest,
