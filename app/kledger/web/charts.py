@@ -37,8 +37,9 @@ def rerun_scale(run: Json) -> Scale | None:
 def spread_scale(run: Json) -> Scale | None:
     """For a run without raw samples, whose source states its fastest and slowest."""
     timing = run["timing"] or {}
-    ends = [run["primaryNs"], *map(timing.get, ("minNs", "maxNs"))]
-    return None if None in ends else time_scale([*ends, *interval_of(run)])
+    if timing.get("minNs") is None or timing["maxNs"] is None:
+        return None
+    return time_scale([timing["minNs"], timing["maxNs"], run["primaryNs"], *interval_of(run)])
 
 
 class Block(NamedTuple):

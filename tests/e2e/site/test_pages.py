@@ -196,6 +196,8 @@ def test_the_commands_on_a_page_bring_its_run_to_another_ledger(showcase, tmp_pa
         ("/runs/ebbd77041549?asOf=1", 404, "as of 1"),
         ("/runs/ebbd77041549?asOf=999999", 400, "positions run from 0"),
         ("/runs/ebbd77041549?asOf=yesterday", 400, "Give a log position or a time"),
+        ("/runs/ebbd77041549?asOf=0001-01-01", 404, "as of 0001-01-01"),
+        ("/runs/ebbd77041549?asOf=9999-12-31", 200, "The ledger as of 9999-12-31"),
         ("/runs/%00", 400, "NUL"),
         ("/runs?after=nonsense", 400, "Not a cursor"),
         ("/runs?stale=maybe", 400, "true or false"),
@@ -248,6 +250,30 @@ def test_a_run_with_the_most_text_allowed_stays_light_and_loses_no_post(site):
         seen += re.findall(r'#(\d\d)"', page.text)
         link = next((a["href"] for a in page.all("a", rel="next") if "#attes" in a["href"]), None)
     assert seen == [f"{n:02}" for n in reversed(range(12))]
+
+
+def test_odd_but_valid_runs_have_their_pages(site):
+    def measured(name, unit, value):
+        figure = {"metric": "score", "statistic": "geomean", "unit": unit, "value": value}
+        return claim(name, timing=None, measurements=[figure])
+
+    bare = claim("bare", shape=(2, 2), source="# bare")
+    odd = [
+        claim("zero", 0),
+        claim("long", 2**53 - 1, interval=(0, 2**53 - 1)),
+        measured("seconds", "s", 11.5),
+        measured("negative", "s", -1),
+        measured("rate", "tflops", 1e-300),
+        {role: bare[role] for role in ("run", "protocol", "environment")},
+    ]
+    assert site.client.ingest(odd).added == len(odd)
+    site.change("supersedeRun", run="long", by="zero", reason="Measured again.")
+    assert "Superseded by run" in site.get("/runs/long").text
+    assert "lacks this run's workload" in site.get("/runs/bare").text
+    for name in (bundle["run"]["metadata"]["name"] for bundle in odd):
+        for link in {*site.get(f"/runs/{name}").links, f"/compare?run=zero&run={name}"}:
+            if link.startswith(("/groups/", "/problems/", "/compare")):
+                site.get(link)
 
 
 def test_hidden_text_is_on_no_page_at_any_position(site):
