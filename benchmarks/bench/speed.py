@@ -104,7 +104,8 @@ def measure(
 
     for each in loads:
         shares = [rate / bare for rate, bare in zip(each.rates, loads[0].rates, strict=True)]
-        rate = f"{statistics.median(each.rates):,.0f}/s ({min(each.rates):,.0f}-{max(each.rates):,.0f})"
+        spread = f"{min(each.rates):,.0f}-{max(each.rates):,.0f}"
+        rate = f"{statistics.median(each.rates):,.0f}/s ({spread})"
         share = (
             f", share {statistics.median(shares):.3f}, target {each.target}" if each.target else ""
         )

@@ -51,10 +51,13 @@ def sources_of(claim: Bundle) -> Sources:
     if implementation.spec.operation.spec_digest != operation.digest:
         raise invalid("Its implementation and workload name different operations.")
     interface = implementation.spec.callable.interface
-    if interface not in INTERFACES or not isinstance(workload, WorkloadCase):
+    if not isinstance(workload, WorkloadCase):
+        raise invalid("Agents rerun single workloads, and this run is of a suite.")
+    if interface not in INTERFACES:
+        stated = f"has the interface {interface}" if interface else "does not say how it is called"
         raise invalid(
-            f"Agents run single workloads through the interfaces {', '.join(INTERFACES)}. "
-            f"This run is a {workload.kind} with interface {interface or 'unstated'}."
+            f"Agents rerun PyTorch modules, and this run's implementation {stated}. "
+            f"They know these interfaces: {', '.join(INTERFACES)}."
         )
     source, reference = implementation.source_digest, operation.reference_digest
     if source is None:

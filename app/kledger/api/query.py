@@ -25,6 +25,7 @@ from kledger.views.definitions import all_of_role
 from kledger.views.files import find_artifact
 from kledger.views.operations import list_operations
 from kledger.views.posts import list_issues
+from kledger.views.problems import find_problem, list_problems
 from kledger.views.run_lists import RunOrder
 from kledger.views.run_lookup import find_run
 from kledger.views.search import search_runs
@@ -121,14 +122,14 @@ class Query:
     @computed(groups.Problem | None, "By its id, or an operation's digest, name or title.")
     @staticmethod
     def problem(root: Asked, ref: str, as_of: AsOf | None = None) -> object:
-        return group_views.find_problem(_at(root, as_of), ref)
+        return find_problem(_at(root, as_of), ref)
 
     @computed(groups.ProblemConnection, "Every problem.")
     @staticmethod
     def problems(
         root: Asked, first: int = 50, after: str | None = None, as_of: AsOf | None = None
     ) -> object:
-        return group_views.list_problems(_at(root, as_of), first, after)
+        return list_problems(_at(root, as_of), first, after)
 
     @computed(definitions.OperationConnection, "Every operation.")
     @staticmethod

@@ -1,23 +1,20 @@
-"""Problems, their comparison groups, and who held each group's record when."""
+"""Comparison groups, and who held each group's record when."""
 
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, func, or_, select
+from sqlalchemy import bindparam, or_, select
 
 from kledger.store.database import AnyRow
-from kledger.views.definitions import OperationView, all_of_role, fetch_definitions
 from kledger.views.events import EventView, fetch_events
 from kledger.views.facts import run_facts
 from kledger.views.paging import Page, check_size, page_of
-from kledger.views.run_lists import matching_operations
 from kledger.views.runs import RUNS, RunView, run_by_digest
 from kledger.views.snapshot import Snapshot, lazy
-from kledger.views.tables import among, at_position, runs
+from kledger.views.tables import among, runs
 from kledger_domain.digests import short
-from kledger_domain.errors import invalid
 from kledger_domain.units import duration
 
 _BY_SEQ = RUNS.where(among(runs.c.seq))
@@ -31,17 +28,6 @@ _VERSIONS = (
 )
 _FACTS_FROM = select(runs.c.stored_facts).where(
     runs.c.seq == bindparam("seq"), runs.c.since == bindparam("since")
-)
-_GROUPS_OF = (
-    select(func.count().label("size"))
-    .add_columns(*(func.min(runs.c[n]).label(n) for n in ("seq", "hardware", "workload_digest")))
-    .where(runs.c.problem == bindparam("problem"), at_position(runs))
-    .group_by(runs.c.group_id)
-)
-_RUN_COUNTS = (
-    select(runs.c.problem, func.count())
-    .where(among(runs.c.problem), at_position(runs))
-    .group_by(runs.c.problem)
 )
 
 
@@ -95,7 +81,7 @@ def _versions(snapshot: Snapshot, groups: Collection[str]) -> dict[str, list[Any
     return found
 
 
-def _fetch_by_seq(snapshot: Snapshot, seqs: Collection[int]) -> dict[int, RunView]:
+def fetch_by_seq(snapshot: Snapshot, seqs: Collection[int]) -> dict[int, RunView]:
     return {row.seq: RunView(snapshot, row) for row in snapshot.rows_for(_BY_SEQ, seqs)}
 
 
@@ -134,7 +120,7 @@ class GroupView:
             best = {row.implementation_digest: row for row in reversed(members)}
             members = sorted(best.values(), key=_speed)
         page = page_of(self.snapshot, [row.seq for row in members], first, after)
-        found = [self.snapshot.load(_fetch_by_seq, seq, lambda: page.nodes) for seq in page.nodes]
+        found = [self.snapshot.load(fetch_by_seq, seq, lambda: page.nodes) for seq in page.nodes]
         return Page([run for run in found if run], page.page_info, page.count)
 
     def records(self, first: int) -> list[RecordView]:
@@ -167,59 +153,3 @@ class GroupView:
 def find_group(snapshot: Snapshot, key: str) -> GroupView | None:
     rows = snapshot.rows(_ONE_MEMBER, key=key)
     return GroupView(RunView(snapshot, rows[0])) if rows else None
-
-
-def _run_counts(snapshot: Snapshot, problems: Collection[str]) -> dict[str, int]:
-    return {row[0]: row[1] for row in snapshot.rows_for(_RUN_COUNTS, problems)}
-
-
-class ProblemView:
-    """Operations whose reference modules are the same file."""
-
-    def __init__(self, snapshot: Snapshot, operations: list[OperationView]) -> None:
-        self.snapshot = snapshot
-        self.operations = operations
-        self.id = operations[0].problem_id
-        self.title = operations[0].title or operations[0].name
-        self.family = operations[0].family
-
-    @property
-    def run_count(self) -> int:
-        seen = self.snapshot.seen[ProblemView]
-        return self.snapshot.load(_run_counts, self.id, lambda: (p.id for p in seen)) or 0
-
-    @lazy
-    def _first_members(self) -> list[int]:
-        """One of each group: the largest group first, then by hardware and workload sizes."""
-        rows = self.snapshot.rows(_GROUPS_OF, problem=self.id)
-        held = fetch_definitions(self.snapshot, {("workload", r.workload_digest) for r in rows})
-        sizes = {digest: found.axes for (role, digest), found in held.items() if role == "workload"}
-        order = sorted((-r.size, r.hardware, sizes.get(r.workload_digest, []), r.seq) for r in rows)
-        return [key[-1] for key in order]
-
-    def groups(self, first: int, after: str | None) -> Page[GroupView]:
-        page = page_of(self.snapshot, self._first_members, first, after)
-        members = _fetch_by_seq(self.snapshot, page.nodes)
-        return Page([GroupView(members[seq]) for seq in page.nodes], page.page_info, page.count)
-
-
-def _problems(snapshot: Snapshot, operations: list[OperationView]) -> list[ProblemView]:
-    by_problem = defaultdict(list)
-    for operation in operations:
-        by_problem[operation.problem_id].append(operation)
-    problems = [ProblemView(snapshot, found) for found in by_problem.values()]
-    return sorted(problems, key=lambda problem: (problem.title.casefold(), problem.id))
-
-
-def list_problems(snapshot: Snapshot, first: int, after: str | None) -> Page[ProblemView]:
-    page = page_of(snapshot, _problems(snapshot, all_of_role(snapshot, "operation")), first, after)
-    snapshot.seen[ProblemView] += page.nodes
-    return page
-
-
-def find_problem(snapshot: Snapshot, ref: str) -> ProblemView | None:
-    found = _problems(snapshot, matching_operations(snapshot, ref.strip()))
-    if len(found) > 1:
-        listed = "; ".join(f"{problem.id} ({problem.title})" for problem in found[:8])
-        raise invalid(f"{ref!r} names {len(found)} problems. Use an id, such as: {listed}.", "ref")
-    return found[0] if found else None

@@ -31,8 +31,12 @@ def keys_of(operation: OperationSpec, digest: str) -> set[str]:
 
 
 def called(snapshot: Snapshot, text: str) -> list[OperationView]:
-    """By digest, problem id, name or title. The keys include former names, so each is checked."""
-    keys = {text[:_LONGEST_KEY], name_key(text)}
+    """By digest, problem id, name or title."""
+    return with_keys(snapshot, {text[:_LONGEST_KEY], name_key(text)})
+
+
+def with_keys(snapshot: Snapshot, keys: set[str]) -> list[OperationView]:
+    """The table has former and later names too, so each operation's own are checked."""
     rows = {row.key: row for row in snapshot.rows_for(_CALLED, keys)}
     found = (view_of(snapshot, row) for row in sorted(rows.values(), key=lambda row: row.since))
     return [operation for operation in found if keys & keys_of(operation.model, operation.digest)]

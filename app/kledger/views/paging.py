@@ -200,10 +200,22 @@ class Children(Generic[T]):
         )
 
 
+def numbered_page(
+    snapshot: Snapshot,
+    fetch: Callable[[int, int], Sequence[T]],
+    count: Callable[[], int],
+    first: int,
+    after: str | None,
+) -> Page[T]:
+    """For a list with no numeric order. `fetch` takes an offset and a limit."""
+    check_size(snapshot, first)
+    start = min(max(int(decode_cursor("index", after, 1)[0]), 0), 2**30) if after is not None else 0
+    found = fetch(start, first + 1)
+    shown = list(found[:first])
+    cursor = encode_cursor("index", [start + len(shown)]) if shown else None
+    return Page(shown, PageInfo(len(found) > first, cursor), count)
+
+
 def page_of(snapshot: Snapshot, items: Sequence[T], first: int, after: str | None) -> Page[T]:
     """A page of a short list that is already in memory."""
-    check_size(snapshot, first)
-    start = max(int(decode_cursor("index", after, 1)[0]), 0) if after is not None else 0
-    shown, end = list(items[start : start + first]), start + first
-    cursor = encode_cursor("index", [start + len(shown)]) if shown else None
-    return Page(shown, PageInfo(end < len(items), cursor), lambda: len(items))
+    return numbered_page(snapshot, lambda at, n: items[at : at + n], items.__len__, first, after)

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
 
 from kledger.views import operations, words
-from kledger.views.definitions import OperationView, all_of_role
+from kledger.views.definitions import all_of_role
 from kledger.views.paging import Listing, Order, Page
 from kledger.views.runs import STALE_MICROS, RunView
 from kledger.views.snapshot import Snapshot
@@ -86,22 +86,6 @@ def _names_hardware(asked: list[str], label: str) -> bool:
     known = {"".join(parts[i : i + n]) for i in range(len(parts)) for n in range(1, 5)}
     known.update(spelling for part in parts for spelling in _HARDWARE_SPELLINGS.get(part, ()))
     return bool(asked) and known.issuperset(asked) and ("mig" not in parts or "mig" in asked)
-
-
-def matching_operations(snapshot: Snapshot, text: str) -> list[OperationView]:
-    """By digest, name or title; failing those, by family."""
-    every: list[OperationView] = all_of_role(snapshot, "operation")
-    wanted = "".join(words.split(text))
-
-    def is_called(*names: str | None) -> bool:
-        return any(name and "".join(words.split(name)) == wanted for name in names)
-
-    return [
-        operation
-        for operation in every
-        if text in (operation.digest, operation.problem_id)
-        or is_called(operation.name, operation.title)
-    ] or [operation for operation in every if is_called(operation.family)]
 
 
 def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ...], dict[str, Any]]:

@@ -83,14 +83,14 @@ operation_keys = Table(
     sqlite_with_rowid=False,
 )
 
-# `operation` is the problem's first.
+# A problem keeps its place in the list under the title that it came with.
 problems = Table(
     "kl_view_problems",
     metadata,
     Column("id", Key, primary_key=True),
-    *_required(Key, "operation"),
+    *_required(Key, "sort_title"),
     *_required(BigInteger, "since"),
-    Index("kl_view_problems_since", "since"),
+    Index("kl_view_problems_title", "sort_title", "id", "since"),
 )
 
 files = Table(

@@ -6,7 +6,8 @@ from kledger.api.types.common import Paged, about, computed
 from kledger.api.types.definitions import Environment, Operation, Protocol, Workload
 from kledger.api.types.events import Event
 from kledger.api.types.run import Run, RunConnection
-from kledger.views.groups import GroupView, ProblemView
+from kledger.views.groups import GroupView
+from kledger.views.problems import ProblemView
 from kledger_domain.speedup import Answer
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kledger.store.database import Transaction
 from kledger.store.mapper import Recorded
 from kledger.views import tables
-from kledger.views.operations import keys_of
+from kledger.views.operations import keys_of, name_key
 from kledger_domain.aggregates import Definition
 from kledger_domain.manifests import OperationSpec
 
@@ -20,6 +20,7 @@ def project_operations(transaction: Transaction, batch: Sequence[Recorded]) -> N
             operation = OperationSpec.model_validate(event.document)
             keys += [{"key": key, "digest": event.key} for key in keys_of(operation, event.key)]
             problem = operation.reference_digest or event.key
-            problems.append({"id": problem, "operation": event.key, "since": entry.position})
+            title = name_key(operation.metadata.title or operation.metadata.name)
+            problems.append({"id": problem, "sort_title": title, "since": entry.position})
     transaction.insert_new(tables.operation_keys, keys)
     transaction.insert_new(tables.problems, problems)

@@ -1,0 +1,93 @@
+"""Problems: operations whose reference modules are the same file."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from sqlalchemy import Integer, bindparam, func, select
+
+from kledger.views import operations
+from kledger.views.definitions import OperationView, fetch_definitions
+from kledger.views.groups import GroupView, fetch_by_seq
+from kledger.views.paging import Page, numbered_page, page_of
+from kledger.views.snapshot import Snapshot, lazy
+from kledger.views.tables import among, at_position, problems, runs
+from kledger_domain.errors import invalid
+
+_KNOWN = problems.c.since <= bindparam("position")
+_COUNT = select(func.count()).where(_KNOWN)
+_BY_TITLE = (
+    select(problems.c.id)
+    .where(_KNOWN)
+    .order_by(problems.c.sort_title, problems.c.id)
+    .offset(bindparam("start", type_=Integer))
+    .limit(bindparam("limit", type_=Integer))
+)
+_GROUPS_OF = (
+    select(func.count().label("size"))
+    .add_columns(*(func.min(runs.c[n]).label(n) for n in ("seq", "hardware", "workload_digest")))
+    .where(runs.c.problem == bindparam("problem"), at_position(runs))
+    .group_by(runs.c.group_id)
+)
+_RUN_COUNTS = (
+    select(runs.c.problem, func.count())
+    .where(among(runs.c.problem), at_position(runs))
+    .group_by(runs.c.problem)
+)
+
+
+def _run_counts(snapshot: Snapshot, problems: Collection[str]) -> dict[str, int]:
+    return {row[0]: row[1] for row in snapshot.rows_for(_RUN_COUNTS, problems)}
+
+
+class ProblemView:
+    def __init__(self, snapshot: Snapshot, operations: list[OperationView]) -> None:
+        self.snapshot = snapshot
+        self.operations = operations
+        self.id = operations[0].problem_id
+        self.title = operations[0].title or operations[0].name
+        self.family = operations[0].family
+
+    @property
+    def run_count(self) -> int:
+        seen = self.snapshot.seen[ProblemView]
+        return self.snapshot.load(_run_counts, self.id, lambda: (p.id for p in seen)) or 0
+
+    @lazy
+    def _first_members(self) -> list[int]:
+        """One of each group: the largest group first, then by hardware and workload sizes."""
+        rows = self.snapshot.rows(_GROUPS_OF, problem=self.id)
+        held = fetch_definitions(self.snapshot, {("workload", r.workload_digest) for r in rows})
+        sizes = {digest: found.axes for (role, digest), found in held.items() if role == "workload"}
+        order = sorted((-r.size, r.hardware, sizes.get(r.workload_digest, []), r.seq) for r in rows)
+        return [key[-1] for key in order]
+
+    def groups(self, first: int, after: str | None) -> Page[GroupView]:
+        page = page_of(self.snapshot, self._first_members, first, after)
+        members = fetch_by_seq(self.snapshot, page.nodes)
+        return Page([GroupView(members[seq]) for seq in page.nodes], page.page_info, page.count)
+
+
+def _problems(snapshot: Snapshot, ids: list[str]) -> list[ProblemView]:
+    by_problem = defaultdict(list)
+    for operation in operations.with_keys(snapshot, set(ids)):
+        by_problem[operation.problem_id].append(operation)
+    found = [ProblemView(snapshot, by_problem[id]) for id in ids]
+    snapshot.seen[ProblemView] += found
+    return found
+
+
+def list_problems(snapshot: Snapshot, first: int, after: str | None) -> Page[ProblemView]:
+    def fetch(start: int, limit: int) -> list[ProblemView]:
+        rows = snapshot.rows(_BY_TITLE, start=start, limit=limit)
+        return _problems(snapshot, [row.id for row in rows])
+
+    return numbered_page(snapshot, fetch, lambda: snapshot.rows(_COUNT)[0][0], first, after)
+
+
+def find_problem(snapshot: Snapshot, ref: str) -> ProblemView | None:
+    named = operations.called(snapshot, ref.strip())
+    found = _problems(snapshot, list(dict.fromkeys(operation.problem_id for operation in named)))
+    if len(found) > 1:
+        listed = "; ".join(f"{problem.id} ({problem.title})" for problem in found[:8])
+        raise invalid(f"{ref!r} names {len(found)} problems. Use an id, such as: {listed}.", "ref")
+    return found[0] if found else None
