@@ -5,6 +5,7 @@ import json
 import ssl
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import httpx
 import orjson
@@ -58,7 +59,7 @@ class Remote:
             request = GraphQLRequest(document, variable_values=variables)
         except GraphQLSyntaxError as error:
             raise invalid(error.message) from None
-        client = Client(transport=transport)
+        client: Any = Client(transport=transport)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ExitStack() as stack:
             loop = runner.get_loop()
 
@@ -67,7 +68,8 @@ class Remote:
                 stack.callback(lambda: loop.run_until_complete(step()))
 
             async def receive() -> Json:
-                return await anext(events)
+                data: Json = await anext(events)
+                return data
 
             try:
                 session = runner.run(client.connect_async())

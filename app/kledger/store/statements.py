@@ -31,7 +31,7 @@ def _row_type(names: tuple[str, ...]) -> Any:
     return namedtuple("Row", names, rename=True)
 
 
-def _padded(keys: Sequence[Any]) -> list[Any]:
+def _padded(keys: list[Any]) -> list[Any]:
     """To a power of two, so that lists of any length share a few prepared statements."""
     return [*keys, *keys[-1:] * ((1 << (len(keys) - 1).bit_length()) - len(keys))]
 
