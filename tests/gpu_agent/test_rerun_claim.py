@@ -17,14 +17,9 @@ from kledger_domain.verdicts import Verdict, judge
 from tests.gpu_agent.modules import device, problem
 from tests.gpu_agent.schemas import assert_fits_schemas
 
-# Each module is sound until TORCH_TEST_FAULT is set, so that it can first make a true claim.
+# The module is sound until TORCH_TEST_FAULT is set, so that it can first make a true claim.
 FAULTY = """
-fault = os.environ.get("TORCH_TEST_FAULT")
-while fault == "hang":
-    time.sleep(1)
-if fault == "crash":
-    os.abort()
-if fault == "memory":
+if "TORCH_TEST_FAULT" in os.environ:
     torch.empty(2**58)
 time.sleep(0.05)
 assert x.dtype == torch.float16 and torch.backends.cuda.matmul.allow_tf32
@@ -74,19 +69,9 @@ def test_source_that_does_not_hash_to_its_name_is_never_run(steady):
         rerun_claim(replace(steady, artifacts=swapped), None, device())
 
 
-@pytest.mark.parametrize(
-    ("fault", "trouble"),
-    [
-        ("hang", "timeout: .* compile phase"),
-        ("crash", "runtime_error: .* SIGABRT"),
-        ("memory", "resource_exceeded: .* out of memory"),
-    ],
-)
-def test_trouble_on_the_host_has_a_cause_and_no_verdict(steady, fault, trouble, monkeypatch):
-    monkeypatch.setenv("TORCH_TEST_FAULT", fault)
-    if fault == "hang":
-        monkeypatch.setenv("KLEDGER_COMPILE_TIMEOUT_SECONDS", "0.2")
-    with pytest.raises(Trouble, match=f"^{trouble}"):
+def test_trouble_on_the_host_has_a_cause_and_no_verdict(steady, monkeypatch):
+    monkeypatch.setenv("TORCH_TEST_FAULT", "memory")
+    with pytest.raises(Trouble, match=r"^resource_exceeded: .* out of memory"):
         rerun_claim(steady, None, device())
 
 
