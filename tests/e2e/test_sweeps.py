@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 
 import pytest
 
@@ -76,7 +75,7 @@ def test_interrupted_wait_keeps_its_verdicts_and_a_repeat_ends_with_all_of_them(
             # A slower claim stays stale, so the filter finds it again.
             finish(runner, 3 * MS)
             sweep.line_with("1/3 one: SLOWER")
-            sweep.process.send_signal(signal.SIGINT)
+            sweep.process.terminate()
             assert sweep.process.wait(30) == 130
             assert "repeat the command" in sweep.log
         with running(*waiting, env=env) as sweep:
@@ -127,7 +126,7 @@ def test_local_sweep_measures_what_fits_and_repeats_nothing_after_an_interruptio
     with running(*local, env={"TORCH_TEST_FAULT": "hang"}) as sweep:
         sweep.line_with("Measuring two")
         assert "Left out 1 claim about other hardware" in sweep.log
-        sweep.process.send_signal(signal.SIGINT)
+        sweep.process.terminate()
         assert sweep.process.wait(60) == 130
     assert reruns(client) == [("one", "COMPLETED"), ("two", "QUEUED")]
     done = kledger(*local, "--json")
