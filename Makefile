@@ -6,11 +6,16 @@ ARGS ?=
 
 .PHONY: demo test lint generate bench faults gpu-check
 
+# As installing a wheel would. Where Python may not write bytecode, every start pays for it.
+COMPILE = $(BIN)/python -m compileall -q app domain gpu_agent
+
 demo: $(VENV)/.agent
+	$(COMPILE)
 	$(BIN)/kledger demo $(ARGS)
 
 # Tests that judge real measurements get the machine to themselves.
 test: $(VENV)/.dev
+	$(COMPILE)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not timing and not gpu" $(ARGS)
 	$(BIN)/pytest -m "timing and not gpu" $(ARGS)
 
@@ -25,6 +30,7 @@ generate: $(VENV)/.dev
 	$(BIN)/python -m tests.reference_pages
 
 bench: $(VENV)/.dev
+	$(COMPILE)
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 faults: $(VENV)/.dev

@@ -127,7 +127,7 @@ def parse_sized_manifest(document: object, limits: Limits) -> Manifest:
     return manifest
 
 
-def decode_definition(encoded: bytes) -> Manifest:
+def decode_manifest(encoded: bytes) -> Manifest:
     """A manifest that the ledger holds."""
     if not (known := _remembered(encoded)):
         known[:] = [parse_manifest(orjson.loads(encoded))]

@@ -37,12 +37,15 @@ def digest(value: Json) -> str:
     return digest_bytes(canonical_json(value))
 
 
-def id_from_digest(content_digest: str) -> UUID:
+def id_text(content_digest: str) -> str:
     """A version 8 UUID that begins with the digest's first twelve digits."""
-    raw = bytearray.fromhex(content_digest.removeprefix("sha256:")[:32])
-    raw[6] = raw[6] & 0x0F | 0x80
-    raw[8] = raw[8] & 0x3F | 0x80
-    return UUID(bytes=bytes(raw))
+    digits = content_digest.removeprefix("sha256:")
+    variant = "89ab"[int(digits[16], 16) & 3]
+    return f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
+
+
+def id_from_digest(content_digest: str) -> UUID:
+    return UUID(id_text(content_digest))
 
 
 def id_from_names(*names: str) -> UUID:

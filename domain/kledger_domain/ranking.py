@@ -63,7 +63,7 @@ def dense_ranks(entrants: Iterable[Entrant]) -> dict[int, int]:
     common: tuple[float, float] | None = None
     for _, equals in groupby(sorted(entrants, key=itemgetter(1)), key=itemgetter(1)):
         runs = list(equals)
-        own = _innermost(runs)
+        own = None if runs[0][2] is None else _innermost(runs)
         if own and common and own[0] <= common[1] and common[0] <= own[1]:
             common = (max(own[0], common[0]), min(own[1], common[1]))
         else:

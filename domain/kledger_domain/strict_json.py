@@ -9,10 +9,9 @@ from typing import Any
 from kledger_domain.errors import invalid
 from kledger_domain.limits import Limits
 
-# The closing quote is optional so that an unterminated string is one match, not a rescan per quote.
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
-_NOT_BRACKET = re.compile(r"[^\[\]{}]+")
-_STEP = {"[": 1, "{": 1, "]": -1, "}": -1}
+_STRING = re.compile(rb'"[^"]*+"?')
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -35,7 +34,9 @@ def check_nesting(text: str, limits: Limits, wrappers: int = 0) -> None:
     deepest = limits.max_nesting + wrappers
     if text.count("{") + text.count("[") <= deepest:
         return
-    brackets = _NOT_BRACKET.sub("", _STRING.sub("", text))
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Most strings are now empty, and dropping a pair of quotes moves no bracket into or out of one.
+    brackets = _STRING.sub(b"", unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
     if any(map(deepest.__lt__, accumulate(map(_STEP.__getitem__, brackets)))):
         raise limits.exceeded("max_nesting", "The JSON is nested too deeply")
 

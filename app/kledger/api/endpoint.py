@@ -39,7 +39,7 @@ class Endpoint:
     def __init__(self, ledger: Ledger, *, private: bool) -> None:
         self.ledger = ledger
         self.private = private
-        self.threads = Threads()
+        self.threads = Threads(in_turns=ledger.database.is_sqlite)
         self.feed = Feed(ledger.database, self.threads)
         self._cache = AnswerCache(
             ledger.database, self.threads, ledger.settings.response_cache_bytes

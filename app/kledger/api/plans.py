@@ -5,6 +5,7 @@ errors and null propagation are the library's own.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from graphql import (
     OperationDefinitionNode,
     OperationType,
     Visitor,
+    get_named_type,
     visit,
 )
 from graphql.execution.collect_fields import (
@@ -40,6 +42,7 @@ Plan = Callable[[Any, VariableValues], Any]
 """From a view and the request's variables to the JSON that the selection asks for."""
 
 _NO_VARIABLES = VariableValues({}, {})
+_DECLARED = GraphQLCoreConverter.DEFINITION_BACKREF
 _READY: dict[str, type] = {"String": str, "ID": str, "Boolean": bool}
 
 
@@ -127,7 +130,7 @@ class _Compiler:
             return _Step(key, lambda *_: parent.name)
         field = parent.fields[node.name.value]
         show = self._value(field.type, found)
-        declared = field.extensions[GraphQLCoreConverter.DEFINITION_BACKREF]
+        declared = field.extensions[_DECLARED]
         if declared.is_basic_field:
             return _Step(key, show, declared.python_name, _READY.get(str(field.type).rstrip("!")))
         if parent is graphql_schema.get_root_type(OperationType.SUBSCRIPTION):
@@ -157,16 +160,28 @@ class _Compiler:
         return self._object(kind, lambda: collect_subfields(*context, kind, list(found))[0])
 
 
-def _resolver(field: GraphQLField, node: FieldNode, function: Callable[[Any], Any]) -> Plan:
-    if not field.args:
+def _resolver(field: GraphQLField, node: FieldNode, function: Callable[..., Any]) -> Plan:
+    if not node.arguments:
         return lambda view, _: function(view)
     resolve: Any = field.resolve
-    # No resolver takes `info`: each reaches the ledger through its parent.
-    return lambda view, given: resolve(view, None, **get_argument_values(field, node, given))
+    kinds = (get_named_type(field.args[argument.name.value].type) for argument in node.arguments)
+    if not all(isinstance(kind, GraphQLScalarType) for kind in kinds):
+        # No resolver takes `info`: each reaches the ledger through its parent.
+        return lambda view, given: resolve(view, None, **get_argument_values(field, node, given))
+    # Scalars need none of Strawberry's conversion.
+    names = {name: a.extensions[_DECLARED].python_name for name, a in field.args.items()}
+
+    def call(view: Any, given: VariableValues) -> Any:
+        values = get_argument_values(field, node, given)
+        return function(view, **{names[name]: value for name, value in values.items()})
+
+    return call
 
 
 def _leaf(kind: GraphQLScalarType | GraphQLEnumType, *, required: bool) -> Plan:
     coerce = kind.coerce_output_value
+    if isinstance(kind, GraphQLEnumType):
+        coerce = cache(coerce)
 
     def show(value: Any, _: VariableValues) -> Any:
         if value is None and required:

@@ -1,5 +1,6 @@
 """The `kledger` command. Each command imports what it needs when it runs, so all start quickly."""
 
+import atexit
 import gc
 import io
 import os
@@ -96,6 +97,7 @@ def kledger(
 def main() -> None:
     # Imports and batches make many objects that live on; collecting them often finds nothing.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -26,16 +27,17 @@ class Metrics:
         shared = SHARED_FOLDER in os.environ
         if shared:
             MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
-        self._requests = Histogram(
+        requests = Histogram(
             "kledger_request_seconds",
             "Time until a response begins.",
             ["route"],
             buckets=_BUCKETS,
             registry=None if shared else self._registry,
         )
+        self._of_route = cache(requests.labels)
 
     def observe(self, route: str, seconds: float) -> None:
-        self._requests.labels(route).observe(seconds)
+        self._of_route(route).observe(seconds)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

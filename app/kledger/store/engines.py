@@ -17,8 +17,12 @@ _PRAGMAS = (
     "wal_autocheckpoint=16000",
     "journal_size_limit=134217728",
 )
-# Every statement has an index. A plan prepared while a table was empty would scan it for good.
-_PLANNING = "SET enable_seqscan=off; SET jit=off; SET random_page_cost=1.1"
+# Every statement has an index, and planning it costs more than running it. A plan prepared while
+# a table was empty would scan it for good.
+_PLANNING = (
+    "SET enable_seqscan=off; SET jit=off; SET random_page_cost=1.1; "
+    "SET plan_cache_mode=force_generic_plan"
+)
 _NO_LEDGER = "This is not a ledger. Give --db the path of one, or a new path to start one."
 _DAMAGED = "The database is damaged. Restore a backup, or a log export with `kledger log restore`."
 _FULL = "The disk is full, so the write was not made. Free some space and try again."

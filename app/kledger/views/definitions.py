@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 from kledger.store.database import AnyRow
 from kledger.views.snapshot import Snapshot, lazy
 from kledger.views.tables import among, at_position, definitions
-from kledger_domain.bundles import decode_definition
+from kledger_domain.bundles import decode_manifest
 from kledger_domain.digests import Json, flattened
 from kledger_domain.manifests import (
     BenchmarkProtocol,
@@ -48,7 +48,7 @@ class ManifestView:
         self.snapshot = snapshot
         self.digest = digest
         self._document = document
-        self.model = decode_definition(document)
+        self.model = decode_manifest(document)
         self.name: str = self.model.metadata.name
         self.title: str | None = self.model.metadata.title
 

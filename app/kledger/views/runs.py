@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Generic, TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import orjson
 from sqlalchemy import Integer, select, type_coerce
@@ -25,7 +25,7 @@ from kledger.views.facts import Correction, RunFacts, run_facts
 from kledger.views.files import ArtifactView, fetch_files
 from kledger.views.snapshot import Snapshot, lazy
 from kledger.views.tables import NO_TIME, among, at_position, runs
-from kledger_domain.digests import Json, id_from_digest
+from kledger_domain.digests import Json, id_text
 from kledger_domain.evidence import STALE_AFTER, EvidenceLevel, Standing, Tally
 from kledger_domain.findings import Finding
 from kledger_domain.manifests import BenchmarkRun
@@ -61,14 +61,12 @@ _FEW_RUNS = 3
 _MOST_INT = 2**31
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     ranks: dict[int, int]
     eager_ns: float | None
 
 
-@dataclass(frozen=True)
-class MeasurementView:
+class MeasurementView(NamedTuple):
     metric: str
     statistic: str
     unit: str
@@ -176,7 +174,7 @@ class RunView:
 
     @property
     def id(self) -> str:
-        return str(id_from_digest(self.digest))
+        return id_text(self.digest)
 
     @lazy
     def facts(self) -> RunFacts:
@@ -281,9 +279,10 @@ class RunView:
 
     @property
     def ranking(self) -> Ranking:
-        seen = self.snapshot.seen[RunView]
-        found = self.snapshot.load(_rank, self.group_id, lambda: (run.group_id for run in seen))
-        return found or Ranking({}, None)
+        return self.snapshot.load(_rank, self.group_id, self._groups) or Ranking({}, None)
+
+    def _groups(self) -> Iterator[str]:
+        return (run.group_id for run in self.snapshot.seen[RunView])
 
     @property
     def rank(self) -> int | None:
@@ -300,7 +299,7 @@ class RunView:
 
     @property
     def evidence_level(self) -> EvidenceLevel:
-        return EvidenceLevel(self.level)
+        return EvidenceLevel[self.level]
 
     @lazy
     def standing(self) -> Standing:
@@ -319,9 +318,10 @@ class RunView:
     @property
     def stale(self) -> bool:
         stale_from = self.fresh + STALE_MICROS
-        if self.snapshot.now < stale_from:
-            self.snapshot.changes_at(stale_from)
-        return self.snapshot.now >= stale_from
+        if self.snapshot.now >= stale_from:
+            return True
+        self.snapshot.changes_at(stale_from)
+        return False
 
     @property
     def findings(self) -> list[Finding]:

@@ -14,7 +14,7 @@ from kledger.views.projection.versions import RowValues, Versions
 from kledger.views.tables import among, current
 from kledger_domain.aggregates import Definition, Run
 from kledger_domain.aggregates.run import FileRef
-from kledger_domain.bundles import decode_definition
+from kledger_domain.bundles import decode_manifest
 from kledger_domain.digests import Json
 from kledger_domain.proofs.entries import Entry
 
@@ -77,7 +77,7 @@ class Catalog:
             return None
         model = self._models.get((role, key))
         if model is None and (row := self.row(role, key)):
-            model = self._models[role, key] = decode_definition(row["document"])
+            model = self._models[role, key] = decode_manifest(row["document"])
         return model
 
     def holds(self, digest: str) -> bool:

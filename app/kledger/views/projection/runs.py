@@ -17,7 +17,7 @@ from kledger.views.projection.versions import RowValues, Versions
 from kledger.views.tables import among, current, runs
 from kledger_domain.aggregates import Definition, Rerun, Run
 from kledger_domain.aggregates.run import merged
-from kledger_domain.bundles import decode_definition
+from kledger_domain.bundles import decode_manifest
 from kledger_domain.digests import Json
 from kledger_domain.findings import Finding
 from kledger_domain.manifests import BenchmarkRun
@@ -181,7 +181,7 @@ class RunProjection:
 
 def _manifest(document: Json) -> tuple[bytes, BenchmarkRun]:
     encoded = orjson.dumps(document)
-    return encoded, cast("BenchmarkRun", decode_definition(encoded))
+    return encoded, cast("BenchmarkRun", decode_manifest(encoded))
 
 
 def _change(state: RunState, entry: Entry, event: Run.Event) -> None:
