@@ -73,10 +73,10 @@ class Frozen(Reader):
         self.is_sqlite = connection.dialect.name == "sqlite"
         self.head = head
         self._statements = statements
-        self._driver = connection.connection.driver_connection
+        self._pooled = connection.connection
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
-        return self._statements.select(self._driver, statement, parameters)
+        return self._statements.select(self._pooled, statement, parameters)
 
 
 class Transaction(Frozen):
@@ -95,12 +95,12 @@ class Transaction(Frozen):
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
         if rows:
-            self._statements.insert(self._driver, table, rows, only_new=False)
+            self._statements.insert(self._pooled, table, rows, only_new=False)
 
     def insert_new(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
         """Insert the rows whose primary key is not taken."""
         if rows:
-            self._statements.insert(self._driver, table, rows, only_new=True)
+            self._statements.insert(self._pooled, table, rows, only_new=True)
 
     def note_growth(self, tables: Iterable[Table], before: int, after: int) -> None:
         """Have PostgreSQL count the tables again each time that the log doubles.
@@ -148,7 +148,7 @@ class Database(Reader):
         except self.engine.dialect.loaded_dbapi.Error as error:
             raise self._statements.wrapped(error) from error
         try:
-            return self._statements.select(pooled.driver_connection, statement, parameters)
+            return self._statements.select(pooled, statement, parameters)
         finally:
             pooled.close()
 

@@ -23,6 +23,8 @@ _PLANNING = (
     "SET enable_seqscan=off; SET jit=off; SET random_page_cost=1.1; "
     "SET plan_cache_mode=force_generic_plan"
 )
+# Psycopg would drop all prepared statements at a rollback, ours with its own.
+_POSTGRES = {"connect_timeout": 5, "prepare_threshold": None, "client_encoding": "UTF8"}
 _NO_LEDGER = "This is not a ledger. Give --db the path of one, or a new path to start one."
 _DAMAGED = "The database is damaged. Restore a backup, or a log export with `kledger log restore`."
 _FULL = "The disk is full, so the write was not made. Free some space and try again."
@@ -85,7 +87,7 @@ def open_engine(url: URL, lock_timeout: float) -> Engine:
         pool_size=8,
         max_overflow=32,
         hide_parameters=True,
-        connect_args={"timeout": lock_timeout} if sqlite else {"connect_timeout": 5},
+        connect_args={"timeout": lock_timeout} if sqlite else _POSTGRES,
     )
 
     @event.listens_for(engine, "connect")

@@ -1,4 +1,4 @@
-"""Core statements compiled once and run on the driver's own cursor.
+"""Core statements compiled once and run on the driver itself.
 
 SQLAlchemy's work around each execution, and around each row of an insert, costs more than the
 database's work on a lookup by key.
@@ -10,11 +10,10 @@ from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Any, Protocol
 
-from sqlalchemy import Boolean, Dialect, Executable, Select, Table
+from sqlalchemy import Boolean, Dialect, Executable, PoolProxiedConnection, Select, Table
 from sqlalchemy.exc import DBAPIError
 
-# COPY takes more round trips than a few inserts do.
-_ROWS_FOR_COPY = 20
+from kledger.store.drivers import MakeRow, Postgres, Sqlite, Values
 
 
 class AnyRow(Protocol):
@@ -47,6 +46,9 @@ class _Query:
         self._row = _row_type(tuple(statement.selected_columns.keys()))
         sqlite = dialect.name == "sqlite"
         self._flags = [n for n, c in enumerate(columns) if sqlite and isinstance(c.type, Boolean)]
+        self.make_row: MakeRow = (
+            self._with_flags if self._flags else partial(tuple.__new__, self._row)
+        )
 
     def bind(self, given: Mapping[str, Any]) -> tuple[str, list[Any]]:
         values = {**self._fixed, **given}
@@ -62,17 +64,16 @@ class _Query:
             values.update(zip(names, keys, strict=True))
         return sql, [values[name] for name in order]
 
-    def rows(self, fetched: list[Any]) -> list[AnyRow]:
-        if self._flags:
-            fetched = [list(row) for row in fetched]
-            for row in fetched:
-                for index in self._flags:
-                    row[index] = None if row[index] is None else bool(row[index])
-        return list(map(partial(tuple.__new__, self._row), fetched))
+    def _with_flags(self, values: Values) -> AnyRow:
+        row = list(values)
+        for index in self._flags:
+            row[index] = None if row[index] is None else bool(row[index])
+        made: AnyRow = tuple.__new__(self._row, row)
+        return made
 
 
 class Statements:
-    """For one kind of database. A `connection` here is the driver's."""
+    """For one kind of database."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._sqlite = dialect.name == "sqlite"
@@ -84,43 +85,37 @@ class Statements:
     def _compile(self, statement: Any) -> _Query:
         return _Query(statement, self._dialect)
 
-    def _cursor(self, connection: Any) -> Any:
-        if self._sqlite:
-            return connection.cursor()
-        from psycopg import RawCursor
-        from psycopg.pq import Format
-
-        cursor = RawCursor(connection)
-        cursor.format = Format.BINARY
-        return cursor
+    def _driver(self, pooled: PoolProxiedConnection) -> Sqlite | Postgres:
+        info = pooled.info
+        if "driver" not in info:
+            info["driver"] = (Sqlite if self._sqlite else Postgres)(pooled.driver_connection)
+        driver: Sqlite | Postgres = info["driver"]
+        return driver
 
     def select(
-        self, connection: Any, statement: Executable, given: Mapping[str, Any]
+        self, pooled: PoolProxiedConnection, statement: Executable, given: Mapping[str, Any]
     ) -> list[AnyRow]:
         query = self._query(statement)
         try:
-            fetched = self._cursor(connection).execute(*query.bind(given)).fetchall()
+            return self._driver(pooled).fetch(*query.bind(given), query.make_row)
         except self._driver_error as error:
             raise self.wrapped(error) from error
-        return query.rows(fetched)
 
     def insert(
-        self, connection: Any, table: Table, rows: Sequence[Mapping[str, Any]], *, only_new: bool
+        self,
+        pooled: PoolProxiedConnection,
+        table: Table,
+        rows: Sequence[Mapping[str, Any]],
+        *,
+        only_new: bool,
     ) -> None:
         """All rows give the same columns. `only_new` leaves out those whose key is taken."""
-        names = [column.name for column in table.columns if column.name in rows[0]]
-        values = map(itemgetter(*names), rows)
+        columns = [column for column in table.columns if column.name in rows[0]]
+        names = [column.name for column in columns]
         target = f"{table.name} ({', '.join(map(self._dialect.identifier_preparer.quote, names))})"
+        types = [str(column.type) for column in columns]
         try:
-            cursor = self._cursor(connection)
-            if self._sqlite or only_new or len(rows) < _ROWS_FOR_COPY:
-                marks = ", ".join("?" if self._sqlite else f"${n + 1}" for n in range(len(names)))
-                conflict = " ON CONFLICT DO NOTHING" if only_new else ""
-                cursor.executemany(f"INSERT INTO {target} VALUES ({marks}){conflict}", values)
-            else:
-                with cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                    for row in values:
-                        copy.write_row(row)
+            self._driver(pooled).insert(target, types, map(itemgetter(*names), rows), only_new)
         except self._driver_error as error:
             raise self.wrapped(error) from error
 

@@ -235,7 +235,9 @@ _SEARCH_DDL = {
     False: [
         "CREATE TABLE kl_view_search (rowid bigint PRIMARY KEY, words text NOT NULL)",
         "CREATE INDEX kl_view_search_words ON kl_view_search"
-        " USING gin (array_to_tsvector(string_to_array(words, ' ')))",
+        " USING gin (array_to_tsvector(string_to_array(words, ' ')))"
+        # Every search reads the whole list of pending entries, which is 4 MB by default.
+        " WITH (gin_pending_list_limit = 128)",
     ],
 }
 
