@@ -2,20 +2,15 @@
 
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, PositiveFloat
 
-from kledger_domain.errors import invalid
+from kledger_agent.environment import FromEnvironment
 from kledger_domain.limits import Limits
 
 DEFAULT_SITE = "http://127.0.0.1:8000"
 
 
-class Settings(BaseSettings, Limits):
-    model_config = SettingsConfigDict(
-        env_prefix="KLEDGER_", env_ignore_empty=True, allow_inf_nan=False
-    )
-
+class Settings(FromEnvironment, Limits):
     tolerance: float = Field(
         default=0.10,
         gt=0,
@@ -45,10 +40,4 @@ class Settings(BaseSettings, Limits):
     )
 
 
-def read_settings() -> Settings:
-    try:
-        return Settings()
-    except ValidationError as error:
-        fault = error.errors()[0]
-        message = f"{fault['msg']}; got {fault['input']!r}. Correct it or unset it."
-        raise invalid(message, f"KLEDGER_{str(fault['loc'][0]).upper()}") from None
+read_settings = Settings.read

@@ -8,7 +8,7 @@ from kledger_agent.measuring.crosschecks import (
     against_other_streams,
     against_parent_clock,
 )
-from kledger_agent.measuring.settings import MeasuringSettings, current_settings
+from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.stopping import is_warm, samples_wanted
 from kledger_domain.errors import Refusal
 from tests.shared_data import ROOT
@@ -68,7 +68,7 @@ def test_floor_binds_only_where_it_is_known_and_the_reference_respects_it():
 def test_bad_setting_is_refused_by_its_variables_name(value, monkeypatch):
     monkeypatch.setenv("KLEDGER_LOAD_TIMEOUT_SECONDS", value)
     with pytest.raises(Refusal, match=f"^KLEDGER_LOAD_TIMEOUT_SECONDS: .*'{value}'"):
-        current_settings()
+        MeasuringSettings.read()
 
 
 def test_every_setting_is_in_the_manual_with_its_default():

@@ -16,7 +16,6 @@ _RETRY_SECONDS = 0.25
 
 class Feed:
     def __init__(self, database: Database, threads: Threads) -> None:
-        self.subscribers = 0
         self._threads = threads
         self._position = 0
         self._grown = asyncio.Event()
@@ -44,28 +43,24 @@ class Feed:
     async def follow(self, caller: Caller, stream: Stream) -> AsyncIterator[Answer]:
         self._reach(stream.head)
         position = stream.start
-        self.subscribers += 1
-        try:
-            while not self._closed:
-                if self._position <= position:
-                    await self._grown.wait()
-                    continue
-                try:
-                    answers, reached = await self._page(stream, position)
-                    if answers and caller.private:
-                        await self._threads.read(caller.admit)
-                except Unavailable:
-                    answers, reached = [], position
-                # Through an outage a subscriber waits; it must not be given an event with holes.
-                if reached == position or any(answer.code == UNAVAILABLE for answer in answers):
-                    await asyncio.sleep(_RETRY_SECONDS)
-                    continue
-                for answer in answers:
-                    yield answer
-                position = reached
-            raise Unavailable("The server", "The server is stopping. Resume with `after`.")
-        finally:
-            self.subscribers -= 1
+        while not self._closed:
+            if self._position <= position:
+                await self._grown.wait()
+                continue
+            try:
+                answers, reached = await self._page(stream, position)
+                if answers and caller.private:
+                    await self._threads.read(caller.admit)
+            except Unavailable:
+                answers, reached = [], position
+            # Through an outage a subscriber waits; it must not be given an event with holes.
+            if reached == position or any(answer.code == UNAVAILABLE for answer in answers):
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            for answer in answers:
+                yield answer
+            position = reached
+        raise Unavailable("The server", "The server is stopping. Resume with `after`.")
 
     async def _page(self, stream: Stream, after: int) -> tuple[list[Answer], int]:
         """Subscribers who want the same page at the same time wait for one reading of it."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import Json, require_run, runs_matching, title_of
+from kledger.cli.lookup import require_run, runs_matching, title_of
 from kledger.cli.options import (
     AsJson,
     AsOf,
@@ -19,7 +19,7 @@ from kledger.cli.options import (
     scratch_ledger,
 )
 from kledger.cli.output import print_json, print_table, say, words
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.interfaces import CANDIDATE
 

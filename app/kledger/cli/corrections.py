@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.lookup import Json, change, nodes
+from kledger.cli.lookup import change, nodes
 from kledger.cli.options import AsJson, Db, Reason, Ref, Token, Url, connect
 from kledger.cli.output import moment, print_json, print_table, say, tell, words
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 
 _APPROVE = """mutation($run: String!) {
   approveSource(run: $run) { artifacts { digest name } userErrors { code message field } }

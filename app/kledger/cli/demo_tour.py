@@ -5,12 +5,13 @@ from pathlib import Path
 
 from kledger import Client
 from kledger.cli.history import history_of, print_history
-from kledger.cli.lookup import Json, require_run, runs_matching
+from kledger.cli.lookup import require_run, runs_matching
 from kledger.cli.output import say, tell
 from kledger.cli.sweep import RERUN
 from kledger.importers.measured import measure_bundles
 from kledger.importers.sample_data import sample_bundles
 from kledger_agent.measuring import Probe, builtin_path
+from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 from kledger_domain.hardware import satisfies
 from kledger_domain.interfaces import EAGER

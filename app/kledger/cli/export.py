@@ -8,10 +8,11 @@ import typer
 
 from kledger.cli import export_csv
 from kledger.cli.filters import Chosen, with_filters
-from kledger.cli.lookup import Json, runs_matching
+from kledger.cli.lookup import runs_matching
 from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, connect
 from kledger.cli.output import print_json, say, tell
 from kledger.cli.written import PACKED_SUFFIXES, write_file
+from kledger_domain.digests import Json
 from kledger_domain.units import counted
 
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kledger.cli.lookup import Json
+from kledger_domain.digests import Json
 
 SELECTION = """id digest name title status observedAt hardware primaryNs rank comparisonKey
 evidenceLevel contradicted stale speedupOverEager findings { code }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kledger.cli.listing import Limit
-from kledger.cli.lookup import Json, require_run, title_of
+from kledger.cli.lookup import require_run, title_of
 from kledger.cli.options import (
     AsJson,
     AsOf,
@@ -19,7 +19,7 @@ from kledger.cli.options import (
     timestamp_in,
 )
 from kledger.cli.output import moment, print_json, print_table, tell
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

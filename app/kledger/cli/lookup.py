@@ -1,14 +1,13 @@
 """Reading one run, or every page of a list."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal
 
 if TYPE_CHECKING:
     from kledger import Client
-
-Json = dict[str, Any]
 
 
 def require_run(client: "Client", ref: str, selection: str, as_of: Json | None = None) -> Json:

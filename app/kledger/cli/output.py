@@ -53,7 +53,9 @@ def print_table(
     table = Table(box=None, show_header=bool(header), pad_edge=False, header_style="bold")
     listed = [[plain("" if cell is None else cell) for cell in row] for row in rows]
     for column in range(len(header or (listed[0] if listed else ()))):
-        short = all(len(row[column]) <= 14 for row in listed)
+        # An id that is folded cannot be copied.
+        cells = (row[column].plain for row in listed)
+        short = all(len(cell) <= (14 if " " in cell else 40) for cell in cells)
         table.add_column(header[column] if header else "", overflow="fold", no_wrap=short)
     for row in listed:
         table.add_row(*row)

@@ -10,7 +10,7 @@ import typer
 
 from kledger.cli.agent import described, local_agent
 from kledger.cli.filters import Chosen, with_filters
-from kledger.cli.lookup import Json, title_of
+from kledger.cli.lookup import title_of
 from kledger.cli.options import (
     AsJson,
     Db,
@@ -24,7 +24,7 @@ from kledger.cli.options import (
     private_paths,
 )
 from kledger.cli.output import print_json, print_table, say, tell
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 from kledger_domain.units import counted, duration
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.lookup import Json
 from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, connect
 from kledger.cli.output import print_json, print_table, say
+from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal
 
 _SCORE = """query($name: String!, $baseline: String, $level: Int, $sample: Int, $asOf: AsOf) {

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import Json, nodes, require_run
+from kledger.cli.lookup import nodes, require_run
 from kledger.cli.options import AsJson, AsOf, Db, Ref, Token, Url, as_of_input, connect
 from kledger.cli.output import out, plain, print_json, tell
 from kledger.cli.show_sections import SELECTION, print_run
+from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal
 
 if TYPE_CHECKING:

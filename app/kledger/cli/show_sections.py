@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kledger.cli.lookup import Json, title_of
+from kledger.cli.lookup import title_of
 from kledger.cli.output import moment, print_table, say, words
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 from kledger_domain.units import duration, size
 
 SELECTION = """

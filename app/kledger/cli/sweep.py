@@ -9,11 +9,12 @@ from datetime import datetime, timedelta
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from kledger import Client
-from kledger.cli.lookup import Json, change, nodes, require_run, runs_matching, title_of
+from kledger.cli.lookup import change, nodes, require_run, runs_matching, title_of
 from kledger.cli.output import err, tell
 from kledger_agent.agent import Agent
 from kledger_agent.calls import persist
 from kledger_agent.listener import Listener
+from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.hardware import satisfies
 from kledger_domain.manifests import Hardware
@@ -23,7 +24,8 @@ RERUN = """id state verdict reasons differences observedNs tolerance runner hard
 run { id digest name title headline evidenceLevel contradicted } result { id digest headline }"""
 
 _CLAIM = "id name title environment { manifest } rerunRefusal { code message }"
-_PAST = "resultOf { id } reruns(first: 100) { nodes { id verdict withdrawn finishedAt } }"
+_PAST = """resultOf { id }
+reruns(first: 20, newestFirst: true) { nodes { id verdict withdrawn finishedAt } }"""
 _OPEN = ("QUEUED", "RUNNING")
 _PAGE = 200
 _POLL_SECONDS = 5

@@ -1,13 +1,11 @@
 """A run as readers see it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import orjson
-from sqlalchemy import Integer, select, type_coerce
+from sqlalchemy import select
 
 from kledger.store.database import AnyRow
 from kledger.views.definitions import (
@@ -22,16 +20,23 @@ from kledger.views.definitions import (
     fetch_definitions,
 )
 from kledger.views.facts import Correction, RunFacts, run_facts
+from kledger.views.figures import (
+    MeasurementView,
+    PrimaryView,
+    TimingView,
+    measurements_in,
+    timing_in,
+)
 from kledger.views.files import ArtifactView, fetch_files
+from kledger.views.rankings import Ranking, fetch_rankings
 from kledger.views.snapshot import Snapshot, lazy
 from kledger.views.tables import NO_TIME, among, at_position, runs
 from kledger_domain.digests import Json, id_text
 from kledger_domain.evidence import STALE_AFTER, EvidenceLevel, Standing, Tally
 from kledger_domain.findings import Finding
 from kledger_domain.manifests import BenchmarkRun
-from kledger_domain.manifests.run import Correctness, Primary
+from kledger_domain.manifests.run import Correctness
 from kledger_domain.proofs.entries import from_micros
-from kledger_domain.ranking import Entrant, dense_ranks
 from kledger_domain.samples import samples_in
 from kledger_domain.units import duration_with_interval
 
@@ -41,65 +46,13 @@ STALE_MICROS = STALE_AFTER // timedelta(microseconds=1)
 
 RUNS = select(runs).where(at_position(runs))
 _BY_DIGEST = RUNS.where(among(runs.c.digest))
-_ENTRANTS = select(
-    runs.c.group_id,
-    type_coerce(runs.c.eager, Integer),
-    runs.c.seq,
-    runs.c.sort_ns,
-    runs.c.tie_low,
-    runs.c.tie_high,
-).where(among(runs.c.group_id), at_position(runs), runs.c.ranked)
 _COLUMNS = tuple(runs.c.keys())
 _KEY_COLUMNS = {
     role: f"{role}_digest"
     for role in ("operation", "workload", "implementation", "project", "protocol", "environment")
 } | {"source": "source_key"}
-_LATENCIES = {"maximum": "max", "mean": "mean", "median": "median", "minimum": "min"}
-_LATENCIES |= {"p05": "p05", "p95": "p95", "mad": "mad"}
 # With this few runs in an answer, one statement for all their definitions beats one a role.
 _FEW_RUNS = 3
-_MOST_INT = 2**31
-
-
-class Ranking(NamedTuple):
-    ranks: dict[int, int]
-    eager_ns: float | None
-
-
-class MeasurementView(NamedTuple):
-    metric: str
-    statistic: str
-    unit: str
-    value: float
-    sample_count: int | None
-
-
-class PrimaryView:
-    def __init__(self, run: "RunView") -> None:
-        self._run = run
-        self.metric, self.statistic, self.unit = run.metric.split(":")
-        self.value = run.value
-
-    @property
-    def sample_count(self) -> int | None:
-        spec = self._run.document["spec"]
-        count: int | None = (
-            spec["timing"].get("samples")
-            if "timing" in spec
-            else spec["measurements"][0].get("sampleCount")
-        )
-        return count
-
-
-@dataclass(frozen=True)
-class TimingView:
-    samples: int | None
-    mean_ns: int | None
-    median_ns: int | None
-    min_ns: int | None
-    max_ns: int | None
-    std_ns: int | None
-    confidence95_ns: list[int] | None
 
 
 class CorrectionView:
@@ -207,7 +160,11 @@ class RunView:
 
     @property
     def primary(self) -> PrimaryView | None:
-        return None if self.value is None else PrimaryView(self)
+        return (
+            None
+            if self.value is None
+            else PrimaryView(self.metric, self.value, self.stored_manifest)
+        )
 
     @property
     def headline(self) -> str | None:
@@ -225,36 +182,11 @@ class RunView:
 
     @property
     def measurements(self) -> list[MeasurementView]:
-        spec = self.document["spec"]
-        timing = spec.get("timing", {"latencyNs": {}})
-        return [
-            MeasurementView("latency", statistic, "ns", value, timing.get("samples"))
-            for field, statistic in _LATENCIES.items()
-            if (value := timing["latencyNs"].get(field)) is not None
-        ] + [
-            MeasurementView(
-                m["metric"], m["statistic"], m["unit"], m["value"], m.get("sampleCount")
-            )
-            for m in spec.get("measurements", ())
-        ]
+        return measurements_in(self.document["spec"])
 
     @property
     def timing(self) -> TimingView | None:
-        timing = self.document["spec"].get("timing")
-        if timing is None:
-            return None
-        stated = [m for m in self.measurements if (m.metric, m.statistic) == ("latency", "std")]
-        std = Primary("", "", stated[0].unit, stated[0].value).nanoseconds if stated else None
-        latency = timing["latencyNs"]
-        return TimingView(
-            count if (count := timing.get("samples", _MOST_INT)) < _MOST_INT else None,
-            latency.get("mean"),
-            latency.get("median"),
-            latency.get("minimum"),
-            latency.get("maximum"),
-            round(std) if std is not None and abs(std) < 2**53 else None,
-            latency.get("confidence95"),
-        )
+        return timing_in(self.document["spec"])
 
     @property
     def correctness(self) -> Correctness | None:
@@ -279,7 +211,7 @@ class RunView:
 
     @property
     def ranking(self) -> Ranking:
-        return self.snapshot.load(_rank, self.group_id, self._groups) or Ranking({}, None)
+        return self.snapshot.load(fetch_rankings, self.group_id, self._groups) or Ranking({}, None)
 
     def _groups(self) -> Iterator[str]:
         return (run.group_id for run in self.snapshot.seen[RunView])
@@ -370,18 +302,6 @@ class RunView:
         """Only samples that give the stated timing: others would show what the run does not say."""
         artifact = self.facts.samples_agree and self.artifact(self.model.spec.samples_digest)
         return samples_in(artifact.content) if artifact else None
-
-
-def _rank(snapshot: Snapshot, groups: Collection[str]) -> dict[str, Ranking]:
-    entrants: defaultdict[str, list[Entrant]] = defaultdict(list)
-    eager: dict[str, float] = {}
-    for group, is_eager, seq, time, low, high in snapshot.rows_for(_ENTRANTS, groups):
-        entrants[group].append((seq, time, low, high))
-        if is_eager:
-            eager[group] = min(time, eager.get(group, time))
-    return {
-        group: Ranking(dense_ranks(found), eager.get(group)) for group, found in entrants.items()
-    }
 
 
 def fetch_runs(snapshot: Snapshot, digests: Collection[str]) -> dict[str, RunView]:

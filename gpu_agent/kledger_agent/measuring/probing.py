@@ -9,7 +9,7 @@ from typing import TypeVar
 from kledger_agent.measuring.answers import Answer, Cards, Facts
 from kledger_agent.measuring.child import Phase
 from kledger_agent.measuring.nursery import Nursery
-from kledger_agent.measuring.settings import current_settings
+from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.trouble import Trouble
 from kledger_domain.errors import invalid
 from kledger_domain.hardware import CPU_FORM_FACTOR, hardware_named
@@ -74,7 +74,7 @@ def _ask(operation: str, shape: type[A], **arguments: str) -> A:
     advice = 'Run pip install ".[agent]" in the checkout.'
     if importlib.util.find_spec("torch") is None:
         raise invalid(f"Measuring needs torch, which is not installed. {advice}")
-    settings = current_settings()
+    settings = MeasuringSettings.read()
     # Unconfined: no user code runs, and the driver may have its device nodes still to make.
     with Nursery(settings) as nursery:
         try:

@@ -20,7 +20,7 @@ from kledger_agent.measuring.job import Job, Measurement, SourceFile
 from kledger_agent.measuring.nursery import Nursery
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.sampling import Sampled, Sampler
-from kledger_agent.measuring.settings import MeasuringSettings, current_settings
+from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.stopping import MAX_SAMPLES
 from kledger_agent.measuring.telemetry import Gauge, gauge_of
 from kledger_agent.measuring.trouble import Rejection, Role, Trouble, cheat
@@ -42,7 +42,7 @@ def measure(
     cancel: threading.Event | None = None,
 ) -> Measurement:
     """Raises `Trouble`. A wrong or cheating candidate is a result, with its status."""
-    settings = current_settings()
+    settings = MeasuringSettings.read()
     bubblewrap = find_bubblewrap(settings.confine, device.is_cuda)
     files = (job.reference, job.candidate)
     shown = [file.path.resolve().parent for file in files if file and file.path]

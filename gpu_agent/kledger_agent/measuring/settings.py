@@ -2,17 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from kledger_domain.errors import invalid
+from kledger_agent.environment import FromEnvironment
 
 
-class MeasuringSettings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="KLEDGER_", env_ignore_empty=True, allow_inf_nan=False
-    )
-
+class MeasuringSettings(FromEnvironment):
     start_timeout_seconds: PositiveFloat = Field(
         default=120, description="For a child to import torch and open the device."
     )
@@ -37,12 +32,3 @@ class MeasuringSettings(BaseSettings):
     confine: Literal["auto", "on", "off"] = Field(
         default="auto", description="Run children in bubblewrap: where it works, always or never."
     )
-
-
-def current_settings() -> MeasuringSettings:
-    try:
-        return MeasuringSettings()
-    except ValidationError as error:
-        fault = error.errors()[0]
-        message = f"{fault['msg']}; got {fault['input']!r}. Correct it or unset it."
-        raise invalid(message, f"KLEDGER_{str(fault['loc'][0]).upper()}") from None

@@ -1,0 +1,81 @@
+"""The figures that a run's manifest states."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+
+from kledger_domain.digests import Json
+from kledger_domain.manifests.run import Primary
+
+_LATENCIES = {"maximum": "max", "mean": "mean", "median": "median", "minimum": "min"}
+_LATENCIES |= {"p05": "p05", "p95": "p95", "mad": "mad"}
+_MOST_INT = 2**31
+
+
+class MeasurementView(NamedTuple):
+    metric: str
+    statistic: str
+    unit: str
+    value: float
+    sample_count: int | None
+
+
+class PrimaryView:
+    """From a run's row. Only the sample count takes reading its manifest."""
+
+    def __init__(self, metric_key: str, value: float, stored_manifest: bytes) -> None:
+        self._manifest = stored_manifest
+        self.metric, self.statistic, self.unit = metric_key.split(":")
+        self.value = value
+
+    @property
+    def sample_count(self) -> int | None:
+        spec = orjson.loads(self._manifest)["spec"]
+        count: int | None = (
+            spec["timing"].get("samples")
+            if "timing" in spec
+            else spec["measurements"][0].get("sampleCount")
+        )
+        return count
+
+
+@dataclass(frozen=True)
+class TimingView:
+    samples: int | None
+    mean_ns: int | None
+    median_ns: int | None
+    min_ns: int | None
+    max_ns: int | None
+    std_ns: int | None
+    confidence95_ns: list[int] | None
+
+
+def measurements_in(spec: Json) -> list[MeasurementView]:
+    timing = spec.get("timing", {"latencyNs": {}})
+    return [
+        MeasurementView("latency", statistic, "ns", value, timing.get("samples"))
+        for field, statistic in _LATENCIES.items()
+        if (value := timing["latencyNs"].get(field)) is not None
+    ] + [
+        MeasurementView(m["metric"], m["statistic"], m["unit"], m["value"], m.get("sampleCount"))
+        for m in spec.get("measurements", ())
+    ]
+
+
+def timing_in(spec: Json) -> TimingView | None:
+    timing = spec.get("timing")
+    if timing is None:
+        return None
+    stated = [m for m in measurements_in(spec) if (m.metric, m.statistic) == ("latency", "std")]
+    std = Primary("", "", stated[0].unit, stated[0].value).nanoseconds if stated else None
+    latency = timing["latencyNs"]
+    return TimingView(
+        count if (count := timing.get("samples", _MOST_INT)) < _MOST_INT else None,
+        latency.get("mean"),
+        latency.get("median"),
+        latency.get("minimum"),
+        latency.get("maximum"),
+        round(std) if std is not None and abs(std) < 2**53 else None,
+        latency.get("confidence95"),
+    )
