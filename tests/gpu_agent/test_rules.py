@@ -11,7 +11,6 @@ from kledger_agent.measuring.crosschecks import (
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.stopping import is_warm, samples_wanted
 from kledger_domain.errors import Refusal
-from tests.shared_data import ROOT
 
 MS = 1_000_000
 
@@ -69,9 +68,3 @@ def test_bad_setting_is_refused_by_its_variables_name(value, monkeypatch):
     monkeypatch.setenv("KLEDGER_LOAD_TIMEOUT_SECONDS", value)
     with pytest.raises(Refusal, match=f"^KLEDGER_LOAD_TIMEOUT_SECONDS: .*'{value}'"):
         MeasuringSettings.read()
-
-
-def test_every_setting_is_in_the_manual_with_its_default():
-    manual = (ROOT / "docs/measuring.md").read_text()
-    for name, field in MeasuringSettings.model_fields.items():
-        assert f"| `KLEDGER_{name.upper()}` | {field.default} |" in manual

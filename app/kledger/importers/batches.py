@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Parsed, a batch takes some ten times its size; a larger one is no faster, and holds the lock.
 _MOST_BYTES = 8 * MIB
-_MOST_ENTRIES = 500
+_MOST_ENTRIES = 250
 
 
 class Batches:
