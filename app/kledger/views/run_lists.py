@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
+from sqlalchemy import BigInteger, ColumnElement, Text, bindparam, func, select
 
 from kledger.views import operations, words
 from kledger.views.definitions import all_of_role
@@ -45,6 +45,11 @@ class RunFilter:
     finding: str | None = None
 
 
+def _lists(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+    """Not LIKE: PostgreSQL expects that to match next to nothing, and so sorts all the matches."""
+    return func.replace(column, bindparam(parameter, type_=Text), "") != column
+
+
 _ORDERS = {
     RunOrder.NEWEST: Order("newest", (runs.c.observed, runs.c.seq), descending=True),
     RunOrder.OLDEST: Order("oldest", (runs.c.observed, runs.c.seq)),
@@ -56,7 +61,7 @@ CONDITIONS: dict[str, ColumnElement[bool]] = {
     "problems": among(runs.c.problem, "problems"),
     "family": runs.c.family == bindparam("family"),
     "hardware": among(runs.c.hardware, "hardware"),
-    "dtype": runs.c.dtypes.contains(bindparam("dtype"), escape="\\"),
+    "dtype": _lists(runs.c.dtypes, "dtype"),
     "source": among(runs.c.source_slug, "source"),
     "passed": runs.c.status == "passed",
     "status": FAILED & (runs.c.status == bindparam("status")),
@@ -66,18 +71,13 @@ CONDITIONS: dict[str, ColumnElement[bool]] = {
     "uncontradicted": ~runs.c.contradicted,
     "stale": runs.c.fresh <= _STALE_BEFORE,
     "fresh": runs.c.fresh > _STALE_BEFORE,
-    "finding": HAS_FINDINGS & runs.c.finding_codes.contains(bindparam("finding"), escape="\\"),
+    "finding": HAS_FINDINGS & _lists(runs.c.finding_codes, "finding"),
 }
 _HARDWARE = select(facets.c.value).where(facets.c.kind == "hardware")
 _LEVELS = select(runs.c.level, func.count()).where(at_position(runs)).group_by(runs.c.level)
 _DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 # NVIDIA sells as "H100 SXM" the card that its driver calls "H100 80GB HBM3".
 _HARDWARE_SPELLINGS = {"hbm3": ("sxm", "sxm5"), "sxm4": ("sxm",)}
-
-
-def _whole_item(item: str) -> str:
-    escaped = item.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-    return f" {escaped} "
 
 
 def _names_hardware(asked: list[str], label: str) -> bool:
@@ -103,7 +103,7 @@ def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ..
         values["hardware"] = [label for label in labels if _names_hardware(asked, label)]
     if chosen.dtype is not None:
         dtype = chosen.dtype.strip().lower().removeprefix("torch.")
-        values["dtype"] = _whole_item(_DTYPE_SPELLINGS.get(dtype, dtype))
+        values["dtype"] = f" {_DTYPE_SPELLINGS.get(dtype, dtype)} "
     if chosen.source is not None:
         wanted = chosen.source.strip().casefold()
         slugs = [s.slug for s in all_of_role(snapshot, "source") if s.name.casefold() == wanted]
@@ -119,7 +119,7 @@ def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ..
     if chosen.comparison_key is not None:
         values["comparison_key"] = chosen.comparison_key
     if chosen.finding is not None:
-        values["finding"] = _whole_item(chosen.finding.strip().upper())
+        values["finding"] = f" {chosen.finding.strip().upper()} "
     if chosen.contradicted is not None:
         flags.append("contradicted" if chosen.contradicted else "uncontradicted")
     names = (*values, *flags)
