@@ -1,4 +1,4 @@
-"""A read compiled into plain functions, which answer some ten times faster than graphql-core.
+"""A read compiled into plain functions, which spare it graphql-core's work for each field.
 
 A plan handles only reads that raise nothing. When one does, graphql-core runs it again, so that
 errors and null propagation are the library's own.

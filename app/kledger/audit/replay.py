@@ -18,7 +18,7 @@ from kledger.settings import Settings
 from kledger.store import blobs, log
 from kledger.store.database import Reader, Transaction
 from kledger.store.mapper import Recorded, decode
-from kledger.store.tables import events
+from kledger.store.tables import among, events
 from kledger.views import projection
 from kledger.views.tables import files, posts
 from kledger_domain.aggregates import Rerun, Run
@@ -30,7 +30,7 @@ from kledger_domain.proofs.entries import Entry
 _STREAM = log.ENTRIES.where(events.c.aggregate == bindparam("id")).order_by(events.c.version)
 _VERSIONS = (
     select(events.c.aggregate, func.max(events.c.version))
-    .where(events.c.aggregate.in_(bindparam("keys", expanding=True)))
+    .where(among(events.c.aggregate))
     .group_by(events.c.aggregate)
 )
 _UNNAMED = [

@@ -7,7 +7,7 @@ from kledger import Client
 from kledger.cli.history import history_of, print_history
 from kledger.cli.lookup import require_run, runs_matching
 from kledger.cli.output import say, tell
-from kledger.cli.sweep import RERUN
+from kledger.cli.sweep import RERUN, hardware_of
 from kledger.importers.measured import measure_bundles
 from kledger.importers.sample_data import sample_bundles
 from kledger_agent.measuring import Probe, builtin_path
@@ -15,7 +15,6 @@ from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 from kledger_domain.hardware import satisfies
 from kledger_domain.interfaces import EAGER
-from kledger_domain.manifests import Hardware
 
 _CLAIM = "id title headline hardware evidenceLevel"
 _EVENTS = f"""subscription($after: Long, $run: String) {{
@@ -68,8 +67,7 @@ class Tour:
             if run["id"] in samples and run["implementation"]["interface"] == EAGER
         ]
         for claim in claims:
-            claimed = Hardware.model_validate(claim["environment"]["manifest"]["spec"]["hardware"])
-            if satisfies(self._device.hardware, claimed):
+            if satisfies(self._device.hardware, hardware_of(claim)):
                 return claim, True
         return claims[0], False
 

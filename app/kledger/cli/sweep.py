@@ -86,11 +86,11 @@ class Sweep:
 
     def confine_to(self, hardware: Hardware, *, named: bool) -> None:
         """Leave out claims about other hardware. One that was named is an error."""
-        others = [claim for claim in self.unasked if not satisfies(hardware, _hardware_of(claim))]
+        others = [claim for claim in self.unasked if not satisfies(hardware, hardware_of(claim))]
         if self._any_hardware or not others:
             return
         why = (
-            f"{title_of(others[0])} is a claim about {_hardware_of(others[0]).label}, and this "
+            f"{title_of(others[0])} is a claim about {hardware_of(others[0]).label}, and this "
             f"machine has {hardware.label}. Add --any-hardware to measure it here all the same; "
             "the verdict will be OTHER_HARDWARE."
         )
@@ -179,5 +179,5 @@ class Sweep:
         tell(f"{title_of(claim)} cannot be rerun ({code}). {message}", "red")
 
 
-def _hardware_of(claim: Json) -> Hardware:
+def hardware_of(claim: Json) -> Hardware:
     return Hardware.model_validate(claim["environment"]["manifest"]["spec"]["hardware"])

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import Table, bindparam, delete, func, select
+from sqlalchemy import Table, delete, func, select
 
 from kledger.store import tables
 from kledger.store.database import Reader, Transaction
+from kledger.store.tables import among
 
 
 class Shelf:
     def __init__(self, table: Table) -> None:
         self.table = table
-        wanted = table.c.digest.in_(bindparam("keys", expanding=True))
+        wanted = among(table.c.digest)
         self._contents = select(table).where(wanted)
         self._sizes = select(table.c.digest, func.length(table.c.content)).where(wanted)
 

@@ -22,7 +22,7 @@ class Sqlite:
 
 
 class Postgres:
-    """Reads go straight to libpq, at a third of a cursor's cost."""
+    """Reads go straight to libpq, which costs less than a cursor."""
 
     _MOST_PREPARED = 500
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import bindparam, select
 
 from kledger.store.database import Head, Reader, Transaction
-from kledger.store.tables import events
+from kledger.store.tables import among, events
 from kledger_domain.proofs import merkle
 from kledger_domain.proofs.entries import Entry
 
@@ -17,10 +17,8 @@ _RANGE = (
     .order_by(events.c.position)
     .limit(bindparam("limit"))
 )
-_AT = ENTRIES.where(events.c.position.in_(bindparam("keys", expanding=True)))
-_HASHES = select(events.c.position, events.c.hashes).where(
-    events.c.position.in_(bindparam("keys", expanding=True))
-)
+_AT = ENTRIES.where(among(events.c.position))
+_HASHES = select(events.c.position, events.c.hashes).where(among(events.c.position))
 _LAST_BY = (
     select(events.c.position)
     .where(events.c.time <= bindparam("time"))

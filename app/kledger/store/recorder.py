@@ -16,17 +16,16 @@ from eventsourcing.persistence import (
     Subscription,
 )
 from eventsourcing.utils import Environment, EnvType
-from sqlalchemy import bindparam
 
 from kledger.store import log
 from kledger.store.database import Transaction
 from kledger.store.mapper import EventMapper
-from kledger.store.tables import events
+from kledger.store.tables import among, events
 from kledger_domain.proofs.entries import Entry
 
-_OF_AGGREGATES = log.ENTRIES.where(
-    events.c.aggregate.in_(bindparam("keys", expanding=True))
-).order_by(events.c.aggregate, events.c.version)
+_OF_AGGREGATES = log.ENTRIES.where(among(events.c.aggregate)).order_by(
+    events.c.aggregate, events.c.version
+)
 
 
 def _notification(entry: Entry) -> Notification:

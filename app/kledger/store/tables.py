@@ -1,14 +1,18 @@
 """The stored format. Changing one of these tables takes a new format version and a migration."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Column,
+    ColumnElement,
     Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     Text,
+    bindparam,
 )
 
 metadata = MetaData()
@@ -17,6 +21,11 @@ Position = BigInteger().with_variant(Integer(), "sqlite")
 """As a primary key, SQLite's INTEGER is the row's own id."""
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 """Text that sorts by its bytes on both databases."""
+
+
+def among(column: ColumnElement[Any], parameter: str = "keys") -> ColumnElement[bool]:
+    return column.in_(bindparam(parameter, expanding=True))
+
 
 head = Table(
     "kl_head",

@@ -76,7 +76,7 @@ class OperationView(ManifestView):
 
     @property
     def problem_id(self) -> str:
-        return self.model.reference_digest or self.digest
+        return self.model.problem
 
     @property
     def constants(self) -> list[Named]:

@@ -27,7 +27,7 @@ def name_key(text: str) -> str:
 
 def keys_of(operation: OperationSpec, digest: str) -> set[str]:
     names = {name_key(operation.metadata.name), name_key(operation.metadata.title or "")}
-    return names - {""} | {digest, operation.reference_digest or digest}
+    return names - {""} | {digest, operation.problem}
 
 
 def called(snapshot: Snapshot, text: str) -> list[OperationView]:

@@ -25,6 +25,7 @@ from sqlalchemy import (
 
 from kledger.store.database import Transaction
 from kledger.store.tables import Key
+from kledger.store.tables import among as among
 
 VERSION = 1
 """Raise it whenever a table or a projection's result changes; ledgers then rebuild on opening."""
@@ -58,10 +59,6 @@ def at_position(table: Table) -> ColumnElement[bool]:
 def current(table: Table) -> ColumnElement[bool]:
     # A literal, so that the planner can match it to a partial index.
     return table.c.until == literal_column(str(OPEN))
-
-
-def among(column: ColumnElement[Any], parameter: str = "keys") -> ColumnElement[bool]:
-    return column.in_(bindparam(parameter, expanding=True))
 
 
 definitions = Table(

@@ -19,8 +19,7 @@ def project_operations(transaction: Transaction, batch: Sequence[Recorded]) -> N
         ):
             operation = OperationSpec.model_validate(event.document)
             keys += [{"key": key, "digest": event.key} for key in keys_of(operation, event.key)]
-            problem = operation.reference_digest or event.key
             title = name_key(operation.metadata.title or operation.metadata.name)
-            problems.append({"id": problem, "sort_title": title, "since": entry.position})
+            problems.append({"id": operation.problem, "sort_title": title, "since": entry.position})
     transaction.insert_new(tables.operation_keys, keys)
     transaction.insert_new(tables.problems, problems)

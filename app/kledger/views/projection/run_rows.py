@@ -148,7 +148,7 @@ def derive(state: RunState, catalog: Catalog) -> Derived:
         "group_id": group_of(run),
         "implementation_digest": spec.implementation_digest,
         "comparison_key": comparison_key(run, workload) if workload else None,
-        "problem": operation and (operation.reference_digest or parts.operation_digest),
+        "problem": operation and operation.problem,
         "module": module,
         "operation_digest": parts.operation_digest,
         "project_digest": parts.project_digest,
