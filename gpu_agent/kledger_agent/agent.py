@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kledger_agent import calls
 from kledger_agent.calls import Connection
+from kledger_agent.interrupts import shielded
 from kledger_agent.listener import Listener
 from kledger_agent.measuring import Probe, Trouble, rerun_claim
 from kledger_agent.private_files import KEY_FILE, load_or_create_key
@@ -53,17 +54,12 @@ class Agent:
         self._spool = Spool(state / "results" / slugify(self.runner))
 
     def serve(self, *, drain: bool = False) -> None:
-        """Until `stop`; with `drain`, until no queued rerun fits."""
-        self._listener = listener = None if drain else Listener(self._connection)
-        try:
-            while not self._stopping.is_set():
-                if not self.work():
-                    if listener is None:
-                        return
-                    # The claim is also the idle agent's heartbeat.
-                    listener.wait(self._beat_seconds)
-        finally:
-            self.stop()
+        """Until `stop` or an interrupt; with `drain`, until no queued rerun fits."""
+        shielded(lambda: self._serve(drain), self.stop)
+
+    def work(self, rerun: str) -> bool:
+        """Do one rerun. Returns whether it was still there to take."""
+        return shielded(lambda: self._work(rerun), self.stop)
 
     def stop(self) -> None:
         """From any thread. A job in hand goes back to the queue."""
@@ -72,10 +68,24 @@ class Agent:
         if self._listener:
             self._listener.close()
 
-    def work(self, rerun: str | None = None) -> bool:
+    def _serve(self, drain: bool) -> None:
+        self._listener = listener = None if drain else Listener(self._connection)
+        try:
+            while not self._stopping.is_set():
+                if not self._work():
+                    if listener is None:
+                        return
+                    # The claim is also the idle agent's heartbeat.
+                    listener.wait(self._beat_seconds)
+        finally:
+            self.stop()
+
+    def _work(self, rerun: str | None = None) -> bool:
         """Do one rerun: the given one, or the oldest that fits. Returns whether there was one."""
         for result in self._spool.waiting():
             self._deliver(result)
+        if self._stopping.is_set():
+            return False
         lease = secrets.token_hex(16)
         claimed = self._call(
             calls.CLAIM, {"input": {**self._station, "lease": lease, "rerun": rerun}}

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from kledger.ledger import Ledger
 from kledger.server.app import App
@@ -67,14 +68,18 @@ def serve(db: str, host: str, port: int, *, workers: int, private: bool) -> None
     with listen(host, port) as listener, closing(Ledger.open(db, settings)) as ledger:
         start_logging()
         told = {"url": address_of(listener), "db": ledger.database.name, "private": private}
-        logger.info("serving", extra=told)
         if workers > 1:
-            _supervise(db, listener, settings, workers, private)
+            with _supervisor(db, listener, settings, workers, private) as supervisor:
+                logger.info("serving", extra=told)
+                supervisor.run()
             return
-        # Uvicorn raises the signal again once it has stopped, and being told to stop is no failure.
+        server = uvicorn.Server(_config(_settled(App(ledger, private=private)), settings))
+        # For a signal that comes before uvicorn handles them, and the one that it raises again
+        # once it has stopped: being told to stop is no failure.
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        uvicorn.Server(_config(_settled(App(ledger, private=private)), settings)).run([listener])
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        logger.info("serving", extra=told)
+        server.run([listener])
 
 
 def _settled(app: App) -> App:
@@ -85,15 +90,14 @@ def _settled(app: App) -> App:
     return app
 
 
-def _supervise(
+@contextmanager
+def _supervisor(
     db: str, listener: socket.socket, settings: Settings, workers: int, private: bool
-) -> None:
-    from uvicorn.supervisors import Multiprocess
-
+) -> Iterator[Multiprocess]:
     with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
         os.environ.update({SHARED_FOLDER: folder, _WORKER_DB: db, _WORKER_PRIVATE: "1" * private})
         config = _config(f"{__name__}:worker_app", settings, factory=True, workers=workers)
-        Multiprocess(config, sockets=[listener]).run()
+        yield Multiprocess(config, sockets=[listener])
 
 
 def worker_app() -> App:
