@@ -115,6 +115,7 @@ def test_import_that_the_disk_refuses_can_be_repeated(path, tmp_path):
     )
     assert done.returncode == 1
     assert "not full" in done.stderr
+    assert "unavailable" not in done.stderr.splitlines()
     assert "300 runs added" in kledger("import", file, "--db", path).stdout
     kledger("log", "verify", "--db", path)
 

@@ -98,8 +98,10 @@ def _told(error: GraphQLError) -> GraphQLError:
     if isinstance(cause, Refusal):
         return _coded(error, cause.message, cause.code, field=list(cause.field))
     if isinstance(cause, Unavailable):
-        # Where the database lies is the operator's business.
-        logger.warning("unavailable", extra={"where": cause.where, "problem": cause.problem})
+        # Where the database lies is the operator's business. Without a server's log to go to,
+        # the record would reach the terminal as one bare word.
+        if logger.hasHandlers():
+            logger.warning("unavailable", extra={"where": cause.where, "problem": cause.problem})
         told = _coded(error, cause.problem, UNAVAILABLE)
         told.original_error = cause
         return told
