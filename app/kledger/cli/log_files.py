@@ -16,6 +16,7 @@ from kledger.importers.text_window import TextWindow
 from kledger.importers.unpacking import text_of
 from kledger.settings import read_settings
 from kledger_domain.errors import Refusal, invalid
+from kledger_domain.moments import is_position
 from kledger_domain.proofs.checkpoints import VerifierKey
 
 _HEAD_CHARACTERS = 64 * 1024
@@ -74,7 +75,7 @@ def checkpoint_in(name: str) -> tuple[str, int]:
     # No line of a checkpoint has spaces around it, but a pasted one may.
     note = "".join(f"{line.strip()}\n" for line in _short_text(name).split("\n"))
     size = note.partition("\n")[2].partition("\n")[0]
-    if not (size.isascii() and size.isdigit() and len(size) < 16):
+    if not is_position(size):
         raise invalid("This is no checkpoint. Give a file from `kledger log checkpoint`.", name)
     return note, int(size)
 

@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kledger.cli.output import tell
+from kledger_domain.moments import is_position, time_in
 
 if TYPE_CHECKING:
     from kledger import Client
@@ -152,7 +153,7 @@ def private_paths(db: str | None, url: str | None) -> list[Path]:
 def as_of_input(given: str | None) -> dict[str, int | str] | None:
     if given is None:
         return None
-    if given.isascii() and given.isdigit() and len(given) < 16:
+    if is_position(given):
         return {"position": int(given)}
     return {"time": timestamp_in(given, end_of_day=True, hint="--as-of")}
 
@@ -160,10 +161,7 @@ def as_of_input(given: str | None) -> dict[str, int | str] | None:
 def timestamp_in(text: str, end_of_day: bool, hint: str) -> str:
     """A date, or a time with its zone, in ISO 8601 and UTC. `hint` is the option's name."""
     with suppress(ValueError, OverflowError):
-        if len(text) <= len("2026-03-05"):
-            hour = time.max if end_of_day else time.min
-            return datetime.combine(date.fromisoformat(text), hour, UTC).isoformat()
-        if (moment := datetime.fromisoformat(text)).tzinfo:
+        if (moment := time_in(text, end_of_day=end_of_day)).tzinfo:
             return moment.astimezone(UTC).isoformat()
     message = "Write a date, or a time with its zone: 2026-03-05 or 2026-03-05T08:38:15Z."
     raise typer.BadParameter(message, param_hint=hint)

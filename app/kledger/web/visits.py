@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,6 +13,7 @@ from kledger.api.callers import Caller
 from kledger.web.documents import DOCUMENTS
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, Unavailable, invalid
+from kledger_domain.moments import is_position, time_in
 
 
 @dataclass
@@ -74,7 +75,7 @@ class Visit:
 
     def number(self, name: str) -> int | None:
         text = self.given(name)
-        if text is not None and not _is_number(text):
+        if text is not None and not is_position(text):
             raise invalid("Give a whole number.", name)
         return None if text is None else int(text)
 
@@ -83,10 +84,10 @@ class Visit:
         text = self.given("asOf")
         if text is None:
             return None
-        if _is_number(text):
+        if is_position(text):
             return {"position": int(text)}
         try:
-            time = datetime.fromisoformat(text)
+            time = time_in(text, end_of_day=True)
         except ValueError:
             message = "Give a log position or a time, such as 1200 or 2026-03-05T08:00:00Z."
             raise invalid(message, "asOf") from None
@@ -116,7 +117,3 @@ def address(*parts: str, **given: object) -> str:
 
 def missing(message: str) -> Refusal:
     return Refusal(ErrorCode.NOT_FOUND, message)
-
-
-def _is_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 16

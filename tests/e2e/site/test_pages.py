@@ -96,6 +96,14 @@ def test_any_ref_leads_to_the_permalink(showcase):
         )
 
 
+def test_date_means_its_end_as_on_the_command_line(showcase):
+    (last,) = showcase.client.query("{ events(newestFirst: true, first: 1) { recordedAt } }")[
+        "events"
+    ]
+    page = showcase.get(f"{showcase.path(LSTM)}?asOf={last['recordedAt'][:10]}")
+    assert page.response.status_code == 200
+
+
 def test_reruns_are_drawn_against_the_tolerance_band(showcase):
     def inside(ref):
         page = showcase.get(showcase.path(ref))
