@@ -1,6 +1,7 @@
-"""Figures as people read them."""
+"""Figures, times and lists as people read them."""
 
 import math
+from collections.abc import Sequence
 
 _TIME_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
 
@@ -35,3 +36,16 @@ def size(byte_count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(items: Sequence[object], most: int) -> str:
+    return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)
+
+
+def words(name: str) -> str:
+    """`OTHER_HARDWARE` as `other hardware`."""
+    return name.lower().replace("_", " ")
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:19]}"

@@ -116,7 +116,7 @@ def test_no_other_card_mode_or_version_of_a_problem_lends_a_baseline(client, che
     assert shares(found["claimed"]) == [4 / 8, None, None]
     assert found["claimed"]["geometricMeanSpeedup"] is None
     assert "No baseline on NVIDIA H100 PCIe" in found["notes"][0]
-    assert found["notes"][0].endswith("kledger measure KernelBench/level1 --device cuda --submit")
+    assert found["notes"][0].endswith("`kledger measure KernelBench/level1 --device cuda --submit`")
     with refused("INVALID", "no baseline for these problems and card"):
         score(client, baseline="other-card")
 

@@ -18,10 +18,11 @@ from kledger.cli.options import (
     connect,
     scratch_ledger,
 )
-from kledger.cli.output import print_json, print_table, say, words
+from kledger.cli.output import print_json, print_table, say
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.interfaces import CANDIDATE
+from kledger_domain.units import words
 
 if TYPE_CHECKING:
     from kledger import Client

@@ -6,8 +6,9 @@ import typer
 
 from kledger.cli.lookup import change, nodes
 from kledger.cli.options import AsJson, Db, Reason, Ref, Token, Url, connect
-from kledger.cli.output import moment, print_json, print_table, say, tell, words
+from kledger.cli.output import print_json, print_table, say, tell
 from kledger_domain.digests import Json, short
+from kledger_domain.units import moment, words
 
 _APPROVE = """mutation($run: String!) {
   approveSource(run: $run) { artifacts { digest name } userErrors { code message field } }

@@ -18,8 +18,9 @@ from kledger.cli.options import (
     connect,
     timestamp_in,
 )
-from kledger.cli.output import moment, print_json, print_table, tell
+from kledger.cli.output import print_json, print_table, tell
 from kledger_domain.digests import Json, short
+from kledger_domain.units import moment
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -8,8 +8,9 @@ import typer
 from kledger.cli.filters import Chosen, with_filters
 from kledger.cli.lookup import nodes, runs_matching, title_of
 from kledger.cli.options import AsJson, AsOf, Db, Token, Url, as_of_input, connect
-from kledger.cli.output import print_json, print_table, tell, words
+from kledger.cli.output import print_json, print_table, tell
 from kledger_domain.digests import Json, short
+from kledger_domain.units import words
 
 _ROW = """id digest name title status observedAt hardware headline primaryNs rank comparisonKey
 evidenceLevel contradicted stale findings { code message } retraction { at } supersession { at }"""

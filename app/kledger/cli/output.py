@@ -64,12 +64,3 @@ def print_table(
         line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
         line.rstrip()
         out.print(line, soft_wrap=True)
-
-
-def words(name: str) -> str:
-    """`OTHER_HARDWARE` as `other hardware`."""
-    return name.lower().replace("_", " ")
-
-
-def moment(timestamp: str) -> str:
-    return f"{timestamp[:10]} {timestamp[11:19]}"

@@ -6,7 +6,8 @@ import typer
 
 from kledger.cli.lookup import change, nodes, title_of
 from kledger.cli.options import AsJson, Db, Reason, Token, Url, connect
-from kledger.cli.output import moment, print_json, print_table, say
+from kledger.cli.output import print_json, print_table, say
+from kledger_domain.units import moment
 
 _OPEN = """query($first: Int!, $after: String) {
   reruns(states: [QUEUED, RUNNING], first: $first, after: $after) {

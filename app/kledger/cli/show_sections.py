@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from kledger.cli.lookup import title_of
-from kledger.cli.output import moment, print_table, say, words
+from kledger.cli.output import print_table, say
 from kledger_domain.digests import Json, short
-from kledger_domain.units import duration, size
+from kledger_domain.units import duration, moment, size, words
 
 SELECTION = """
 id digest name title aliases externalId status observedAt publishedAt ingestedBy position

@@ -21,7 +21,7 @@ from kledger.importers.folders import files_under
 from kledger.importers.reader import Reader
 from kledger.importers.report import Report
 from kledger_domain.limits import Limits
-from kledger_domain.units import counted
+from kledger_domain.units import counted, listed
 
 if TYPE_CHECKING:
     from kledger import Client
@@ -83,9 +83,7 @@ class _Job:
                 continue
             read += 1
         if passed_over:
-            names = ", ".join(passed_over[:_MOST_NAMED]) + ", ..." * (
-                len(passed_over) > _MOST_NAMED
-            )
+            names = listed(passed_over, _MOST_NAMED)
             files = counted(len(passed_over), "file")
             self._take(Note(f"Passed over {files} in {folder}, in no format that is read: {names}"))
         if not read:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kledger.importers.kernelbench.module_reader import read_module
+from kledger.importers.kernelbench.origin import PYTHON
 from kledger_agent.measuring import (
     Job,
     Measurement,
@@ -166,7 +167,7 @@ def _result(
         bundle = run_bundle(outcome, role, title, names)
     # A part of the source would make the run REPRODUCIBLE, though nobody could run it from that.
     whole = [] if neighbours else sources
-    files = {s.digest: Artifact.of(_file(s).file_name, "text/x-python", s.content) for s in whole}
+    files = {s.digest: Artifact.of(_file(s).file_name, PYTHON, s.content) for s in whole}
     bundle |= {
         "project": project,
         "operation": operation,

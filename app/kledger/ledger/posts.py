@@ -17,8 +17,8 @@ from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import digest_bytes, id_from_names
 from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.proofs.entries import DAY_MICROS
 
-_DAY = 24 * 3600 * 10**6
 _LONGEST_URL = 2000
 
 
@@ -107,7 +107,7 @@ def _already_posted(work: Work, post: UUID, run_digest: str) -> bool:
 
 
 def _shelve(work: Work, actor: Actor, writing: Writing) -> str:
-    today = count_posts_after(work.snapshot, actor.name, work.transaction.now - _DAY)
+    today = count_posts_after(work.snapshot, actor.name, work.transaction.now - DAY_MICROS)
     work.settings.check("max_posts_per_day", today + 1, "This would be post {} in 24 hours")
     fields = {
         # Without a salt, anyone could test guesses at erased text against its digest.

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Executable, Table, inspect, select, update
 from sqlalchemy.exc import DBAPIError
 
 from kledger.store import tables
-from kledger.store.engines import display_name, open_engine, problem_of, url_of
+from kledger.store.engines import LOCKED, display_name, open_engine, problem_of, url_of
 from kledger.store.statements import AnyRow as AnyRow
 from kledger.store.statements import Statements
 from kledger_domain.errors import Unavailable
@@ -215,9 +215,8 @@ class Database(Reader):
         Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint, so
         its own locks are not enough.
         """
-        busy = "Another write holds the ledger. Try again when it has finished."
         if not self._thread_lock.acquire(timeout=self._lock_timeout):
-            raise Unavailable(self.name, busy)
+            raise Unavailable(self.name, LOCKED)
         try:
             try:
                 held: AbstractContextManager[object] = (
@@ -226,7 +225,7 @@ class Database(Reader):
                     else nullcontext()
                 )
             except Timeout:
-                raise Unavailable(self.name, busy) from None
+                raise Unavailable(self.name, LOCKED) from None
             except OSError as error:
                 problem = f"Cannot write there ({error.strerror}). Make the folder writable."
                 raise Unavailable(self.name, problem) from None

@@ -25,6 +25,7 @@ _PLANNING = (
 )
 # Psycopg would drop all prepared statements at a rollback, ours with its own.
 _POSTGRES = {"connect_timeout": 5, "prepare_threshold": None, "client_encoding": "UTF8"}
+LOCKED = "Another write holds the ledger. Try again when it has finished."
 _NO_LEDGER = "This is not a ledger. Give --db the path of one, or a new path to start one."
 _DAMAGED = "The database is damaged. Restore a backup, or a log export with `kledger log restore`."
 _FULL = "The disk is full, so the write was not made. Free some space and try again."
@@ -40,7 +41,7 @@ _PROBLEMS = {
     "53100": _FULL,
     "25006": "The database is read-only. Point --db at the primary server.",
     "42501": "The database user lacks a privilege. Make it the owner of the database.",
-    "55P03": "Another write holds the ledger. Try again when it has finished.",
+    "55P03": LOCKED,
     "XX001": _DAMAGED,
     "XX002": _DAMAGED,
 }

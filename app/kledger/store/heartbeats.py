@@ -8,8 +8,9 @@ from sqlalchemy import delete, select
 from kledger.store.database import AnyRow, Reader, Transaction
 from kledger.store.tables import agents, leases
 from kledger_domain.digests import Json
+from kledger_domain.proofs.entries import DAY_MICROS
 
-_FORGET_AGENTS_AFTER = 7 * 24 * 3600 * 10**6
+_FORGET_AGENTS_AFTER = 7 * DAY_MICROS
 _EXPIRIES = select(leases)
 _AGENTS = select(agents).order_by(agents.c.runner, agents.c.device)
 

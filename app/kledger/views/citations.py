@@ -2,9 +2,8 @@
 
 from kledger.views.runs import RunView
 from kledger_domain.digests import short
-from kledger_domain.proofs.entries import from_micros
+from kledger_domain.proofs.entries import DAY_MICROS, from_micros
 
-_DAY = 24 * 3600 * 10**6
 _TEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 # BibTeX counts braces even after a backslash.
 _TEX |= {"{": r"\textbraceleft{}", "}": r"\textbraceright{}", "·": r"\textperiodcentered{}"}
@@ -19,7 +18,7 @@ def permalink(run: RunView) -> str:
 def _cited(run: RunView) -> tuple[str, str, str]:
     """The title, the link and the note."""
     snapshot = run.snapshot
-    snapshot.changes_at((snapshot.now // _DAY + 1) * _DAY)
+    snapshot.changes_at((snapshot.now // DAY_MICROS + 1) * DAY_MICROS)
     standing = [run.level.lower() + " evidence"]
     standing += ["contradicted"] if run.contradicted else []
     standing += ["retracted"] if run.facts.retraction else []

@@ -75,7 +75,6 @@ CONDITIONS: dict[str, ColumnElement[bool]] = {
 }
 _HARDWARE = select(facets.c.value).where(facets.c.kind == "hardware")
 _LEVELS = select(runs.c.level, func.count()).where(at_position(runs)).group_by(runs.c.level)
-_DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 # NVIDIA sells as "H100 SXM" the card that its driver calls "H100 80GB HBM3".
 _HARDWARE_SPELLINGS = {"hbm3": ("sxm", "sxm5"), "sxm4": ("sxm",)}
 
@@ -103,7 +102,7 @@ def resolve_filter(snapshot: Snapshot, chosen: RunFilter) -> tuple[tuple[str, ..
         values["hardware"] = [label for label in labels if _names_hardware(asked, label)]
     if chosen.dtype is not None:
         dtype = chosen.dtype.strip().lower().removeprefix("torch.")
-        values["dtype"] = f" {_DTYPE_SPELLINGS.get(dtype, dtype)} "
+        values["dtype"] = f" {words.DTYPES.get(dtype, dtype)} "
     if chosen.source is not None:
         wanted = chosen.source.strip().casefold()
         slugs = [s.slug for s in all_of_role(snapshot, "source") if s.name.casefold() == wanted]

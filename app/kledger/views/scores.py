@@ -17,7 +17,7 @@ from kledger_domain.findings import (
     SOURCE_CHANGED_SINCE_MEASURED,
 )
 from kledger_domain.scores import Attempt, Figures, figures
-from kledger_domain.units import counted
+from kledger_domain.units import counted, listed
 
 _NAMES = (
     select(runs.c.evaluation)
@@ -149,14 +149,14 @@ def _baselines(snapshot: Snapshot, kernels: list[RunView]) -> dict[str, dict[int
 
 def _baseline_advice(lacking: list[RunView], unchosen: list[str], level: int) -> Iterator[str]:
     if unchosen:
-        yield f"Several hosts have a baseline. Name one with --baseline: {', '.join(unchosen)}."
+        yield f"Several hosts have a baseline. Name one with `--baseline`: {', '.join(unchosen)}."
     elif lacking:
         cards = " and ".join(sorted({run.hardware for run in lacking}))
         half = next((d for d in ("fp16", "bf16") if d in lacking[0].dtypes.split()), None)
         yield (
             f"No baseline on {cards} for {counted(len(lacking), 'correct kernel')}. On that card, "
-            f"in a KernelBench checkout, run: kledger measure KernelBench/level{level} "
-            f"--device cuda{f' --precision {half}' if half else ''} --submit"
+            f"in a KernelBench checkout, run `kledger measure KernelBench/level{level} "
+            f"--device cuda{f' --precision {half}' if half else ''} --submit`"
         )
 
 
@@ -191,6 +191,5 @@ def _caveats(
     }
     for caveat, numbers in caveats.items():
         if numbers:
-            listed = ", ".join(map(str, sorted(numbers)[:_MOST_NAMED]))
-            more = ", ..." * (len(numbers) > _MOST_NAMED)
-            yield f"{caveat}: {counted(len(numbers), 'problem')} ({listed}{more})."
+            named = listed(sorted(numbers), _MOST_NAMED)
+            yield f"{caveat}: {counted(len(numbers), 'problem')} ({named})."

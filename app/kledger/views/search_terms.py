@@ -11,7 +11,6 @@ from kledger_domain.evidence import EvidenceLevel
 _LONGEST_TEXT = 1000
 _MOST_TERMS = 32
 _FILTERS = {"gpu": "hardware", "dtype": "dtype", "level": "evidence_level", "source": "source"}
-_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float64": "fp64"}
 _TERM = re.compile(
     rf'(?P<key>{"|".join(_FILTERS)}):\s*(?P<value>["“][^"”]*["”]|\S+)'
     r"|(?P<size>[a-z]\w*)\s*=\s*(?P<number>-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d{1,2})?)(?![\w.])[,;]?"
@@ -55,7 +54,7 @@ class Reading:
             self._ignore(typed, "the filters are gpu:, dtype:, level: and source:, with a value")
         else:
             for word in words.split(typed):
-                spellings = [[word], [_DTYPES[word]]] if word in _DTYPES else [[word]]
+                spellings = [[word], [words.DTYPES[word]]] if word in words.DTYPES else [[word]]
                 self.terms.append(Term(word, spellings, prefix=word))
         if len(self.terms) > _MOST_TERMS:
             raise invalid(f"Search for at most {_MOST_TERMS} words at once.", "text")

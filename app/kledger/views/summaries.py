@@ -3,11 +3,7 @@
 from kledger_domain.aggregates import Definition, DomainEvent, Principal, Rerun, Run
 from kledger_domain.digests import short
 from kledger_domain.manifests import Hardware
-from kledger_domain.units import counted
-
-
-def _words(constant: str) -> str:
-    return constant.lower().replace("_", " ")
+from kledger_domain.units import counted, words
 
 
 def summary_of(event: DomainEvent) -> str:
@@ -39,13 +35,13 @@ def _of_run(event: Run.Event) -> str:
         case Run.FindingRecorded():
             return f"Recorded {event.code}: {event.message}"
         case Run.AttestationAdded():
-            return f"Attested: {_words(event.type)}."
+            return f"Attested: {words(event.type)}."
         case Run.AttestationHidden():
             return f"Hid an attestation's text: {event.reason}"
         case Run.TextErased():
             return f"Erased a text: {event.reason}"
         case Run.IssueReported():
-            return f"Reported an issue: {_words(event.category)}."
+            return f"Reported an issue: {words(event.category)}."
         case Run.IssueResolved():
             return f"Resolved an issue: {event.reason}"
         case Run.Retracted():
@@ -86,7 +82,7 @@ def _of_definition(event: Definition.Event) -> str:
 def _of_principal(event: Principal.Event) -> str:
     match event:
         case Principal.Created():
-            return f"Created the {_words(event.role)} {event.name}, owned by {event.owner}."
+            return f"Created the {words(event.role)} {event.name}, owned by {event.owner}."
         case Principal.Revoked():
             withdrawn = " as distrusted, which withdraws its results" if event.distrusted else ""
             return f"Revoked {event.name}{withdrawn}: {event.reason}"

@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from kledger_domain.manifests import OperationSpec, Workload, WorkloadCase
 
+DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float64": "fp64"}
+"""The manifests' names, by torch's."""
+
 _WORD = re.compile(r"[^\W_]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _LONGEST = 64

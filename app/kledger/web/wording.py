@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from kledger_domain.digests import Json, short
-from kledger_domain.units import counted, duration, size
+from kledger_domain.units import counted, duration, moment, size
 
 _HTTPS = re.compile(r"https://[^\s/\\]\S*")
 _AGES = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
@@ -63,10 +63,6 @@ def times(ratio: float) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}".replace(".0%", "%")
-
-
-def moment(timestamp: str) -> str:
-    return f"{timestamp[:10]} {timestamp[11:19]}"
 
 
 def age(timestamp: str, now: str) -> str:

@@ -8,6 +8,7 @@ from kledger_domain.errors import Refusal, invalid
 from kledger_domain.manifests.fields import Natural, Strict, parse
 
 FORMAT_VERSION = 1
+DAY_MICROS = 24 * 3600 * 10**6
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

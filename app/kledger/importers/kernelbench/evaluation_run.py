@@ -21,7 +21,7 @@ from kledger_domain.kernelbench.evaluations import Evaluation, evaluation_bundle
 from kledger_domain.kernelbench.outcomes import Outcome
 from kledger_domain.limits import Limits
 from kledger_domain.manifests.fields import parse
-from kledger_domain.units import counted
+from kledger_domain.units import counted, listed
 
 _MOST_NAMED = 50
 
@@ -138,18 +138,14 @@ def _notes(
     if absent:
         yield (
             f"{run.name} is missing {len(absent)} of the {run.level_problems} problems of level "
-            f"{level}, which count as failures in its score: {_listed(absent)}."
+            f"{level}, which count as failures in its score: {listed(absent, _MOST_NAMED)}."
         )
     if unplaced := [row.problem for row in rows if row.outcome.device_name is None]:
         card = f"{run.card}, the card of all its other rows" if run.card else "unknown hardware"
         yield (
             f"{run.name} has {counted(len(unplaced), 'row')} without hardware "
-            f"(problems {_listed(unplaced)}), recorded on {card}."
+            f"(problems {listed(unplaced, _MOST_NAMED)}), recorded on {card}."
         )
     if lacking := sum((level, r.problem, r.outcome.sample_id) not in folder.kernels for r in rows):
         yield f"{run.name} has {counted(lacking, 'result')} without a kernel file to rerun."
     yield f"For its score: kledger score {shlex.quote(run.name)}"
-
-
-def _listed(numbers: list[int]) -> str:
-    return ", ".join(map(str, numbers[:_MOST_NAMED])) + ", ..." * (len(numbers) > _MOST_NAMED)

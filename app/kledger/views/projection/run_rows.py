@@ -14,6 +14,7 @@ from kledger.views.tables import NO_TIME
 from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.findings import derive_findings
 from kledger_domain.interfaces import EAGER
+from kledger_domain.kernelbench.evaluations import EVALUATION_SOURCE
 from kledger_domain.manifests import (
     BenchmarkRun,
     ExecutionEnvironment,
@@ -27,8 +28,6 @@ from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import to_micros
 from kledger_domain.ranking import group_of, tie_interval, unranked_reasons
 from kledger_domain.samples import give_timing, samples_in
-
-EVALUATION_SOURCE = "kernelbench-eval"
 
 
 @dataclass
