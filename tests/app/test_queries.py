@@ -1,5 +1,6 @@
 """Finding, filtering and paging runs, on the sample runs and a few more."""
 
+import gc
 from contextlib import closing
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from kledger.api.schema import graphql_schema
 from kledger.importers.sample_data import sample_bundles
 from kledger.ledger import Ledger
 from kledger.settings import Settings
+from kledger.views.runs import RunView
 from tests.app.conftest import Clock
 from tests.asking import change, refused
 from tests.claims import MS, claim, digest_of
@@ -171,3 +173,25 @@ def test_page_of_runs_takes_a_fixed_number_of_statements(filled, client):
             )
         counts.append(statements.call_count)
     assert 0 < counts[0] == counts[1] <= 20
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{ runs(first: 50) { nodes { rank operation { name } history { summary } } } }",
+        '{ run(ref: "made-0", asOf: { time: "2100-01-01T00:00:00Z" }) { rank } }',
+    ],
+    ids=["now", "as of"],
+)
+def test_answer_leaves_no_views_for_the_collector(client, text):
+    def views():
+        return sum(type(held) is RunView for held in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = views()
+        assert all(client.query(text).values())
+        assert views() <= before
+    finally:
+        gc.enable()

@@ -68,6 +68,7 @@ def answer(caller: Caller, request: Request, *, writes: bool = True) -> Answer:
         found = run(operation, root, root.snapshot, request.variables, variables)
     except Exception as error:
         return failure(error)
+    root.snapshot.release()
     if operation.kind is OperationType.QUERY:
         found.snapshot = root.snapshot
     else:

@@ -44,6 +44,4 @@ class Root:
 
     def afresh(self) -> Snapshot:
         """The ledger after a write, under the same allowance of artifact bytes."""
-        snapshot = self.ledger.snapshot(self.caller.site)
-        snapshot.account = self.snapshot.account
-        return snapshot
+        return self.snapshot.adopt(self.ledger.snapshot(self.caller.site))

@@ -61,5 +61,6 @@ class Stream:
             if following.run in (None, event.run_digest):
                 snapshot.account.blob_bytes = 0
                 answers.append(run(self._operation, event, snapshot, self._given, self._variables))
+        snapshot.release()
         whole = len(events) < self._page
         return answers, max(snapshot.position, after) if whole else events[-1].position

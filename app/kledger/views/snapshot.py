@@ -54,7 +54,8 @@ class Snapshot:
         now: int,
         settings: Settings,
         site: str,
-        present: "Snapshot | None" = None,
+        *,
+        live: bool = True,
     ) -> None:
         self.reader = reader
         self.position = position
@@ -63,13 +64,27 @@ class Snapshot:
         self.site = site
         self.generation = 0
         """How often the views had been rebuilt."""
-        self.live = present is None
-        self.account: Account = present.account if present else Account()
+        self.live = live
+        self.account = Account()
         self.seen: defaultdict[type, list[Any]] = defaultdict(list)
         """The views made so far, by class. A loader fetches for all of them at once."""
         self.named_runs: list[str | None] = []
         """The digests of runs that those views name, to be fetched together if one is wanted."""
         self._loaded: defaultdict[Hashable, dict[Any, Any]] = defaultdict(dict)
+        self._adopted: list[Snapshot] = []
+
+    def adopt(self, other: "Snapshot") -> "Snapshot":
+        """Make a snapshot part of the same answer: on one account, and released together."""
+        other.account = self.account
+        self._adopted.append(other)
+        return other
+
+    def release(self) -> None:
+        """Let go of the views. They refer back to here, so only the collector could free them."""
+        self.seen.clear()
+        self._loaded.clear()
+        while self._adopted:
+            self._adopted.pop().release()
 
     def as_of(self, position: int | None, time: datetime | None) -> "Snapshot":
         if (position is None) == (time is None):
@@ -83,7 +98,9 @@ class Snapshot:
             now = log.read_at(self.reader, [position])[position].time if position else 0
         else:
             raise invalid(f"The log's positions run from 0 to {self.position}.", "asOf", "position")
-        return Snapshot(self.reader, position, now, self.settings, self.site, self)
+        return self.adopt(
+            Snapshot(self.reader, position, now, self.settings, self.site, live=False)
+        )
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
         return self.reader.rows(statement, position=self.position, **parameters)
