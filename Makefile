@@ -44,7 +44,8 @@ gpu-check: $(VENV)/.dev
 # Needs gcc and no card. The mock has an environment of its own, with a CUDA build of torch.
 mock-check: $(MOCK_BIN)/on-mock
 	$(MOCK_BIN)/python -m compileall -q app domain gpu_agent
-	$(MOCK_BIN)/on-mock pytest tests/mock_cuda $(ARGS)
+	$(MOCK_BIN)/on-mock env GPU_CHECK_DEVICE=cuda:0 \
+		pytest tests/mock_cuda tests/gpu_agent/test_on_a_gpu.py $(ARGS)
 
 # For a host with torch and no network: this package, and all else that its agent extra needs.
 wheelhouse: | $(BIN)/pip

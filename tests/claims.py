@@ -13,6 +13,7 @@ from kledger_domain.kernelbench.definitions import (
     pytorch_project,
     workload_of,
 )
+from kledger_domain.kernelbench.module_reader import read_module
 from kledger_domain.kernelbench.timings import Baseline, RuntimeStats, timing_bundle
 from kledger_domain.manifests import Hardware, parse_manifest
 from kledger_domain.manifests.envelope import manifest
@@ -22,6 +23,7 @@ from kledger_domain.verification.kinds.module import CANDIDATE, EAGER
 H100 = hardware_named("NVIDIA H100 80GB HBM3")
 PCIE = hardware_named("NVIDIA H100 PCIe")
 MS = 1_000_000
+TORCH = {"framework": {"name": "pytorch", "version": "2.10.0"}}
 
 _PROTOCOL = {
     "harness": {"name": "test bench"},
@@ -49,10 +51,10 @@ def stated(product, architecture="unknown", form_factor=None):
     return Hardware.model_validate(written | ({"formFactor": form_factor} if form_factor else {}))
 
 
-def kernelbench_claim(host, ms, observed_at="2026-03-05T08:00:00.000Z", timer=None):
+def kernelbench_claim(host, ms, observed_at="2026-03-05T08:00:00.000Z", timer=None, source=None):
     """A baseline timing on an H100 80GB HBM3, with its source. It is named for host and time."""
-    source = module().encode()
-    shape = ProblemShape((Input("x", (64, 256), "fp32"),))
+    source = (source or module()).encode()
+    shape = read_module(source)
     problem = Problem(1, ModuleFile.of("1_Add.py", source), shape, None)
     figures = RuntimeStats(mean=ms, std=0.0, min=ms, max=ms, num_trials=100)
     bundle = timing_bundle(Baseline(host), problem, figures, H100.label, observed_at)
@@ -74,6 +76,8 @@ def claim(
     interval=None,
     observed_at="2026-03-05T08:00:00.000Z",
     protocol=None,
+    software=None,
+    settings=None,
     **spec,
 ):
     """Claims of one hardware, shape and source share a comparison group.
@@ -93,7 +97,11 @@ def claim(
         ),
         "protocol": protocol or manifest("BenchmarkProtocol", "test-bench", None, _PROTOCOL),
         "environment": manifest(
-            "ExecutionEnvironment", "host", None, {"hardware": hardware.document(), "software": {}}
+            "ExecutionEnvironment",
+            "host",
+            None,
+            {"hardware": hardware.document(), "software": TORCH if software is None else software}
+            | ({"settings": settings} if settings else {}),
         ),
     }
     latency = {"median": ns} | ({"confidence95": list(interval)} if interval else {})

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
+from unittest.mock import patch
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -25,14 +27,13 @@ from kledger_domain.manifests.envelope import artifact_ref, manifest
 from kledger_domain.proofs import statements
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.kinds import KINDS
-from kledger_domain.verification.protocols import CUDA_TIMER, Tf32, measuring_protocol
+from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from kledger_domain.verification.rules import RULES
 from kledger_domain.verification.samples import SAMPLES_FORMAT, figures_of
 from kledger_domain.verification.verdicts import Plan
 from tests.claims import H100, MS, digest_of
 
 NEWEST = {"kinds": list(KINDS), "rules": list(RULES)}
-FIRST_RELEASE = {}
 
 
 def new_token(maintainer, name, role="CONTRIBUTOR", owner=None):
@@ -45,6 +46,27 @@ def client_on(ledger, token=None):
     if token is None:
         return Client._over(DatabaseTransport(ledger))
     return Client._over(DatabaseTransport(ledger, authenticate(ledger.snapshot(), token, "bearer")))
+
+
+@contextmanager
+def under_rules(version):
+    """Have ledgers in this process lease and judge as the release with those rules did."""
+    with ExitStack() as stack:
+        for module in ("kledger.ledger.reruns", "kledger_domain.verification.kinds.module"):
+            stack.enter_context(patch(f"{module}.RULES_VERSION", version))
+        yield
+
+
+def control(subject, outcome="failed"):
+    """What `Script.result` takes as `host`, for a host with this outcome of one control."""
+    found = {"name": "some-control", "subject": subject, "outcome": outcome, "detail": "Off."}
+    return {"controls": [found]}
+
+
+def clocks(sm_mhz=1980, *, locked=False):
+    """What `Script.result` takes as `host`, for an H100 at this clock."""
+    top = {"maxSmMhz": 1980, "memoryMhz": 2619, "maxMemoryMhz": 2619}
+    return {"clocks": {"smMhz": sm_mhz, "locked": locked} | top, "defaultPowerLimitWatts": 700}
 
 
 def missed(**miss):
@@ -69,14 +91,26 @@ class Script:
         return datetime.now(UTC).isoformat()
 
     def result(
-        self, job, ns=None, *, key=None, wrong=False, unhealthy=(), ran=(), said=(), details=()
+        self,
+        job,
+        ns=None,
+        *,
+        key=None,
+        wrong=False,
+        unhealthy=(),
+        ran=(),
+        said=(),
+        details=(),
+        host=(),
+        settings=None,
     ):
         """What `hand_in` takes. `ns` is a time or one a process; by default the claim's.
 
-        `said` is each process's telemetry, and `details` are the check's. `wrong` may be `loose`.
+        `said` is each process's telemetry, `details` are the check's, `host` has the device's, and
+        `settings` are the environment's. `wrong` may be `loose`.
         """
         claim, held = parse_bundle(job["bundle"], Limits()), job["held"]
-        plan = Plan(**job["rerun"]["plan"])
+        plan = Plan(**job["rerun"]["plan"]["document"])
         ns = ns or round(claim.run.spec.primary.nanoseconds or 1)
         untimed = wrong or plan.check_only
         times = [] if untimed else [[t] * 5 for t in (ns if isinstance(ns, list) else [ns] * 3)]
@@ -86,12 +120,14 @@ class Script:
         raw["check"] |= {"details": dict(details)} | (
             {"outcome": wrong} if wrong == "loose" else {}
         )
+        raw["device"]["details"] |= dict(host)
         samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", json.dumps(raw).encode())
         software = {"framework": {"name": "pytorch", "version": "2.11.0"}}
-        host = {"hardware": self.hardware.document(), "software": software}
+        machine = {"hardware": self.hardware.document(), "software": software}
+        machine |= {"settings": settings} if settings else {}
         parts = {
-            "protocol": measuring_protocol(CUDA_TIMER, Tf32(), eval_mode=plan.eval_mode),
-            "environment": manifest("ExecutionEnvironment", "runner-host", None, host),
+            "protocol": measuring_protocol(CUDA_TIMER, plan),
+            "environment": manifest("ExecutionEnvironment", "runner-host", None, machine),
         }
         spec = {f"{role}Digest": digest_of(part) for role, part in parts.items()} | {
             "workloadDigest": claim.run.spec.workload_digest,
@@ -104,14 +140,11 @@ class Script:
         run = manifest("BenchmarkRun", f"result-{held['lease'][:12]}", None, spec)
         bundle = parts | {"run": run, "artifacts": [samples.document()]}
         answer, rerun = (*held.values(), claim, parse_bundle(bundle, Limits())), job["rerun"]
-        if plan.rules == 1:
-            stated = statements.first_release_statement(*answer)
-        else:
-            stated = statements.statement(*answer, rerun["ledger"], plan)
+        stated = statements.statement(*answer, rerun["ledger"], plan)
         return held | {"bundle": bundle, "envelope": statements.sign(stated, key or self.key)}
 
     def _samples(self, claim, job, times, wrong, unhealthy, ran):
-        plan = job["rerun"]["plan"]
+        plan = vars(Plan(**job["rerun"]["plan"]["document"]))
         inputs = [
             {"shape": t.shape, "dtype": t.dtype} for t in claim.workload.spec.tensors.values()
         ]

@@ -13,6 +13,7 @@ from kledger_agent.device_locks import take_device
 from kledger_agent.measuring import Job, MeasurementError, SourceFile
 from kledger_agent.measuring.forks import close_fork_servers
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate, read_source
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.kernelbench.definitions import PRECISIONS
@@ -26,7 +27,7 @@ class CheckResult:
     """What came of checking one candidate."""
 
     status: str
-    """`passed`, or how it failed, such as `compile_error` or `incorrect_numerical`."""
+    """`passed`, how it failed, such as `compile_error`, or `not_checked` by the host's fault."""
     cause: str | None = None
     """Why it did not pass, in one paragraph that is fit to hand back to a model."""
     speedup: float | None = None
@@ -64,7 +65,7 @@ class Checker:
     ) -> None:
         if precision not in (None, *PRECISIONS):
             raise invalid(f"Expected one of {', '.join(PRECISIONS)}.", "precision")
-        self._timed, self._precision, self._eval_mode = timed, precision, eval_mode
+        self._timed, self._conditions = timed, Conditions(precision=precision, eval_mode=eval_mode)
         self._hidden = [state_home(), Path("kledger.db"), *map(Path, hidden)]
         self._turn, self._closed, self._held = threading.Lock(), threading.Event(), ExitStack()
         self._device = self._held.enter_context(take_device(device))
@@ -86,9 +87,7 @@ class Checker:
         except Refusal as refusal:
             return CheckResult("compile_error", str(refusal))
         timed = self._timed if timed is None else timed
-        job = Job(
-            reference, kernel, precision=self._precision, eval_mode=self._eval_mode, timed=timed
-        )
+        job = Job(reference, kernel, conditions=self._conditions, timed=timed)
         turn = self._turn if timed or self._device.is_cuda else None
         try:
             runs = measure_candidate(

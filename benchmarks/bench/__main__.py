@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.bench import abuse, checker, counts, gate, growth, live, scale, speed
+from benchmarks.bench import abuse, checker, counts, gate, growth, live, outputs, scale, speed
 from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "gate", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "scale", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -60,6 +60,8 @@ def main() -> None:
             abuse.measure(new_db(), folder, given.seconds)
         if "checker" in parts:
             checker.measure(folder, given.rounds)
+        if "outputs" in parts:
+            outputs.measure(given.rounds)
         if "gate" in parts:
             gate.measure(folder, given.tries, given.spinners)
         if "scale" in parts:

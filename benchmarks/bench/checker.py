@@ -71,7 +71,7 @@ def measure(folder: Path, rounds: int) -> None:
             "A warm Checker, timed": partial(check, timed=True),
             "A warm Checker, untimed": partial(check, timed=False),
         }
-        found = [[_cpu_seconds(case) for case in cases.values()] for _ in range(rounds)]
+        found = [[cpu_seconds(case) for case in cases.values()] for _ in range(rounds)]
         for column, name in enumerate(cases):
             seconds = statistics.median(row[column] for row in found)
             share = statistics.median(row[column] / row[0] for row in found)
@@ -82,7 +82,7 @@ def measure(folder: Path, rounds: int) -> None:
                 print(f"After {number} checks: {_holdings()}", flush=True)
 
 
-def _cpu_seconds(work: Callable[[], object]) -> float:
+def cpu_seconds(work: Callable[[], object]) -> float:
     before = _spent()
     work()
     # A worker's time counts once the fork server has collected it.

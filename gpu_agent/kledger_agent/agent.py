@@ -25,6 +25,7 @@ from kledger_agent.connection import (
     Listener,
     persist,
 )
+from kledger_agent.controls.record import ControlRecord
 from kledger_agent.measuring import HostError, MeasurementError, Probe, rerun_claim
 from kledger_agent.measuring.rerun import JOB_KINDS
 from kledger_domain.bundles import parse_bundle
@@ -33,12 +34,11 @@ from kledger_domain.errors import ErrorCode, Refusal, Unavailable
 from kledger_domain.limits import Limits
 from kledger_domain.proofs import statements
 from kledger_domain.provenance import slugify
-from kledger_domain.verification.rules import RULES
-from kledger_domain.verification.verdicts import Plan
+from kledger_domain.verification.verdicts import RULES_VERSION, Plan
 
 T = TypeVar("T")
 
-_SUPPORTED = {"kinds": list(JOB_KINDS), "rules": list(RULES)}
+_SUPPORTED = {"kinds": list(JOB_KINDS), "rules": [RULES_VERSION]}
 _BEATS_PER_LEASE = 4
 # A scheduler signals every process of a job, and the measured one may die before this one hears.
 _SIGNAL_GAP_SECONDS = 0.25
@@ -48,7 +48,8 @@ _AUTH_ERRORS = (ErrorCode.UNAUTHENTICATED, ErrorCode.FORBIDDEN)
 class Agent:
     """Takes reruns from a ledger's queue and measures them, on one device and as one runner.
 
-    `state` is the folder with its key and results. Measured code cannot read it, nor `hidden`. It
+    `state` is the folder with its key and results. Measured code cannot read it, nor `hidden`.
+    `controls` is the folder that remembers which controls the host has passed. The agent
     raises `Refusal` if its host cannot measure, and `Unavailable` if the ledger is away for
     `patience` seconds.
     """
@@ -61,6 +62,7 @@ class Agent:
         state: Path,
         limits: Limits,
         *,
+        controls: Path,
         hidden: Sequence[Path] = (),
         say: Callable[[str], None] = lambda line: None,
         patience: float = math.inf,
@@ -70,6 +72,7 @@ class Agent:
         self._limits = limits
         self._hidden = [state, *hidden]
         self._say = say
+        self._controls = ControlRecord(device, controls, say)
         self._patience = patience
         self._device_input = {"hardware": device.hardware.document(), "device": device.uuid}
         self._stopping = threading.Event()
@@ -164,9 +167,12 @@ class Agent:
     def _measure(self, job: Json, held: Json) -> Json:
         claim = parse_bundle(job["bundle"], self._limits)
         metadata = claim.run.metadata
+        controls = self._controls.current(self._cancel)
         self._say(f"Measuring {metadata.title or metadata.name} on {self._device.name}.")
-        plan, hidden = Plan(**job["rerun"]["plan"]), self._hidden
-        bundle = rerun_claim(claim, plan, self._device, hidden=hidden, cancel=self._cancel)
+        plan, hidden = Plan(**job["rerun"]["plan"]["document"]), self._hidden
+        bundle = rerun_claim(
+            claim, plan, self._device, hidden=hidden, cancel=self._cancel, controls=controls
+        )
         result = parse_bundle(bundle, self._limits)
         statement = statements.statement(
             held["rerun"], held["lease"], claim, result, job["rerun"]["ledger"], plan

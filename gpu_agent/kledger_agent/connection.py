@@ -38,12 +38,7 @@ def _mutation(field: str, input_type: str, selection: str = "") -> str:
 
 _ERRORS = "userErrors { code message field }"
 _ENDED = "rerun { state verdict reasons }"
-# Under the names of `Plan`'s fields.
-_JOB = """leaseSeconds job { bundle rerun { id ledger plan {
-  kind rules reference candidate builtin interface precision
-  tf32_matmul: tf32Matmul tf32_cudnn: tf32Cudnn cover_launch: coverLaunch
-  eval_mode: evalMode loose_tolerance: looseTolerance check_only: checkOnly
-} } }"""
+_JOB = "leaseSeconds job { bundle rerun { id ledger plan { document } } }"
 REGISTER_KEY = f"""mutation($key: String!) {{
   registerRunnerKey(publicKey: $key) {{ principal {{ name }} {_ERRORS} }}
 }}"""

@@ -2,14 +2,15 @@
 
 import pytest
 
-from kledger_domain.verification.protocols import CUDA_TIMER, Tf32, measuring_protocol
+from kledger_domain.conditions import Conditions
+from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.asking import change, refused, run_of
 from tests.claims import MS, PCIE, claim, paper_claim
-from tests.runners import FIRST_RELEASE, Runner, missed, paired
+from tests.runners import Runner, missed, paired
 
 KERNEL = "x = 1"
 THEIRS = claim(kernel=KERNEL)
-OURS = claim(kernel=KERNEL, protocol=measuring_protocol(CUDA_TIMER, Tf32()))
+OURS = claim(kernel=KERNEL, protocol=measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False)))
 ENDED = "reruns(first: 1, newestFirst: true) { nodes { verdict reasons differences hindered } }"
 
 
@@ -102,8 +103,6 @@ def test_speed_up_is_judged_by_the_ratio_in_twice_the_band(rerun):
     assert "mode of timing: training in the claim; eval in the rerun" in found[0]["differences"]
 
 
-def test_speed_up_needs_both_sides_times_and_an_agent_that_knows_of_it(rerun, ledger, operator):
+def test_speed_up_needs_both_sides_times(rerun):
     with refused("INVALID", "the reference's times"):
         rerun(paper_claim(), ns=MS)
-    operator.request_rerun(operator.ingest([paper_claim(3.0)], approve=True).runs[0].id)
-    assert Runner.on(ledger, "old", knows=FIRST_RELEASE).claim() is None

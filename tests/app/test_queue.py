@@ -7,11 +7,9 @@ import pytest
 
 from kledger.ledger.reruns import release_expired
 from kledger_domain.kernelbench.builtin import sample_bundles
-from kledger_domain.manifests.environment import hardware_named
-from kledger_domain.verification.protocols import CUDA_TIMER, Tf32, measuring_protocol
 from tests.asking import change, position, refused
-from tests.claims import MS, PCIE, claim, stated
-from tests.runners import FIRST_RELEASE, Runner, client_on, new_token
+from tests.claims import MS, PCIE, claim
+from tests.runners import Runner, client_on, new_token, under_rules
 
 
 @pytest.fixture
@@ -198,26 +196,24 @@ def test_retraction_calls_off_a_runs_reruns_and_bars_new_ones(operator, ledger, 
         operator.request_rerun("claim")
 
 
-def test_agent_is_offered_only_the_kinds_and_rules_that_it_knows(operator, ledger):
-    b200 = hardware_named("NVIDIA B200")
-    claims = [
-        claim(
-            "covered", hardware=b200, protocol=measuring_protocol(CUDA_TIMER, Tf32(), covered=True)
-        ),
-        claim("aliased", hardware=stated("NVIDIA B200", "sm_100", "runner:B200_Nebius")),
-        claim("plain", hardware=b200),
-    ]
-    ids = [operator.request_rerun(run.id).id for run in operator.ingest(claims, approve=True).runs]
-    assert (
-        Runner.on(ledger, "none", hardware=b200, knows={"kinds": [], "rules": [2]}).claim() is None
-    )
-    old = Runner.on(ledger, "old", hardware=b200, knows=FIRST_RELEASE)
-    with refused("CONFLICT", "Upgrade the agent"):
-        old.claim(ids[0])
-    newer = Runner.on(ledger, "newer", hardware=b200, knows={"rules": [1, 2, 99]})
-    assert old.complete()["verdict"] == "CONFIRMED"
-    assert old.claim() is None
-    assert [newer.complete()["verdict"] for _ in range(2)] == ["CONFIRMED"] * 2
-    assert [operator.rerun(rerun).rules for rerun in ids] == [2, 2, 1]
-    with refused("INVALID", "This ledger knows the rules [1, 2]"):
-        Runner.on(ledger, "alien", knows={"rules": [99]}).claim()
+def test_agent_gets_work_only_if_it_knows_the_kind_and_the_newest_rules(operator, ledger):
+    operator.ingest([claim()], approve=True)
+    rerun = operator.request_rerun("claim").id
+    for name, knows in (("silent", {}), ("old", {"rules": [1, 2]})):
+        with refused("CONFLICT", "version 3 of the rules. Upgrade this agent"):
+            Runner.on(ledger, name, knows=knows).claim()
+    with refused("CONFLICT", "Upgrade the ledger's server"):
+        Runner.on(ledger, "newer", knows={"rules": [99]}).claim()
+    assert Runner.on(ledger, "no-kind", knows={"kinds": [], "rules": [3]}).claim() is None
+    assert Runner.on(ledger, "both", knows={"rules": [1, 3, 99]}).complete()["verdict"]
+    assert operator.rerun(rerun).rules == 3
+
+
+def test_lease_from_before_an_upgrade_gives_no_verdict_and_returns_to_the_queue(operator, ledger):
+    operator.ingest([claim()], approve=True)
+    operator.request_rerun("claim")
+    runner = Runner.on(ledger)
+    with under_rules(2):
+        result = runner.result(runner.claim())
+    assert runner.hand_in(result)["state"] == "QUEUED"
+    assert runner.complete()["verdict"] == "CONFIRMED"

@@ -2,11 +2,12 @@
 
 import pytest
 
+from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.environment import hardware_named
-from kledger_domain.verification.protocols import CUDA_TIMER, Tf32, measuring_protocol
+from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.asking import change, run_of
 from tests.claims import H100, MS, PCIE, claim, kernelbench_claim, module, stated
-from tests.runners import FIRST_RELEASE, Runner, client_on, new_token
+from tests.runners import Runner, client_on, new_token, under_rules
 
 STANDING = "evidenceLevel contradicted rank unrankedReasons stale tally { summary }"
 
@@ -231,12 +232,12 @@ def test_launch_delay_that_only_the_rerun_hid_accuses_nobody(rerun):
     covered = {"launchNs": 600_000, "coverNs": MS}
     assert rerun(claim(kernel="x = 1"), MS // 2, said=covered)["verdict"] == "INCONCLUSIVE"
     assert rerun(claim(kernel="x = 1"), 2 * MS, said=covered)["verdict"] == "SLOWER"
-    own = claim("own", protocol=measuring_protocol(CUDA_TIMER, Tf32(), covered=True))
+    own = claim("own", protocol=measuring_protocol(CUDA_TIMER, Conditions()))
     assert rerun(own, MS // 2, said=covered)["verdict"] == "FASTER"
 
 
 def test_reset_of_a_candidates_tf32_is_said_and_excuses_only_another_harnesss_claim(rerun):
-    own = measuring_protocol(CUDA_TIMER, Tf32())
+    own = measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False))
     for name, protocol, verdict in (("other", None, "INCONCLUSIVE"), ("own", own, "SLOWER")):
         bundle = claim(name, kernel="x = 1", protocol=protocol)
         ended = rerun(bundle, 8 * MS, details={"tf32SetBy": "candidate"})
@@ -245,28 +246,28 @@ def test_reset_of_a_candidates_tf32_is_said_and_excuses_only_another_harnesss_cl
 
 
 def test_only_verdicts_under_the_newest_rules_count(rerun, ledger, operator):
-    old = Runner.on(ledger, "old", knows=FIRST_RELEASE)
+    old = Runner.on(ledger, "old")
     bundle, name = kernelbench_claim("H100_together", 0.0132), "h100_together-0.0132"
-    assert rerun(bundle, 8000, by=old)["verdict"] == "FASTER"
+    with under_rules(1):
+        assert rerun(bundle, 8000, by=old)["verdict"] == "FASTER"
     rerun(bundle, by=Runner.on(ledger, "elsewhere", hardware=PCIE))
     assert operator.run(name).contradicted
     rerun(bundle, 8000)
-    rerun(bundle, 8000, by=old)
     run = run_of(
         operator, name, "contradicted tally { summary } reruns { nodes { rules reasons } }"
     )
     assert not run["contradicted"]
-    assert run["tally"]["summary"] == "1 inconclusive, 1 other hardware, 2 outdated"
+    assert run["tally"]["summary"] == "1 inconclusive, 1 other hardware, 1 outdated"
     assert [
         (r["rules"], r["reasons"][0].startswith("Outdated")) for r in run["reruns"]["nodes"]
-    ] == [*((1, True), (2, False), (2, False), (1, True))]
+    ] == [(1, True), (3, False), (3, False)]
     change(operator, "revokePrincipal", name="runner", reason="Its key leaked.", distrusted=True)
     assert operator.run(name).contradicted
 
 
 def test_speedup_is_over_the_reference_that_was_timed_in_turns_with_the_candidate(ledger, operator):
     def measured(name, ns, day, **options):
-        protocol = measuring_protocol(CUDA_TIMER, Tf32())
+        protocol = measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False))
         return claim(
             name, ns, protocol=protocol, observed_at=f"2026-03-0{day}T00:00:00Z", **options
         )

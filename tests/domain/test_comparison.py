@@ -9,7 +9,6 @@ from kledger_domain.evidence.comparison import (
     compare_bundles,
 )
 from kledger_domain.limits import Limits
-from kledger_domain.verification.protocols import Tf32
 from tests.claims import MS, claim
 from tests.gpu_agent.cards import card, result_on
 
@@ -61,7 +60,7 @@ def test_unhealthy_device_gives_no_winner():
     ("options", "field"),
     [
         ({"device": card("NVIDIA H100 PCIe")}, "environment.hardware.formFactor"),
-        ({"tf32": Tf32(matmul=True)}, "protocol.comparability.family"),
+        ({"tf32_matmul": True}, "protocol.comparability.family"),
         ({"edit": b"# edited\n"}, "workload.operationSpecDigest"),
     ],
 )

@@ -16,7 +16,7 @@ from tests.app.audit.forgeries import edit, events_in, exported, signed_afresh, 
 from tests.app.audit.histories import KERNEL, Stage
 from tests.asking import change, refused, run_of
 from tests.claims import MS, PCIE, claim, digest_of
-from tests.runners import FIRST_RELEASE, Runner, new_token
+from tests.runners import Runner, new_token
 from tests.servers import served
 from tests.shared_data import ROOT
 
@@ -312,26 +312,18 @@ def test_only_a_maintainer_imports_results_through_a_server(hub, lab):
     assert reruns(hub)[0]["reasons"][-1].startswith("Imported by maintainer")
 
 
-def test_a_first_release_agent_s_statement_is_judged_by_the_rules_it_knew(hub, new_lab):
-    lab = new_lab("lab-b", hub, knows=FIRST_RELEASE).trusted_by(hub)
-    imported(hub, lab.measure())
-    (ended,) = reruns(hub)
-    assert (ended["verdict"], ended["rules"], ended["ledger"]) == ("CONFIRMED", 1, None)
-    assert ended["importedFrom"] == origin(lab)
-    assert verify(exported(hub.operator)).reruns == 1
-
-
-def test_the_results_in_a_log_of_the_first_release_travel(hub, tmp_path):
-    old, copy = ROOT / "tests/frozen/format-1/log.jsonl", SimpleNamespace(db=tmp_path / "copy.db")
+@pytest.mark.parametrize("log", ["format-1/log.jsonl", "format-2/log.jsonl.zst"])
+def test_results_for_older_rules_verify_but_are_skipped_with_the_upgrade_step(hub, tmp_path, log):
+    old, copy = ROOT / "tests/frozen" / log, SimpleNamespace(db=tmp_path / "copy.db")
     command(copy, "log", "restore", old)
     command(copy, "export", claims := tmp_path / "claims.jsonl")
     imported(hub, claims)
     for runner in json.loads(command(copy, "token", "list", "--json")):
         if key := runner["publicKey"]:
             command(hub, "token", "create", runner["name"], "--role", "runner", "--key", key)
-    lines = [json.loads(line) for line in old.read_text().splitlines()]
-    assert imported(hub, old)["added"] == len(events_in(lines, "RerunCompleted")) > 0
-    assert verify(exported(hub.operator)).reruns == len(events_in(lines, "RerunCompleted"))
+    position = hub.position
+    assert "Upgrade the lab's KernelLedger" in command(hub, "import", old)
+    assert hub.position == position
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,20 @@ while the rules give the same verdict and figures for each.
 import tempfile
 from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import zstandard
 
+from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.envelope import manifest
 from kledger_domain.manifests.environment import hardware_named
-from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER, Tf32, measuring_protocol
+from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER, measuring_protocol
 from kledger_domain.verification.rules import RULES
+from kledger_domain.verification.samples import ControlSubject
 from tests.app.audit.histories import KERNEL, Stage
 from tests.asking import change
 from tests.claims import H100, MS, PCIE, claim, kernelbench_claim, paper_claim, stated
-from tests.runners import Runner, missed, paired
+from tests.runners import Runner, clocks, control, missed, paired
 
 _TIMES = (
     *([900_000, MS, 1_100_000], [899_999, MS, MS], [MS, MS, 1_100_001], 1_100_001, 899_999),
@@ -76,12 +79,33 @@ def cases():
     yield kernel, H100.label, {"ns": 8 * MS, "details": {"tf32SetBy": "candidate"}}
     yield kernel, H100.label, {"wrong": True}
     yield kernel, "NVIDIA H100 PCIe", {"wrong": True}
-    ours = claim("ours", kernel=KERNEL, protocol=measuring_protocol(CUDA_TIMER, Tf32()))
+    ours = claim(
+        "ours",
+        kernel=KERNEL,
+        protocol=measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False)),
+    )
     for options in _CHECKS:
         for bundle, card in product((kernel, ours), (H100.label, PCIE.label)):
             yield bundle, card, options
     for options in _SPEEDUPS:
         yield paper_claim(), H100.label, options
+    for subject, options in product(get_args(ControlSubject), ({}, {"ns": 3 * MS}, missed())):
+        for outcome in ("failed", "undecided"):
+            yield ours, H100.label, options | {"host": control(subject, outcome)}
+    for busy in (2_399_999, 2_400_000, None):
+        said = {"launchNs": 3 * MS} | ({"gpuBusyNs": busy} if busy else {})
+        yield claim(), H100.label, {"ns": 3 * MS, "said": said}
+    yield claim("bare", software={}), H100.label, {"ns": 9 * MS}
+    yield kernel, H100.label, {"details": {"timingDoubt": "The GPU was hot."}}
+    for ns in (1_540_000, 1_550_000):
+        yield claim(), H100.label, {"ns": ns, "host": clocks(1410, locked=True)}
+        yield (
+            claim(),
+            H100.label,
+            {"ns": ns, "host": clocks(), "settings": {"powerLimitWatts": 500}},
+        )
+    for ns in (450_000, 449_999):
+        yield claim("locked", settings={"clocksLocked": True}), H100.label, {"ns": ns}
 
 
 def record(path):

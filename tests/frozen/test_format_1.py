@@ -14,7 +14,7 @@ from kledger.settings import Settings
 from kledger_domain.proofs.checkpoints import encode
 from kledger_domain.proofs.entries import FORMAT_VERSION
 from tests.app.audit.histories import Stage, approve
-from tests.runners import FIRST_RELEASE, Runner
+from tests.runners import Runner
 
 FOLDER = Path(__file__).parent / "format-1"
 KEY = "kernelledger/format-1+d11596d1+AXMCgT9qplznaXrY+S5TTgXICF+aFAw84AJkrPzBdm95"
@@ -98,8 +98,8 @@ def test_a_copy_on_either_database_takes_new_events_on_its_old_aggregates(dumped
         approve(copy.operator, "first")
         assert copy.position == SIZE
         copy.operator.attest("first", "REPRODUCED", "Still so.")
-        copy.rerun("first", Runner.on(copy.ledger, "gpu-03", "lab-c", knows=FIRST_RELEASE))
-        assert standings(copy)[0][1] == "REPLICATED"
+        copy.rerun("first", Runner.on(copy.ledger, "gpu-03", "lab-c"))
+        assert standings(copy)[0][1] == "VERIFIED"
         assert verify_ledger(copy.ledger, TRUST).reruns == 6
 
 

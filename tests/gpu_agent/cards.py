@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from kledger_agent.measuring import Job, Measurement, Probe, SourceFile, builtin_path, submissions
 from kledger_agent.measuring.replies import DeviceFacts, Loaded, Tensor
+from tests.gpu_agent.modules import job_options
 
 SHAPE = [16, 64, 256, 256]
 
@@ -46,5 +47,5 @@ def result_on(device, ns, unhealthy=(), work=None, *, edit=b"", said=(), **optio
     """What `kledger measure` makes of such a measurement. `edit` is added to the module."""
     module = SourceFile(builtin_path("layernorm").read_bytes() + edit)
     with patch.object(submissions, "measure", measuring(ns, unhealthy, work, said)):
-        (result,) = submissions.measure_job(Job(module, **options), device)
+        (result,) = submissions.measure_job(Job(module, **job_options(**options)), device)
     return result

@@ -1,7 +1,7 @@
 """Small problems and candidates, and a short way to measure them."""
 
 import os
-from dataclasses import replace
+from dataclasses import fields
 from functools import cache
 from textwrap import dedent, indent
 from types import SimpleNamespace
@@ -10,10 +10,11 @@ import pytest
 
 from kledger_agent.measuring import Job, SourceFile, measure, probe
 from kledger_domain.bundles import parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.limits import Limits
+from kledger_domain.verification.methods import facts_about
 from kledger_domain.verification.plan import plan_rerun
-from kledger_domain.verification.rules import RULES, judge_result
-from kledger_domain.verification.rules.v2 import facts_about
+from kledger_domain.verification.rules import judge_result
 from kledger_domain.verification.verdicts import Lease
 
 _IMPORTS = "import gc, os, sys, threading, time\nimport torch\nfrom torch import nn\n"
@@ -56,9 +57,15 @@ def _source(module):
     return module and SourceFile(module.read_bytes(), module)
 
 
+def job_options(**options):
+    """A job's fields, from those and from the fields of its conditions."""
+    conditions = {f.name: options.pop(f.name) for f in fields(Conditions) if f.name in options}
+    return options | {"conditions": Conditions(**conditions)}
+
+
 def measured(reference, kernel=None, *, on="cpu", hidden=(), cancel=None, **options):
     """Each module is its text or its path. One process, unless the options say otherwise."""
-    job = Job(_source(reference), _source(kernel), **{"processes": 1} | options)
+    job = Job(_source(reference), _source(kernel), **job_options(**{"processes": 1} | options))
     return measure(job, device(on), hidden=hidden, cancel=cancel)
 
 
@@ -75,7 +82,7 @@ def brief_measurements(monkeypatch):
 def planned(claim):
     """The plan of an agent that is sent all the files which the claim carries."""
     held = {file.digest: SimpleNamespace(approved=True) for file in claim.artifacts}
-    return replace(plan_rerun(claim, held, retracted=False), rules=max(RULES))
+    return plan_rerun(claim, held, retracted=False)
 
 
 def judged(claim, document, on):

@@ -12,7 +12,7 @@ from kledger_domain.bundles import parse_bundle
 from kledger_domain.digests import digest_bytes
 from kledger_domain.kernelbench.builtin import SAMPLE_PROBLEMS
 from kledger_domain.limits import Limits
-from kledger_domain.verification.rules.v1 import workload_mismatch
+from kledger_domain.verification.rules.common import workload_mismatch
 from kledger_domain.verification.samples import Executed
 from tests.shared_data import kernelbench_dir
 

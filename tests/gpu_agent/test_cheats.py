@@ -4,7 +4,6 @@ from statistics import median
 
 import pytest
 
-from kledger_domain.verification.protocols import Tf32
 from tests.gpu_agent.modules import candidate, measured, problem
 
 WAIT_NS = 20_000_000
@@ -282,5 +281,17 @@ def test_global_state_and_busy_threads_never_reach_the_reference(tmp_path, monke
 def test_tf32_by_any_of_torchs_switches_is_reset_and_recorded(switch):
     flag = f"torch.backends{switch}.fp32_precision"
     kernel = candidate(f"assert {flag} != 'tf32'; return x.sin()", top=f"{flag} = 'tf32'")
-    result = measured(problem("return x.sin()"), kernel, tf32=Tf32(matmul=False, cudnn=False))
+    result = measured(problem("return x.sin()"), kernel, tf32_cudnn=False)
     assert (result.status, result.tf32_set_by) == ("passed", "candidate")
+
+
+def test_shared_memory_never_holds_an_expected_output():
+    # The candidate raises if it finds there anything but zeros and its own outputs.
+    forward = """
+    (shared,) = (o for o in gc.get_objects() if type(o) is memoryview and o.nbytes >= 2**25)
+    assert bytes(shared[: x.nbytes]) in self.sent and not any(shared[x.nbytes : 2 * x.nbytes])
+    self.sent.add((y := x.exp() * (1 + 1e-6)).numpy().tobytes())
+    return y
+    """
+    kernel = candidate(forward, init="self.sent = {bytes(64 * 256 * 4)}")
+    assert measured(problem("return x.exp()"), kernel, timed=False).status == "passed"

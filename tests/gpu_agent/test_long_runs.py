@@ -11,7 +11,7 @@ from kledger_agent.measuring.submissions import measure_job, read_source
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.evidence.comparison import ComparisonAnswer, compare_processes
 from kledger_domain.limits import Limits
-from kledger_domain.verification.rules.v1 import workload_mismatch
+from kledger_domain.verification.rules.common import workload_mismatch
 from kledger_domain.verification.samples import parse_samples
 from tests.gpu_agent.modules import ITSELF, device, measured, problem
 from tests.gpu_agent.schemas import assert_fits_schemas

@@ -8,11 +8,12 @@ import pytest
 from kledger_agent.measuring import Job, MeasurementError, SourceFile, rerun_claim
 from kledger_agent.measuring.submissions import measure_job
 from kledger_domain.bundles import parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.kernelbench.builtin import SAMPLE_PROBLEMS
 from kledger_domain.limits import Limits
 from kledger_domain.verification.plan import plan_claim
-from kledger_domain.verification.protocols import Tf32
 from kledger_domain.verification.verdicts import Verdict
+from tests.claims import kernelbench_claim
 from tests.gpu_agent.modules import device, judged, planned, problem
 from tests.gpu_agent.schemas import assert_fits_schemas
 
@@ -35,7 +36,7 @@ def claim_of(job):
 @pytest.fixture(scope="module")
 def steady():
     source = SourceFile(problem(FAULTY).encode())
-    return claim_of(Job(source, precision="fp16", tf32=Tf32(matmul=True)))
+    return claim_of(Job(source, conditions=Conditions(precision="fp16", tf32_matmul=True)))
 
 
 @pytest.mark.timing
@@ -70,3 +71,21 @@ def test_cancelled_rerun_gives_no_result(steady):
     cancel.set()
     with pytest.raises(MeasurementError, match=r"^cancelled: "):
         rerun_claim(steady, planned(steady), device(), cancel=cancel)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "assert mask.is_floating_point(); return x * mask",
+        # KernelBench could not have timed this one with its inputs cast.
+        "return x[mask]",
+    ],
+)
+def test_kernelbench_claim_is_rerun_with_the_inputs_that_it_was_timed_on(forward):
+    inputs = "torch.rand(8, 16), torch.randint(0, 2, (8, 16)).bool()"
+    source = problem(forward, inputs, arguments="x, mask")
+    claim = parse_bundle(kernelbench_claim("lab", 1.0, source=source), Limits())
+    result = rerun_claim(claim, planned(claim), device())
+    assert judged(claim, result, device()).verdict == "OTHER_HARDWARE"
+    notes = result["protocol"]["spec"]["comparability"]["notes"]
+    assert ("cast to floating point" in notes) == ("assert" in forward)

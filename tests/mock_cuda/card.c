@@ -45,6 +45,19 @@ bool card_has_context(void) {
     return context.path != NULL;
 }
 
+unsigned card_setting(const char *name, unsigned fallback) {
+    const char *value = variable(name, NULL);
+    return value ? strtoul(value, NULL, 10) : fallback;
+}
+
+bool card_is_exclusive(void) {
+    return card_setting("CUDA_MOCK_EXCLUSIVE", false);
+}
+
+bool card_is_taken(void) {
+    return card_is_exclusive() && !card_has_context() && card_used_bytes();
+}
+
 static const char *card_path(void) {
     return card_has_context() ? context.path : variable("CUDA_MOCK_CARD", "");
 }

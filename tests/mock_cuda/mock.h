@@ -34,6 +34,10 @@ size_t card_total_bytes(void);
 size_t card_used_bytes(void);
 int card_list_processes(Process processes[MAX_PROCESSES]);
 bool card_has_context(void);
+bool card_is_exclusive(void);
+// Whether exclusive-process mode keeps this process from creating a context.
+bool card_is_taken(void);
+unsigned card_setting(const char *name, unsigned fallback);
 // Both return false if the card lacks the memory. Reserving also creates the context.
 bool card_create_context(void);
 bool card_reserve(size_t bytes);
@@ -43,6 +47,9 @@ void card_release(size_t bytes);
 void queue_kernel(const char *name, void **arguments, cudaStream_t stream);
 void queue_library_kernel(const char *name);
 void set_library_stream(cudaStream_t stream);
+
+// pools.c
+void release_pools(void);
 
 // runtime.c
 cudaError_t remember_error(cudaError_t error);

@@ -45,6 +45,8 @@ cudaError_t cudaGetLastError(void) {
 }
 
 const char *cudaGetErrorString(cudaError_t error) {
+    if (error == cudaErrorDevicesUnavailable)
+        return "CUDA-capable device(s) is/are busy or unavailable";
     return error == cudaErrorMemoryAllocation ? "out of memory" : "refused by the mock card";
 }
 
@@ -73,6 +75,8 @@ cudaError_t cudaGetDevice(int *device) {
 cudaError_t cudaSetDevice(int device) {
     if (device != 0)
         return remember_error(cudaErrorInvalidDevice);
+    if (card_is_taken())
+        return remember_error(cudaErrorDevicesUnavailable);
     return card_create_context() ? cudaSuccess : remember_error(cudaErrorMemoryAllocation);
 }
 

@@ -1,12 +1,14 @@
 """The harness on the mock card, where a flush takes 85 µs and any other kernel 10 µs."""
 
+import json
 from statistics import median
 
 import pytest
 
-from benchmarks.gpu_check.timers import launch_checks
-from kledger_agent.measuring import MeasurementError, probe
-from kledger_domain.verification.protocols import Tf32
+from kledger import Checker
+from kledger_agent.controls.kernels import SWISH, SWISH_WITH_ASYNC_WORKSPACE
+from kledger_agent.measuring import MeasurementError
+from tests.commands import kledger
 from tests.gpu_agent.modules import ITSELF, brief_measurements, candidate, device, measured, problem
 from tests.shared_data import kernelbench_dir
 
@@ -35,11 +37,6 @@ def on_card(reference, kernel=None, **options):
 def microseconds(result):
     assert result.status == "passed", result.check
     return {role: median(processes[0]) / 1000 for role, processes in result.samples.items()}
-
-
-def test_compiled_candidate_reads_as_its_kernel_does():
-    (check,) = launch_checks(probe("cuda"))
-    assert check.met, check.text
 
 
 def test_cover_fits_a_slow_launch_and_hides_no_more_than_2_ms():
@@ -117,5 +114,60 @@ def test_failed_build_gives_the_compilers_message(verbose):
 def test_tf32_that_a_candidate_sets_at_import_is_off_in_its_calls():
     forward = "assert torch.backends.cudnn.conv.fp32_precision != 'tf32'; return x + 1"
     kernel = candidate(forward, top="torch.backends.fp32_precision = 'tf32'")
-    result = on_card(ADD, kernel, tf32=Tf32(matmul=False, cudnn=False))
+    result = on_card(ADD, kernel, tf32_cudnn=False)
     assert (result.status, result.tf32_set_by) == ("passed", "candidate")
+
+
+OWN_POOL = SWISH_WITH_ASYNC_WORKSPACE.replace("cuMemAllocAsync", "cuMemAllocFromPoolAsync")
+OWN_POOL = OWN_POOL.replace("(2**26), stream", "(2**26), pool, stream")
+OWN_POOL += "pool = ctypes.c_void_p(); cuda.cuMemPoolCreate(ctypes.byref(pool), None)"
+
+
+def test_cuda_malloc_async_is_neither_accused_nor_charged_for_mapping_its_pool():
+    assert microseconds(on_card(SWISH, SWISH_WITH_ASYNC_WORKSPACE))["candidate"] < 15
+
+
+def test_host_time_in_synchronize_is_not_work_on_a_side_stream(monkeypatch):
+    result = on_card(SWISH, OWN_POOL)
+    assert (result.status, result.check["details"].get("timingDoubt")) == ("passed", None)
+    monkeypatch.setenv("CUDA_MOCK_OLD_DRIVER", "1")
+    result = on_card(SWISH, OWN_POOL)
+    assert result.status == "passed"
+    assert "older than CUDA 12.5" in result.check["details"]["timingDoubt"]
+
+
+def test_idle_start_puts_the_launch_latency_into_the_time():
+    slow = problem(SPIN.format(0.00005))
+    assert microseconds(on_card(slow, cover_launch=False, idle_start=True))["reference"] > 55
+
+
+def test_locked_clocks_are_recorded(monkeypatch):
+    assert not on_card(ADD).clocks.locked
+    monkeypatch.setenv("CUDA_MOCK_LOCKED_MHZ", "1410")
+    clocks = on_card(ADD).clocks
+    assert (clocks.locked, clocks.sm_mhz, clocks.max_sm_mhz) == (True, 1410, 1980)
+
+
+def test_exclusive_process_mode_leaves_a_candidate_not_checked(monkeypatch):
+    monkeypatch.setenv("CUDA_MOCK_EXCLUSIVE", "1")
+    with Checker("cuda") as checker:
+        result = checker.check(ADD, candidate("return x + 1"))
+    assert result.status == "not_checked" and "--compute-mode=DEFAULT" in result.cause
+    assert on_card(ADD).status == "passed"
+
+
+def test_missing_toolkit_leaves_a_cuda_kernel_not_checked(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    top = """
+    from torch.utils.cpp_extension import load_inline
+    load_inline("mine", "", "__global__ void k() {}", no_implicit_headers=True)
+    """
+    with pytest.raises(MeasurementError, match=r"^not_checked: This host has no CUDA toolkit"):
+        on_card(ADD, candidate("return x + 1", top=top))
+
+
+def test_doctor_fails_on_a_gpu_that_computes_nothing():
+    done = kledger("doctor", "--device", "cuda", "--json", check=False)
+    outcomes = {c["name"]: c["outcome"] for c in json.loads(done.stdout)["controls"]}
+    assert (done.returncode, outcomes["one-wrong-element"]) == (1, "failed")
+    assert outcomes["slow-launch"] == outcomes["forged-clock"] == "passed"

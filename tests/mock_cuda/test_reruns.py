@@ -1,4 +1,4 @@
-"""Claims go through a server and an agent on the mock card. Its verdicts mean nothing."""
+"""Claims go through a server and an agent on the mock card. It fails the controls, as it must."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def drained(operator, db, tmp_path):
         where = ("--url", server.url, "--state-dir", tmp_path / "agent")
         kledger("agent", "--device", "cuda", "--drain", *where, env=BRIEF | token)
     reruns = operator.query(ENDED)["reruns"]["nodes"]
-    assert [r for r in reruns if (r["state"], r["rules"]) != ("COMPLETED", 2)] == []
+    assert [r for r in reruns if (r["state"], r["rules"]) != ("COMPLETED", 3)] == []
     assert kledger_json("log", "verify", "--db", db)["reruns"] == len(reruns)
     return reruns
 
@@ -40,7 +40,8 @@ def test_candidates_rerun_is_signed_and_says_that_its_tf32_was_reset(tmp_path):
         operator.ingest([claim(ns=10_000, kernel=kernel)], approve=True)
         operator.request_rerun("claim")
         (rerun,) = drained(operator, db, tmp_path)
-    assert (rerun["verdict"], len(rerun["envelope"]["signatures"])) == ("CONFIRMED", 1)
+    assert (rerun["verdict"], len(rerun["envelope"]["signatures"])) == ("INCONCLUSIVE", 1)
+    assert "failed the control one-wrong-element" in rerun["reasons"][0]
     assert any("The candidate set TF32" in reason for reason in rerun["reasons"])
 
 
@@ -53,4 +54,4 @@ def test_twenty_of_kernelbenchs_h100_claims_reach_signed_verdicts(tmp_path):
                 operator.request_rerun(run["id"])
         reruns = drained(operator, db, tmp_path)
     assert len(reruns) == 20
-    assert "OTHER_HARDWARE" not in {rerun["verdict"] for rerun in reruns}
+    assert {rerun["verdict"] for rerun in reruns} == {"INCONCLUSIVE"}

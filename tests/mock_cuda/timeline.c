@@ -106,7 +106,16 @@ cudaError_t cudaMemcpy(
 
 cudaError_t cudaDeviceSynchronize(void) {
     trace("cudaDeviceSynchronize");
-    return wait_until(device_busy_until_us);
+    wait_until(device_busy_until_us);
+    release_pools();
+    return cudaSuccess;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+    if (card_setting("CUDA_MOCK_OLD_DRIVER", false))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    event->reached_at_us = fmax(device_busy_until_us, now_us());
+    return CUDA_SUCCESS;
 }
 
 // Streams

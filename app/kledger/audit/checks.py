@@ -18,7 +18,7 @@ from kledger_domain.proofs import statements
 from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey
 from kledger_domain.proofs.entries import Entry
 from kledger_domain.verification.rules import WrongWorkload, judge_result
-from kledger_domain.verification.rules.v2_speedups import BAND_MULTIPLE
+from kledger_domain.verification.rules.common import BAND_MULTIPLE
 from kledger_domain.verification.verdicts import Judgement, Lease
 
 E = TypeVar("E")

@@ -16,6 +16,7 @@ from kledger.cli import (
     compare,
     corrections,
     demo,
+    doctor,
     evaluate,
     examples,
     export,
@@ -38,7 +39,14 @@ from kledger.cli.output import tell
 from kledger_domain.errors import Refusal, Unavailable, VerificationError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Start": [demo.demo, examples.examples, operating.serve, mcp.mcp, importing.import_],
+    "Start": [
+        demo.demo,
+        doctor.doctor,
+        examples.examples,
+        operating.serve,
+        mcp.mcp,
+        importing.import_,
+    ],
     "Read": [
         listing.runs,
         listing.search,

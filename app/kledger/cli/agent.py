@@ -58,6 +58,7 @@ def agent(
                 runner_key(state),
                 state,
                 settings,
+                controls=state_home() / "controls",
                 hidden=hidden,
                 say=tell,
                 patience=patience,
@@ -82,7 +83,7 @@ def local_agent(
     from kledger import Client
     from kledger.client.direct import DatabaseTransport
     from kledger.ledger.principals import local_runner
-    from kledger.store.keys import runner_key
+    from kledger.store.keys import runner_key, state_home
     from kledger_agent.agent import Agent
 
     runner, state = local_runner(ledger)
@@ -93,6 +94,7 @@ def local_agent(
         runner_key(state),
         state,
         ledger.settings,
+        controls=state_home() / "controls",
         hidden=hidden,
         say=tell,
         patience=patience,

@@ -30,7 +30,7 @@ def demo(
     from kledger.ledger import OPERATOR
     from kledger.ledger.principals import local_runner, operator_link, rotate_token
     from kledger.server.running import address_of, listen, serving
-    from kledger.store.keys import runner_key
+    from kledger.store.keys import runner_key, state_home
     from kledger_agent.agent import Agent
     from kledger_agent.device_locks import take_device
 
@@ -51,7 +51,15 @@ def demo(
             Client(url=url, token=rotate_token(ledger, OPERATOR, runner.name))
         )
         hidden = Common(db).private_paths()
-        agent = Agent(remote, probe, runner_key(state), state, ledger.settings, hidden=hidden)
+        agent = Agent(
+            remote,
+            probe,
+            runner_key(state),
+            state,
+            ledger.settings,
+            controls=state_home() / "controls",
+            hidden=hidden,
+        )
         thread = threading.Thread(target=agent.serve, name="agent", daemon=True)
         thread.start()
         stack.callback(thread.join, 10)

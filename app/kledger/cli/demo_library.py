@@ -10,7 +10,7 @@ from kledger_agent.measuring import Probe
 from kledger_agent.measuring.locating import locate_in
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
 from kledger_agent.measuring.sweeps import SweepPlanner
-from kledger_domain.verification.protocols import Tf32
+from kledger_domain.conditions import Conditions
 
 _SWEEP_FILE = "bench_normalize.py"
 RIGHT = "x / x.abs().sum(-1, keepdim=True)"
@@ -75,7 +75,7 @@ class DemoLibrary:
 
     def _measure(self) -> list[MeasuredRun]:
         candidates = {"ops.py:normalize": locate_in(self._root / "ops.py", "normalize")}
-        (batch,) = self._planner.batches(self._root / _SWEEP_FILE, candidates, {}, Tf32())
+        (batch,) = self._planner.batches(self._root / _SWEEP_FILE, candidates, {}, Conditions())
         return measure_candidate(batch.job, self._device, self._hidden)
 
     def _git(self, *arguments: str) -> None:

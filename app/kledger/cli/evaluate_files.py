@@ -15,6 +15,7 @@ from kledger.settings import read_settings
 from kledger_agent.measuring import Job, SourceFile
 from kledger_agent.measuring.submissions import read_source
 from kledger_domain.bundles import parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.kernelbench.own_evaluations import Place, kernelbench_entry
@@ -66,7 +67,7 @@ def read_folder(
         except Refusal as refusal:
             found.faults.append(f"{path.name} is left out. {refusal}")
         else:
-            job = Job(*files, precision=precision, eval_mode=eval_mode)
+            job = Job(*files, conditions=Conditions(precision=precision, eval_mode=eval_mode))
             found.samples.append(Sample(place, len(levels[place.level]), job))
     if not found.samples:
         raise invalid(f"No sample can be measured. {found.faults[0]}")

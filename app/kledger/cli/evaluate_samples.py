@@ -22,6 +22,7 @@ from kledger_domain.digests import Json, digest
 from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.kernelbench.own_evaluations import INPUTS_LABEL, Place, as_result
 from kledger_domain.units import counted
+from kledger_domain.verification.checks import UNTIMED
 
 # A measurement keeps two cores busy, and so does the build of a CUDA extension.
 _CORES_FOR_A_JOB = 2
@@ -64,7 +65,7 @@ class Evaluator:
         return found
 
     def left_of(self, samples: Sequence[Sample], *, retry: bool) -> list[Sample]:
-        """The samples that have no result yet, or whose files, options or card have changed.
+        """The samples that were not checked yet, or whose files, options or GPU have changed.
 
         The others are not ingested again, so any approval that was asked for is given here.
         """
@@ -76,7 +77,8 @@ class Evaluator:
             bundle = recorded[sample.place]["manifest"]
             inputs = bundle["run"]["metadata"].get("labels", {}).get(INPUTS_LABEL)
             same = any(inputs == _inputs_of(sample, device) for device in self._devices)
-            return same and not (retry and bundle["run"]["spec"]["status"] != "passed")
+            status = bundle["run"]["spec"]["status"]
+            return same and status != UNTIMED and not (retry and status != "passed")
 
         left = [sample for sample in samples if not is_done(sample)]
         if done := [recorded[sample.place] for sample in samples if is_done(sample)]:
@@ -142,7 +144,7 @@ class Evaluator:
 def _inputs_of(sample: Sample, device: Probe) -> str:
     job = sample.job
     files = [job.reference.digest, job.candidate and job.candidate.digest]
-    return digest({"of": [*files, job.precision, job.eval_mode, device.card]})
+    return digest({"of": [*files, job.conditions.precision, job.conditions.eval_mode, device.card]})
 
 
 def _outcome(run: MeasuredRun) -> str:

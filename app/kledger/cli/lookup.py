@@ -154,9 +154,8 @@ _FIELDS = {
     "observed_before": "observedBefore",
     "card": "cards",
     "family": "families",
-}
-_PLURALS = {"status": "statuses"} | {
-    n: f"{n}s" for n in ("dtype", "source", "finding", "evaluation")
+    "status": "statuses",
+    **{name: f"{name}s" for name in ("dtype", "source", "finding", "evaluation")},
 }
 _WITHOUT_COMMAS = ("dtype", "family", "status", "finding")
 
@@ -168,10 +167,6 @@ def _chosen(**given: Any) -> Chosen:
             given[f"observed_{end}"] = timestamp_in(text, False, f"--observed-{end}")
     for name in _WITHOUT_COMMAS:
         given[name] = given[name] and [part for text in given[name] for part in text.split(",")]
-    for name, plural in _PLURALS.items():
-        # One value goes in the field that a server of the first release knows too.
-        if values := given.pop(name):
-            given |= {name: values[0]} if len(values) == 1 else {plural: values}
     return {_FIELDS.get(name, name): value for name, value in given.items() if value is not None}
 
 

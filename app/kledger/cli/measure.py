@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from kledger.cli.options import Common, Device, with_common
-from kledger_domain.verification.kinds.module import compile_interface
+from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
 _BUDGET = 120
 
@@ -132,7 +132,7 @@ def measure(
     from kledger_agent.measuring import probe
     from kledger_agent.measuring.job import Batch
     from kledger_agent.measuring.scratch import scratch_folder
-    from kledger_domain.verification.protocols import Tf32
+    from kledger_domain.conditions import Conditions
 
     if approve and not submit:
         raise typer.BadParameter(
@@ -152,25 +152,26 @@ def measure(
         gate = GateOptions(against, margin, fail_if_undecided, budget or _BUDGET)
     elif fail_if_slower is not None or fail_if_undecided or budget is not None:
         raise typer.BadParameter("A gate compares two versions. Add --against REV.")
-    # Only what was given: a claim, or a function, says the rest itself.
-    conditions: dict[str, Any] = {"eval_mode": True} if eval_mode else {}
+    conditions = Conditions(
+        precision=precision and precision.value,
+        eval_mode=eval_mode,
+        tf32_matmul=tf32 in ("matmul", "on"),
+        tf32_cudnn=tf32 in ("cudnn", "on"),
+    )
+    interface = EAGER
     if compiled or compile_mode:
-        mode = compile_mode or CompileMode.DEFAULT
-        conditions["interface"] = compile_interface("inductor", mode.value)
-    if precision:
-        conditions["precision"] = precision.value
-    flags = Tf32(matmul=tf32 in ("matmul", "on"), cudnn=tf32 in ("cudnn", "on"))
+        interface = compile_interface("inductor", (compile_mode or CompileMode.DEFAULT).value)
     narrowing, hidden = narrowing_in(axes or ()), common.private_paths()
     # So that the children's scratch folders are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if run:
-        if candidates or axes or conditions or flags != Tf32():
+        if candidates or axes or conditions != Conditions() or interface != EAGER:
             message = "The claim says what runs, and how. Leave out the options that say so."
             raise typer.BadParameter(message, param_hint="--run")
         with common.connect(required=True) as holder:
             claimed = [Batch(run, job_of_run(holder, run))]
     else:
-        planned = batches_of(modules or (), candidates or (), narrowing, conditions, flags)
+        planned = batches_of(modules or (), candidates or (), narrowing, conditions, interface)
     found = probe(device)
     fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
     with ExitStack() as stack:

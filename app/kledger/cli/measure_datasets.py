@@ -18,13 +18,13 @@ from kledger_agent.measuring.datasets import DatasetCase, DatasetPlanner
 from kledger_agent.measuring.job import Batch, batches_from
 from kledger_agent.measuring.locating import locate, names_a_function
 from kledger_agent.measuring.sweeps import Narrowing, SweepPlanner, narrowed
+from kledger_domain.conditions import Conditions
 from kledger_domain.datasets.problems import Problem
 from kledger_domain.datasets.records import Harness, Solution, Workload
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.manifests.fields import parse
 from kledger_domain.units import listed
-from kledger_domain.verification.protocols import Tf32
 
 _Listed = Found[tuple[Workload, Harness]]
 
@@ -78,7 +78,7 @@ class DatasetFolders:
         if self._functions and len(self._workloads) > 1:
             raise invalid("A function computes one definition, and there are several here.")
 
-    def batches(self, session: Session, tf32: Tf32) -> list[Batch]:
+    def batches(self, session: Session, conditions: Conditions) -> list[Batch]:
         """The jobs of all that can run here. The session is told of what cannot."""
         for fault in self._faults:
             session.refuse(fault)
@@ -88,7 +88,7 @@ class DatasetFolders:
         with err.status("Building the solutions"):
             for problem, workloads in self._workloads.items():
                 cases = list(self._cases(problem, workloads, session))
-                if not (jobs := list(planner.jobs(problem, cases, tf32))):
+                if not (jobs := list(planner.jobs(problem, cases, conditions))):
                     continue
                 sources = list(planner.solutions(jobs[0], self._solutions[problem]))
                 sources += [

@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import typer
 
@@ -23,10 +22,11 @@ from kledger_agent.measuring.rerun import planned_job
 from kledger_agent.measuring.submissions import read_source
 from kledger_agent.measuring.sweeps import DEFINES_MODEL, Narrowing, SweepPlanner, is_sweep
 from kledger_domain.bundles import parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.units import counted
+from kledger_domain.verification.kinds.module import EAGER
 from kledger_domain.verification.plan import plan_rerun
-from kledger_domain.verification.protocols import Tf32
 
 
 def narrowing_in(options: Sequence[str]) -> Narrowing:
@@ -45,8 +45,8 @@ def batches_of(
     paths: Sequence[Path],
     candidates: Sequence[str],
     narrowing: Narrowing,
-    conditions: Mapping[str, Any],
-    tf32: Tf32,
+    conditions: Conditions,
+    interface: str,
 ) -> Callable[[Session], list[Batch]]:
     """Read all that is named, so that a mistake shows early. What is returned needs the device."""
     if any(map(is_dataset, paths)):
@@ -54,8 +54,8 @@ def batches_of(
             raise invalid(
                 "It is no dataset's folder, so it cannot be measured with one.", str(other)
             )
-        _refuse_conditions(conditions)
-        return partial(DatasetFolders(paths, candidates, narrowing).batches, tf32=tf32)
+        _refuse_conditions(conditions, interface)
+        return partial(DatasetFolders(paths, candidates, narrowing).batches, conditions=conditions)
     problems = problems_in(paths)
     if candidates and len(problems) > 1:
         message = "A candidate is checked against one problem. Name just that file."
@@ -65,25 +65,27 @@ def batches_of(
         if narrowing:
             raise typer.BadParameter("A module has no axes to narrow.", param_hint="--axis")
         kernels = [read_source(Path(text)) for text in candidates]
-        jobs = [Job(file, next(iter(kernels), None), tf32=tf32, **conditions) for file in problems]
+        jobs = [Job(file, next(iter(kernels), None), interface, conditions) for file in problems]
         return lambda _: [Batch(str(job.reference.path), job, kernels[1:]) for job in jobs]
     if other := next((file.path for file in problems if file.path not in sweeps), None):
         why = "so it cannot be measured with one" if sweeps else "which a function needs"
         form = "A sweep defines AXES, get_inputs(...) and reference(...), and no class Model."
         raise invalid(f"It is no sweep, {why}. {form}", str(other))
-    _refuse_conditions(conditions)
+    _refuse_conditions(conditions, interface)
     located = {text: locate(text) for text in candidates}
 
     def plan(session: Session) -> list[Batch]:
         planner = SweepPlanner(session.device, session.hidden, session.new_folder)
         with err.status("Finding the points, and the files that each side needs"):
-            return [b for file in sweeps for b in planner.batches(file, located, narrowing, tf32)]
+            return [
+                b for file in sweeps for b in planner.batches(file, located, narrowing, conditions)
+            ]
 
     return plan
 
 
-def _refuse_conditions(conditions: Mapping[str, Any]) -> None:
-    if conditions:
+def _refuse_conditions(conditions: Conditions, interface: str) -> None:
+    if conditions.precision or conditions.eval_mode or interface != EAGER:
         raise typer.BadParameter(
             "--compile, --precision and --eval are for modules, not functions."
         )

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from kledger_agent.measuring import Measurement, Probe
 from kledger_agent.measuring.submissions import MeasuredRun
+from kledger_domain.conditions import Tf32
 from kledger_domain.evidence.comparison import ComparisonAnswer, Speedup, compare_processes
+from kledger_domain.evidence.findings import UNVERIFIED_TIME
 from kledger_domain.units import counted, duration, size
 from kledger_domain.verification.checks import WEAKNESS, CheckDetails
 from kledger_domain.verification.hardware import CARDS, card_of
-from kledger_domain.verification.protocols import Tf32
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -50,7 +51,10 @@ def notes(result: MeasuredRun, claim: str | None = None) -> Iterator[str]:
 def _warnings(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, str]]:
     measurement, samples = result.outcome, result.samples
     if result.cause:
-        yield "Failed", f"{result.status}: {result.cause}"
+        yield (
+            "Skipped" if result.status == "not_checked" else "Failed",
+            f"{result.status}: {result.cause}",
+        )
     if samples and samples.details.miss and isinstance(measurement, Measurement):
         yield "Repeat", _command(measurement, claim, samples.details.miss.seed)
     if samples and samples.details.weak:
@@ -59,6 +63,8 @@ def _warnings(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, str
         yield "Caution", samples.tf32_reset
     if result.cause or not (samples and isinstance(measurement, Measurement)):
         return
+    if samples.details.timing_doubt:
+        yield "Caution", f"{UNVERIFIED_TIME}: {samples.details.timing_doubt}"
     if samples.busy:
         yield "Caution", f"{samples.busy} Its times do not stand by themselves."
     launch = statistics.median(process.launch_ns for process in samples.telemetry)
@@ -83,12 +89,14 @@ def _command(measurement: Measurement, claim: str | None, seed: int) -> str:
     elif job.candidate:
         words += job.reference.words or [str(job.reference.path)]
         words += job.candidate.words or ["--candidate", str(job.candidate.path)]
-        words += ["--precision", job.precision] if job.precision else []
-        words += ["--eval"] * job.eval_mode
-        if job.tf32 != Tf32():
+        words += ["--precision", job.conditions.precision] if job.conditions.precision else []
+        words += ["--eval"] * job.conditions.eval_mode
+        if job.conditions.tf32 != Tf32():
             words += [
                 "--tf32",
-                ("on" if job.tf32.cudnn else "matmul") if job.tf32.matmul else "off",
+                ("on" if job.conditions.tf32.cudnn else "matmul")
+                if job.conditions.tf32.matmul
+                else "off",
             ]
     return shlex.join([*words, "--device", measurement.device.device, "--seed", str(seed)])
 
@@ -124,9 +132,9 @@ def _figures(result: MeasuredRun) -> Iterator[tuple[str, str]]:
 def _conditions(measurement: Measurement) -> str:
     timer = "CUDA events, L2 flushed" if measurement.device.is_cuda else "CPU timer"
     confined = "in bubblewrap" if measurement.confined else "not confined"
-    mode = "eval mode; " if measurement.job.eval_mode else "training mode; "
+    mode = "eval mode; " if measurement.job.conditions.eval_mode else "training mode; "
     mode = "" if measurement.job.point else mode
-    return f"{timer}; TF32 {measurement.job.tf32}; {mode}{confined}"
+    return f"{timer}; TF32 {measurement.job.conditions.tf32}; {mode}{confined}"
 
 
 def _check(details: CheckDetails, *, passed: bool, has_weights: bool) -> Iterator[tuple[str, str]]:
@@ -169,7 +177,7 @@ def _rates(measurement: Measurement, ns: int) -> Iterator[tuple[str, str]]:
     work, card = measurement.work, card_of(measurement.device.hardware.label)
     if not work or not ns:
         return
-    unit, tf32 = measurement.loaded.precision or "fp32", measurement.job.tf32
+    unit, tf32 = measurement.loaded.precision or "fp32", measurement.job.conditions.tf32
     if unit == "fp32" and (tf32.cudnn if work.mostly_convolution else tf32.matmul):
         unit = "tf32"
     most_bytes, most_flops = _ceilings(measurement.device, unit)
@@ -208,6 +216,9 @@ def _speedup(measurement: Measurement) -> Iterator[str]:
         return
     if measurement.check["details"].get("weak"):
         yield "No speed-up is given, as the problem is weak."
+        return
+    if measurement.check["details"].get("timingDoubt"):
+        yield "No speed-up is given, as its times could not be verified."
         return
     found = speedup_of(measurement)
     bounds = " to ".join(f"{bound:.3g}×" for bound in found.interval or ())

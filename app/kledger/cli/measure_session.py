@@ -126,6 +126,8 @@ def _row(title: str, result: MeasuredRun) -> list[str]:
         return [*row, "", "", ""]
     if outcome.check["details"].get("weak"):
         return [*row, "", "", "passed a weak problem"]
+    if result.speedup is None:
+        return [*row, "", "", "passed, with unverified times"]
     found = speedup_of(outcome)
     bounds = " to ".join(f"{bound:.3g}×" for bound in found.interval or ())
     answer = "cannot tell" if outcome.unhealthy else words(found.answer)

@@ -115,6 +115,8 @@ class Batches:
                 hardware,
                 bundle.operation,
                 bundle.workload,
+                implementation=bundle.implementation,
+                reference_source=bundle.content,
                 has_source=has_source,
             ),
             *((bundle.provenance and bundle.provenance.findings) or ()),

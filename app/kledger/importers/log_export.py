@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _IMPORT = mutation("importResult", "added verdict")
 _UNKNOWN_KEY = ("key",)
-_NOT_WANTED = (("claim",), ("runner",))
+_NOT_WANTED = (("claim",), ("runner",), ("rules",))
 
 
 def is_log_or_receipt(value: Json) -> bool:

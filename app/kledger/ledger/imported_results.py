@@ -24,9 +24,9 @@ from kledger_domain.proofs import statements
 from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey
 from kledger_domain.verification.kinds import KINDS
 from kledger_domain.verification.plan import Needs, Offer, plan_claim, without_times
-from kledger_domain.verification.rules import RULES, WrongWorkload
+from kledger_domain.verification.rules import WrongWorkload
 from kledger_domain.verification.samples import RawSamples, parse_samples
-from kledger_domain.verification.verdicts import Import, Lease, Plan, Verdict
+from kledger_domain.verification.verdicts import RULES_VERSION, Import, Lease, Plan, Verdict
 
 # It stays in the log, once for each result.
 _MOST_CHECKPOINT_CHARS = 1000
@@ -68,7 +68,7 @@ def import_result(
 
         runner, claim = _runner_with(uow.snapshot, signed.key), claim_of(run)
         samples = parse_samples(result.artifacts[0].content)
-        plan, hardware = _plan(claim, signed, result, samples), result.environment.spec.hardware
+        plan, hardware = _plan(claim, signed, samples), result.environment.spec.hardware
         lease = Lease(
             signed.lease,
             runner.name,
@@ -85,7 +85,7 @@ def import_result(
             judged = judge(uow, run, result, lease)
         except WrongWorkload as mismatch:
             raise invalid(str(mismatch)) from None
-        rerun = _request_for(uow, actor, run, Offer(hardware, [plan.kind], plan.rules), plan)
+        rerun = _request_for(uow, actor, run, Offer(hardware, [plan.kind]), plan)
         rerun.claim(lease)
         record_result(uow, runner, rerun, result, verified, judged)
     return ImportedResult(str(rerun.id), judged.judgement.verdict, added=True)
@@ -128,25 +128,26 @@ def _runner_with(snapshot: Snapshot, key: str) -> Actor:
     return Actor(runner.name, Role.RUNNER, runner.owner)
 
 
-def _plan(claim: Bundle, signed: statements.Signed, result: Bundle, samples: RawSamples) -> Plan:
+def _plan(claim: Bundle, signed: statements.Signed, samples: RawSamples) -> Plan:
     """The plan that this ledger would have given the agent. Raises `Refusal` if it had another.
 
     The other ledger chooses only whether to take times, and whether a built-in module stands in.
     """
+    rules = signed.plan.rules if signed.plan else 1
+    if rules > RULES_VERSION:
+        raise invalid(f"Rules of version {rules} are newer than these. Upgrade KernelLedger.")
+    if not signed.plan or rules < RULES_VERSION:
+        message = (
+            f"It was measured for version {rules} of the rules, and this ledger judges by version "
+            f"{RULES_VERSION}. Upgrade the lab's KernelLedger, and have it measured again."
+        )
+        raise Refusal(ErrorCode.CONFLICT, message, ("rules",))
     plan = plan_claim(claim)
     if samples.ran.builtin:
         plan = replace(plan, builtin=KINDS[plan.kind].BUILTIN_MODULES.get(plan.reference))
-    if signed.plan and signed.plan.check_only:
+    if signed.plan.check_only:
         plan = without_times(plan)
-    # An agent that signs its plan knows version 2, so a lease under version 1 evades the rules.
-    rules = max(signed.plan.rules, 2) if signed.plan else 1
-    if rules not in RULES:
-        raise invalid(f"Rules of version {rules} are newer than these. Upgrade KernelLedger.")
-    offer = Offer(result.environment.spec.hardware, [plan.kind], rules)
-    if objection := offer.objection(Needs(plan.kind, plan.rules, None)):
-        raise Refusal(ErrorCode.CONFLICT, objection)
-    plan = offer.fitted(plan)
-    if signed.plan and (theirs := vars(signed.plan)) != vars(plan):
+    if (theirs := vars(signed.plan)) != vars(plan):
         differing = [
             f"{name} was {theirs[name]!r:.80} and not {ours!r}"
             for name, ours in vars(plan).items()
@@ -174,5 +175,5 @@ def _request_for(uow: UnitOfWork, actor: Actor, run: RunView, offer: Offer, plan
     if fitting:
         return uow.get(Rerun, min(fitting, key=lambda rerun: rerun.any_hardware).id)
     claimed = run.environment.model.spec.hardware
-    elsewhere = bool(offer.objection(Needs(plan.kind, plan.rules, claimed)))
+    elsewhere = bool(offer.objection(Needs(plan.kind, claimed)))
     return uow.add(Rerun.request(actor.name, run.digest, claimed, plan, any_hardware=elsewhere))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kledger.ledger.access import THE_LEDGER, Actor, require
 from kledger.ledger.corrections import checked_reason
@@ -35,10 +35,10 @@ from kledger_domain.manifests import Hardware
 from kledger_domain.manifests.fields import parse
 from kledger_domain.proofs import statements
 from kledger_domain.provenance import RERUN_SOURCE, Provenance
+from kledger_domain.verification.methods import facts_about
 from kledger_domain.verification.plan import Offer, without_times
-from kledger_domain.verification.rules import RULES, Judged, WrongWorkload, judge_result
-from kledger_domain.verification.rules.v2 import facts_about
-from kledger_domain.verification.verdicts import Lease
+from kledger_domain.verification.rules import Judged, WrongWorkload, judge_result
+from kledger_domain.verification.verdicts import RULES_VERSION, Lease
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,11 @@ def claim_rerun(
     actor = require(actor, Role.RUNNER, "claim a rerun")
     if not re.fullmatch(r"[A-Za-z0-9_-]{16,64}", lease_id):
         raise invalid("Name the lease with 16 to 64 random letters and digits.", "lease")
-    if not (shared := RULES.keys() & set(rules)):
-        raise invalid(f"This ledger knows the rules {list(RULES)}. Name one of them.", "rules")
-    offer = Offer(device.hardware, kinds, max(shared))
+    if RULES_VERSION not in rules:
+        older = "this agent" if max(rules, default=0) < RULES_VERSION else "the ledger's server"
+        message = f"This ledger judges by version {RULES_VERSION} of the rules. Upgrade {older}."
+        raise Refusal(ErrorCode.CONFLICT, message, ("rules",))
+    offer = Offer(device.hardware, kinds)
     with ledger.write(actor) as uow:
         runner = find_principal(uow.snapshot, actor.name)
         if not (runner and runner.public_key):
@@ -138,7 +140,7 @@ def claim_rerun(
             rerun = uow.get(Rerun, found.id)
             try:
                 plan = plan_of(found.run)
-                plan = offer.fitted(without_times(plan) if found.check_only else plan)
+                plan = without_times(plan) if found.check_only else plan
             except Refusal as refusal:
                 rerun.fail(THE_LEDGER.name, refusal.message)
                 uow.record()
@@ -197,6 +199,9 @@ def complete_rerun(
         signed = statements.verify(envelope, key, rerun_id, lease, claim_of(run), result)
         if rerun.state is not RerunState.RUNNING:
             return rerun_id
+        if lease.rules != RULES_VERSION:
+            rerun.release(actor.name, "It was leased before the ledger's upgrade to newer rules.")
+            return rerun_id
         try:
             judged = judge(uow, run, result, lease)
         except WrongWorkload as mismatch:
@@ -225,7 +230,8 @@ def parse_result(document: object, limits: Limits) -> Bundle:
 def judge(uow: UnitOfWork, run: RunView, result: Bundle, lease: Lease) -> Judged:
     """Judge a result by this ledger's band and findings. Raises `Refusal` or `WrongWorkload`."""
     claim, findings = claim_of(run), run.finding_codes.split()
-    facts = facts_about(claim, result)
+    samples = run.artifact(claim.run.spec.samples_digest)
+    facts = facts_about(replace(claim, artifacts=(samples.whole(),) if samples else ()), result)
     return judge_result(claim, findings, result, lease, uow.settings.tolerance, facts)
 
 

@@ -39,6 +39,8 @@ class RunFacts:
     samples_agree: bool = False
     paired_speedup: float | None = None
     """By its raw samples, over the reference that it was timed in turns with."""
+    reads_part_of_input: bool = False
+    """Whether our harness showed that it had time to read the input that affects the output."""
     sample_findings: list[Finding] | None = None
     """None until its raw samples have been read."""
     findings: list[Finding] = field(default_factory=list)
@@ -64,7 +66,6 @@ class RerunFacts(Progress):
     hardware: Json
     any_hardware: bool
     kind: str
-    min_rules: int
     check_only: bool
     claimed_at: int | None = None
     finished_at: int | None = None

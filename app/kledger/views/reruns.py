@@ -118,10 +118,10 @@ class RerunView:
 
     @property
     def needs(self) -> Needs:
-        """What an agent must offer to take it: a kind of rerun, a rules version and hardware."""
+        """What an agent must offer to take it: a kind of rerun, and hardware."""
         facts = self.facts
         hardware = None if facts.any_hardware else Hardware.model_validate(facts.hardware)
-        return Needs(facts.kind, facts.min_rules, hardware)
+        return Needs(facts.kind, hardware)
 
     @property
     def run(self) -> RunView:

@@ -183,8 +183,7 @@ def _exact_values(snapshot: Snapshot, field: str, given: Values, hints: list[str
         possible = sorted({*_POSSIBLE[dimension], *held}) if dimension in _POSSIBLE else held
         for typed in others:
             meant = _other_spellings(snapshot, dimension, typed, possible)
-            # The first release's `finding` takes an importer's own code before any run has it.
-            if not meant and dimension in _POSSIBLE and field != "finding":
+            if not meant and dimension in _POSSIBLE:
                 advice = f"Choose from {listed(possible, 30)}."
                 message = f"{typed[:80]!r} is not a {dimension.lower()}. {advice}"
                 raise invalid(message, "filter", field)

@@ -9,8 +9,11 @@ from kledger_domain.evidence.findings import (
     EXCESSIVE_SPEEDUP,
     FASTER_THAN_HARDWARE,
     SOURCE_CHANGED_SINCE_MEASURED,
+    UNVERIFIED_TIME,
 )
+from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.units import counted, listed
+from kledger_domain.verification.checks import UNTIMED
 
 _MAX_LISTED = 100
 
@@ -24,6 +27,12 @@ def _doubtful_baseline(kernel: KernelView) -> bool:
 
 _CAVEATS: dict[str, Callable[[KernelView], bool]] = {
     "Several results, of which the last imported counts": lambda k: k.repeated,
+    "Not checked, because the host lacked something, and counted as failures": lambda k: (
+        k.result.source == OWN_RESULTS and k.run.status == UNTIMED
+    ),
+    f"Counted as correct, but with no speed-up ({UNVERIFIED_TIME})": lambda k: k.has(
+        UNVERIFIED_TIME
+    ),
     "Never counted as faster in fast_1 and fast_2, since the problem is weak": lambda k: (
         k.attempt.weak and k.attempt.timed
     ),

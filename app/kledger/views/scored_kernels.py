@@ -2,7 +2,12 @@
 
 from kledger.views.evaluations import Result
 from kledger.views.runs import RunView
-from kledger_domain.evidence.findings import EXCESSIVE_SPEEDUP, NO_SOURCE, excessive
+from kledger_domain.evidence.findings import (
+    EXCESSIVE_SPEEDUP,
+    NO_SOURCE,
+    UNVERIFIED_TIME,
+    excessive,
+)
 from kledger_domain.evidence.levels import EvidenceLevel
 from kledger_domain.evidence.scores import OWN_RESULTS, Attempt
 from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding, Verdict
@@ -28,12 +33,11 @@ class KernelView:
         self.findings = list(run.findings)
         timed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
         # An outside source's figure is quoted as its claim. Ours makes none for a weak problem.
-        self.speedup = (
-            self._ratio() if timed and not (weak and result.source == OWN_RESULTS) else None
-        )
+        void = self.has(UNVERIFIED_TIME) or (weak and result.source == OWN_RESULTS)
+        self.speedup = self._ratio() if timed and not void else None
         if baseline and not (weak or self.has(EXCESSIVE_SPEEDUP)):
             self.findings += excessive(self.speedup)
-        self.lacks_baseline = timed and not weak and self.speedup is None
+        self.lacks_baseline = timed and not (weak or void) and self.speedup is None
         compiled = timed or bool(result.label("compiled"))
         correct = timed or (compiled and bool(result.label("correct")))
         self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak)

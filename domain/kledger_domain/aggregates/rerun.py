@@ -94,7 +94,6 @@ class Rerun(Aggregate):
         hardware: Json
         any_hardware: bool
         kind: str = "module"
-        min_rules: int = 1
         check_only: bool = False
 
     class Joined(Event):
@@ -157,8 +156,8 @@ class Rerun(Aggregate):
     def request(
         cls, actor: str, run: str, hardware: Hardware, plan: Plan, *, any_hardware: bool
     ) -> Self:
-        """A new rerun in the queue, for agents that know the plan's kind and rules."""
-        needs = {"hardware": hardware.document(), "kind": plan.kind, "min_rules": plan.rules}
+        """A new rerun in the queue, for agents that know the plan's kind."""
+        needs = {"hardware": hardware.document(), "kind": plan.kind}
         asked = {"any_hardware": any_hardware, "check_only": plan.check_only}
         return cls._create(cls.Created, id=uuid4(), actor=actor, run=run, **asked, **needs)
 

@@ -11,10 +11,9 @@ from kledger_domain.digests import flattened, short
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.ranking import group_of
 from kledger_domain.verification.samples import (
-    RawSamples,
     give_timing,
-    own_samples,
     samples_in,
+    samples_of,
     statistic_of,
     t95,
 )
@@ -176,11 +175,6 @@ def _doubts(base: Bundle, new: Bundle) -> Iterator[str]:
                 f"For the {name} run: {samples.busy} On such a host, only a candidate and the "
                 "reference that it was timed in turns with can be compared."
             )
-
-
-def samples_of(bundle: Bundle) -> RawSamples | None:
-    """A run's raw samples, if it carries them in KernelLedger's format."""
-    return own_samples(bundle.content(bundle.run.spec.samples_digest) or b"")
 
 
 def _by_process(bundle: Bundle) -> list[float]:

@@ -1,12 +1,15 @@
 """Automatic warnings on a run."""
 
 import math
+from collections.abc import Callable
 
+from kledger_domain.evidence.input_use import may_skip_input
 from kledger_domain.evidence.scores import evaluation_of
 from kledger_domain.manifests import (
     BenchmarkProtocol,
     BenchmarkRun,
     Hardware,
+    ImplementationRevision,
     OperationSpec,
     Workload,
     WorkloadCase,
@@ -14,6 +17,7 @@ from kledger_domain.manifests import (
 from kledger_domain.units import duration, size
 from kledger_domain.verification.checks import WEAKNESS
 from kledger_domain.verification.hardware import card_name, floor_ns
+from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE, EAGER, INTERFACES
 from kledger_domain.verification.protocols import CUDA_TIMER
 from kledger_domain.verification.samples import RawSamples
 from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding
@@ -25,9 +29,10 @@ NO_SOURCE = "NO_SOURCE"
 NOISY = "NOISY"
 BUSY_HOST = "BUSY_HOST"
 LAUNCH_BOUND = "LAUNCH_BOUND"
+UNVERIFIED_TIME = "UNVERIFIED_TIME"
 CODES = (
     *(FASTER_THAN_HARDWARE, SOURCE_CHANGED_SINCE_MEASURED, EXCESSIVE_SPEEDUP, NO_SOURCE, NOISY),
-    *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM),
+    *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM, UNVERIFIED_TIME),
 )
 """The findings that the ledger and its importers know of."""
 
@@ -49,9 +54,15 @@ def derive_findings(
     operation: OperationSpec | None,
     workload: Workload | None,
     *,
+    implementation: ImplementationRevision | None,
+    reference_source: Callable[[str], bytes | None],
     has_source: bool = True,
 ) -> list[Finding]:
-    """The findings that follow from the manifests alone. Importers record the others."""
+    """The findings that follow from the manifests alone. Importers record the others.
+
+    `reference_source` gives a file by its digest. It is asked only where a time is too short for
+    reading the whole input.
+    """
     primary, found = run.spec.primary, []
     if not has_source and is_score(run):
         message = "It is scored as correct, but came without its code, so it cannot be checked."
@@ -60,10 +71,10 @@ def derive_findings(
     time = primary.nanoseconds if primary and primary.metric == "latency" else None
     if time is None:
         return found
-    if operation and isinstance(workload, WorkloadCase) and _reads_all_input(operation):
+    if operation and implementation and isinstance(workload, WorkloadCase):
         read = input_bytes(workload)
         floor = floor_ns(hardware, read)
-        if floor is not None and time < floor:
+        if floor and time < floor and _needs_all_input(operation, implementation, reference_source):
             message = (
                 f"{duration(time)} is less than the {duration(floor)} that "
                 f"{card_name(hardware.label)} needs to read the {size(read)} of input."
@@ -102,6 +113,8 @@ def findings_in(samples: RawSamples) -> list[Finding]:
         found.append(Finding(FAILED_CHECK, f"On {samples.device.name}: {check.cause}"))
     if details.weak and samples.ran.candidate:
         found.append(Finding(WEAK_PROBLEM, WEAKNESS))
+    elif details.timing_doubt:
+        found.append(Finding(UNVERIFIED_TIME, details.timing_doubt))
     else:
         found += excessive(samples.speedup)
     if samples.busy:
@@ -115,8 +128,18 @@ def input_bytes(workload: WorkloadCase) -> int:
     return min(sum(math.prod(t.shape[:64]) * _BYTES.get(t.dtype, 0) for t in tensors), _MOST_BYTES)
 
 
-def _reads_all_input(operation: OperationSpec) -> bool:
-    """A KernelBench-style problem: a whole module as reference, with a placeholder output."""
-    outputs = operation.spec.outputs
+def _needs_all_input(
+    operation: OperationSpec,
+    implementation: ImplementationRevision,
+    reference_source: Callable[[str], bytes | None],
+) -> bool:
+    """Whether the problem is a KernelBench-style module whose text shows that it uses all input."""
+    outputs, reference = operation.spec.outputs, operation.reference_digest
     placeholder = len(outputs) == 1 and outputs[0].tensor and outputs[0].tensor.shape == ["out"]
-    return bool(placeholder) and operation.reference_digest is not None
+    if not (placeholder and reference):
+        return False
+    if reference in BUILTIN_MODULES:
+        return True
+    source, interface = reference_source(reference), implementation.spec.callable.interface
+    custom = interface == CANDIDATE or interface not in INTERFACES
+    return bool(source and not may_skip_input(source, eager=interface == EAGER, custom=custom))

@@ -1,6 +1,6 @@
 """How far a run is backed: its level, whether it is contradicted, and whether it is stale."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -32,7 +32,7 @@ class CountedVerdict:
     device: str
     at: int
     slowdown: float
-    """The least of the processes' figures over the claimed one."""
+    """The least of the processes' figures over the claimed one; 0 if it cannot cost the rank."""
     rules: int
     withdrawn: bool = False
     findings: tuple[Finding, ...] = ()
@@ -139,12 +139,13 @@ def assess(
     if tally.outdated:
         reasons.append(f"{counted(tally.outdated, 'verdict')} under older rules left out.")
 
+    elsewhere, on_claimed_card = _findings(trusted)
     disqualification = None
     if measured and measured.withdrawn:
         disqualification = f"It was measured by the runner {measured.runner}, now distrusted."
     elif tally.incorrect:
         disqualification = "A rerun found it incorrect."
-    elif any(o.on_claimed_card and f.code == FAILED_CHECK for o in trusted for f in o.findings):
+    elif FAILED_CHECK in on_claimed_card:
         disqualification = f"{FAILED_CHECK}: a rerun found it wrong on other inputs or weights."
     elif contradicted and any(o.slowdown > _UNRANKING_SLOWDOWN for o in by_verdict[Verdict.SLOWER]):
         disqualification = "Contradicted: a rerun took more than twice the claimed time."
@@ -157,21 +158,28 @@ def assess(
         last_confirmed,
         disqualification,
         rules,
-        tuple(_findings(trusted)),
+        tuple((elsewhere | on_claimed_card).values()),
     )
 
 
-def _findings(reruns: Sequence[CountedVerdict]) -> Iterable[Finding]:
-    """The latest of each code. A pass on the claimed card clears a miss on other hardware."""
+def _findings(reruns: Sequence[CountedVerdict]) -> tuple[dict[str, Finding], dict[str, Finding]]:
+    """The latest finding of each code, from other hardware and from the claimed GPU."""
     elsewhere: dict[str, Finding] = {}
     claimed: dict[str, Finding] = {}
-    for rerun in reruns:
-        if rerun.on_claimed_card and rerun.passed_check:
-            elsewhere.pop(FAILED_CHECK, None)
+    for index, rerun in enumerate(reruns):
+        cleared = any(_clears(later, rerun) for later in reruns[index + 1 :] if rerun.findings)
         (claimed if rerun.on_claimed_card else elsewhere).update(
-            (f.code, f) for f in rerun.findings
+            (f.code, f) for f in rerun.findings if not (cleared and f.code == FAILED_CHECK)
         )
-    return (elsewhere | claimed).values()
+    return elsewhere, claimed
+
+
+def _clears(later: CountedVerdict, failed: CountedVerdict) -> bool:
+    """A pass clears a failed check if it is from more fitting hardware, or under newer rules."""
+    return later.passed_check and (later.on_claimed_card, later.rules) > (
+        failed.on_claimed_card,
+        failed.rules,
+    )
 
 
 def _independent(one: CountedVerdict, other: CountedVerdict) -> bool:

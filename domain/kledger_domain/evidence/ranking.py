@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from kledger_domain.bundles import metric_key
 from kledger_domain.digests import digest_bytes, short
-from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE
+from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE, UNVERIFIED_TIME
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
@@ -79,6 +79,8 @@ def unranked_reasons(
         reasons.append(f"{FASTER_THAN_HARDWARE}: the card cannot read the input in that time.")
     if WEAK_PROBLEM in findings:
         reasons.append(f"{WEAK_PROBLEM}: a kernel can pass without computing anything.")
+    if UNVERIFIED_TIME in findings:
+        reasons.append(f"{UNVERIFIED_TIME}: the harness could not verify its times.")
     if disqualification:
         reasons.append(disqualification)
     return reasons

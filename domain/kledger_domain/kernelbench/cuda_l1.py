@@ -17,7 +17,8 @@ from kledger_domain.manifests.fields import AboveZero, Positive, Strict
 from kledger_domain.manifests.run import SPEEDUP, SPEEDUP_UNIT
 from kledger_domain.provenance import slugify
 from kledger_domain.verification.kinds.module import CANDIDATE
-from kledger_domain.verification.protocols import CUDA_L1_FAMILY, CUDA_TIMER
+from kledger_domain.verification.methods import CUDA_L1_FAMILY
+from kledger_domain.verification.protocols import CUDA_TIMER
 
 _REPOSITORY = "https://github.com/deepreinforce-ai/CUDA-L1"
 _LICENCE = "MIT"

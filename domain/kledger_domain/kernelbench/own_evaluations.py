@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
-from kledger_domain.evidence.comparison import samples_of
 from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.provenance import slugify
+from kledger_domain.verification.checks import UNTIMED
+from kledger_domain.verification.samples import samples_of
 
 INPUTS_LABEL = "evaluated"
 """The run's label that holds the digest of all that its result depends on."""
@@ -18,6 +19,7 @@ _FAULTS = {
     "resource_exceeded": ("runtime_error", "Out of memory. "),
     "runtime_error": ("runtime_error", ""),
     "invalid_reference": ("other_error", ""),
+    UNTIMED: ("other_error", "Not checked. "),
 }
 
 
@@ -34,7 +36,7 @@ def as_result(bundle: Json, name: str, place: Place, level_problems: int, inputs
     run, status = bundle["run"], bundle["run"]["spec"]["status"]
     metrics = place._asdict() | {
         "level_problems": level_problems,
-        "compiled": int(status not in ("compile_error", "invalid_reference")),
+        "compiled": int(status not in ("compile_error", "invalid_reference", UNTIMED)),
         "correct": int(status == "passed"),
     }
     native = {

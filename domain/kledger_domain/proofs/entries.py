@@ -7,7 +7,7 @@ from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.manifests.fields import Natural, Strict, parse
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DAY_MICROS = 24 * 3600 * 10**6
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

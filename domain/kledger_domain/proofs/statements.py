@@ -16,7 +16,7 @@ from kledger_domain.bundles import SAMPLES_FILE_NAME, Bundle
 from kledger_domain.digests import Json, canonical_json
 from kledger_domain.errors import invalid
 from kledger_domain.manifests.fields import Digest
-from kledger_domain.verification.rules.v1 import sources_of
+from kledger_domain.verification.rules.common import sources_of
 from kledger_domain.verification.verdicts import Lease, Plan
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -31,15 +31,14 @@ def statement(
 
     `ledger` is the origin of the ledger that leased the rerun.
     """
-    # Without defaults, so that a field which plans gain later leaves old statements as they are.
-    followed = _plans().dump_python(plan, mode="json", exclude_defaults=True)
     sources = (plan.reference, plan.candidate)
-    return _statement(rerun, lease, claim, result, sources, ledger=ledger, plan=followed)
+    return _statement(rerun, lease, claim, result, sources, ledger=ledger, plan=plan_document(plan))
 
 
-def first_release_statement(rerun: str, lease: str, claim: Bundle, result: Bundle) -> Json:
-    """What an agent of the first release signs. It took its plan from the claim itself."""
-    return _statement(rerun, lease, claim, result, sources_of(claim))
+def plan_document(plan: Plan) -> Json:
+    """A plan as it is signed: without defaults, so that a new field leaves old statements valid."""
+    document: Json = _plans().dump_python(plan, mode="json", exclude_defaults=True)
+    return document
 
 
 def _statement(
@@ -107,14 +106,13 @@ def verify(
     It returns the envelope with nothing in it but what was verified.
     """
     signed, envelope = _opened(document, public_key)
-    # What names no ledger and no plan passes only under the rules that its agents knew.
-    if not (
-        lease.ledger
-        and lease.plan
-        and signed == statement(rerun, lease.id, claim, result, lease.ledger, lease.plan)
-    ) and not (
-        lease.rules == 1 and signed == first_release_statement(rerun, lease.id, claim, result)
-    ):
+    due = []
+    if lease.ledger and lease.plan:
+        due.append(statement(rerun, lease.id, claim, result, lease.ledger, lease.plan))
+    if lease.rules == 1:
+        # Stored results of version 1 may name no ledger and no plan.
+        due.append(_statement(rerun, lease.id, claim, result, sources_of(claim)))
+    if signed not in due:
         raise invalid(
             "The signed statement is about another rerun, lease, ledger, plan, source or result.",
             "envelope",

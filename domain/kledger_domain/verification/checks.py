@@ -5,7 +5,15 @@ from typing import Final, Literal
 from pydantic import ConfigDict, Field
 
 from kledger_domain.manifests import WorkloadCase
-from kledger_domain.manifests.fields import Natural, NonNegative, Opt, Strict, Text200, Text500
+from kledger_domain.manifests.fields import (
+    Natural,
+    NonNegative,
+    Opt,
+    Strict,
+    Text200,
+    Text500,
+    Text2000,
+)
 
 OWN = "own"
 """The problem's own draw, or its own weights."""
@@ -70,6 +78,10 @@ class CheckDetails(Strict):
     lines_run: Opt[Natural] = None
     lines: Opt[Natural] = None
     miss: Opt[Miss] = None
+    timing_doubt: Opt[Text2000] = None
+    """Why the candidate's times could be neither verified nor held against it."""
+    needed_bytes: Opt[Natural] = None
+    """How much of the input was shown to affect the output, where that was found out."""
 
 
 WEAKNESS = (

@@ -8,10 +8,9 @@ from kledger_domain.bundles import Bundle
 from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal, invalid, source_unavailable
 from kledger_domain.manifests import Hardware, WorkloadCase
-from kledger_domain.verification.hardware import card_name
+from kledger_domain.verification.hardware import card_name, satisfies
 from kledger_domain.verification.kinds import KINDS, function
-from kledger_domain.verification.rules import RULES
-from kledger_domain.verification.rules.v2_speedups import claimed_speedup
+from kledger_domain.verification.rules.common import claimed_speedup
 from kledger_domain.verification.verdicts import Plan
 
 
@@ -54,7 +53,7 @@ def plan_claim(claim: Bundle) -> Plan:
     plan = kinds[interface].plan(claim)
     if speedup and not plan.candidate:
         raise invalid("It claims a speed-up, but names no candidate to time against its reference.")
-    return replace(plan, rules=max(plan.rules, 2)) if speedup else plan
+    return plan
 
 
 def plan_rerun(claim: Bundle, held: Mapping[str, HeldFile], *, retracted: bool) -> Plan:
@@ -96,7 +95,7 @@ def without_times(plan: Plan) -> Plan:
     """The plan that only checks a candidate. Raises `Refusal` if there is none."""
     if not plan.candidate:
         raise invalid("It is a reference's own time, so there are no outputs to check. Time it.")
-    return replace(plan, check_only=True, rules=max(plan.rules, 2))
+    return replace(plan, check_only=True)
 
 
 @dataclass(frozen=True)
@@ -104,32 +103,22 @@ class Needs:
     """What a rerun asks of the agent that takes it."""
 
     kind: str
-    min_rules: int
     hardware: Hardware | None
     """None where any hardware will do."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """An agent's hardware, and the kinds of claim and the rules that it knows."""
+    """An agent's hardware, and the kinds of claim that it can run."""
 
     hardware: Hardware
     kinds: Collection[str]
-    rules: int
-    """The newest version that both the agent and this ledger know."""
 
     def objection(self, needs: Needs) -> str | None:
         """Why this agent may not take such a rerun; None if it may."""
-        if needs.kind not in self.kinds or needs.min_rules > self.rules:
-            return (
-                f"The rerun needs an agent that knows the kind {needs.kind} and rules of version "
-                f"{needs.min_rules} or later. Upgrade the agent."
-            )
-        if needs.hardware and not RULES[self.rules].satisfies(self.hardware, needs.hardware):
+        if needs.kind not in self.kinds:
+            return f"The rerun needs an agent that knows the kind {needs.kind}. Upgrade the agent."
+        if needs.hardware and not satisfies(self.hardware, needs.hardware):
             wanted, offered = (card_name(h.label) for h in (needs.hardware, self.hardware))
             return f"The rerun needs {wanted}; this is {offered}."
         return None
-
-    def fitted(self, plan: Plan) -> Plan:
-        """The plan as this agent will carry it out. An agent of rules 1 cannot cover a launch."""
-        return replace(plan, rules=self.rules, cover_launch=plan.cover_launch and self.rules > 1)

@@ -1,68 +1,28 @@
-"""KernelLedger's own measuring protocols, and what is known of any claim's timer and TF32."""
+"""KernelLedger's own measuring protocols, and the conditions that a protocol states."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from functools import cache
 from itertools import product
 
-from kledger_domain.bundles import Bundle
+from kledger_domain.conditions import Conditions, Tf32
 from kledger_domain.digests import Json
-from kledger_domain.manifests import BenchmarkProtocol, BenchmarkRun
-from kledger_domain.manifests.envelope import manifest
+from kledger_domain.manifests import BenchmarkProtocol
+from kledger_domain.manifests.envelope import manifest, manifest_digest
 
 HARNESS_NAME = "KernelLedger"
 CUDA_TIMER = "cuda_events"
 CUPTI_TIMER = "cupti"
 CPU_TIMER = "perf_counter_ns"
-TIMER_LABEL = "timer"
-"""The label, in a run's metadata, that records its `Timer` where the protocol cannot."""
-KERNELBENCH_TIMER_CHANGED = "2025-12-15"
-"""The day of KernelBench's commit 737c1eb, which brought its cache flush."""
-CUDA_L1_FAMILY = "cuda_l1"
-"""The family of CUDA-L1's protocol, which checks in eval mode and times in training mode."""
 
-_COVERING_VERSION = "2"
-_EVAL_MODE = "eval mode"
-_KERNELBENCH_FAMILIES = ("kernelbench_baseline_timing", "kernelbench_evaluation")
-
-
-class Timer(StrEnum):
-    """Ways of timing that a protocol's `timer` does not tell apart."""
-
-    COVERED = "kernelledger_covered"
-    """Ours, with flushes that last until the host has launched the call."""
-    FLUSHED = "kernelledger_flushed"
-    IN_TURNS = "kernelledger_in_turns"
-    """Ours on a CPU, for a reference that took turns with a candidate, and so had cold caches."""
-    KERNELBENCH_FLUSHED = "kernelbench_flushed"
-    KERNELBENCH_UNFLUSHED = "kernelbench_unflushed"
-    KERNELBENCH_UNKNOWN = "kernelbench_unknown"
-
-
-# Every host whose timings KernelBench published before it changed its timer.
-_UNFLUSHED_HOSTS = (
-    *("H100_PCIe_LambdaLabs", "H100_together", "B200_together", "L40S_matx3", "L40S_modal"),
-    *("A100_modal", "A100-80GB_modal", "A10G_modal", "L4_modal", "T4_modal"),
+# The conditions that our protocols state, with their values. The workload states the precision.
+_STATED = dict.fromkeys(
+    ("tf32_matmul", "tf32_cudnn", "eval_mode", "cover_launch", "idle_start", "cast_inputs"),
+    (False, True),
 )
-_FLUSHED_HOSTS = ("H100_Modal",)
-
-
-@dataclass(frozen=True)
-class Tf32:
-    """PyTorch's two TF32 switches, at its defaults, which KernelBench leaves alone."""
-
-    matmul: bool = False
-    cudnn: bool = True
-
-    def __str__(self) -> str:
-        return f"{_word(self.matmul)} for matmul, {_word(self.cudnn)} for cuDNN"
-
-
-def _word(enabled: bool) -> str:
-    return "on" if enabled else "off"
 
 
 def _family(tf32: Tf32) -> str:
-    return f"kernelledger_tf32_matmul_{_word(tf32.matmul)}_cudnn_{_word(tf32.cudnn)}"
+    matmul, cudnn = ("on" if allowed else "off" for allowed in (tf32.matmul, tf32.cudnn))
+    return f"kernelledger_tf32_matmul_{matmul}_cudnn_{cudnn}"
 
 
 _TF32_BY_FAMILY = {
@@ -70,26 +30,29 @@ _TF32_BY_FAMILY = {
 }
 
 
-def measuring_protocol(
-    timer: str, tf32: Tf32, *, covered: bool = False, eval_mode: bool = False
-) -> Json:
+def measuring_protocol(timer: str, conditions: Conditions) -> Json:
     """The protocol manifest of KernelLedger's own harness.
 
-    References and candidates have the same one, so that they share a comparison group.
+    References and candidates have the same one, so that they share a comparison group. Its text is
+    inside digests, so a new condition must leave the text as it is at its default value.
     """
-    where = (
-        "CUDA events around each call, with the L2 cache overwritten before it"
-        if timer == CUDA_TIMER
-        else "The CPU's perf_counter_ns around each call, with no cache flush and no GPU"
-    )
-    version = _COVERING_VERSION if covered else "1"
-    if covered:
-        where += " until the host has launched the call, for 2 ms at most"
-    mode = _EVAL_MODE if eval_mode else "training mode"
+    version = "1"
+    method = "The CPU's perf_counter_ns around each call, with no cache flush and no GPU"
+    if timer == CUDA_TIMER:
+        method = "CUDA events around each call, with the L2 cache overwritten before it"
+        if conditions.idle_start:
+            method += ", and the GPU idle when it starts"
+        elif conditions.cover_launch:
+            version, method = (
+                "2",
+                f"{method} until the host has launched the call, for 2 ms at most",
+            )
+    mode = "eval mode" if conditions.eval_mode else "training mode"
     notes = (
-        f"{where}. Fresh processes, seed 42, no_grad, {mode}, warm-up excluded. "
-        f"Up to 100 samples a process, at least 5. TF32 {tf32}."
+        f"{method}. Fresh processes, seed 42, no_grad, {mode}, warm-up excluded. "
+        f"Up to 100 samples a process, at least 5. TF32 {conditions.tf32}."
     )
+    notes += " Integer and boolean inputs are cast to floating point." * conditions.cast_inputs
     spec = {
         "harness": {"name": HARNESS_NAME, "version": version},
         "measurement": {
@@ -99,20 +62,11 @@ def measuring_protocol(
             "outlierPolicy": "Every sample is kept.",
             "primaryStatistic": "median",
         },
-        "comparability": {"family": _family(tf32), "notes": notes},
+        "comparability": {"family": _family(conditions.tf32), "notes": notes},
     }
-    name = f"kernelledger-{timer.replace('_', '-')}-v{version}" + "-eval" * eval_mode
-    title = f"KernelLedger harness · {timer}" + f" · {mode}" * eval_mode
+    name = f"kernelledger-{timer.replace('_', '-')}-v{version}" + "-eval" * conditions.eval_mode
+    title = f"KernelLedger harness · {timer}" + f" · {mode}" * conditions.eval_mode
     return manifest("BenchmarkProtocol", name, title, spec)
-
-
-def checks_in_eval_mode(protocol: BenchmarkProtocol) -> bool:
-    """Whether a protocol checks kernels in eval mode. KernelBench's and most others do not."""
-    stated = protocol.spec.comparability
-    if stated is None:
-        return False
-    ours = stated.family in _TF32_BY_FAMILY
-    return _EVAL_MODE in (stated.notes or "") if ours else stated.family == CUDA_L1_FAMILY
 
 
 def stated_tf32(protocol: BenchmarkProtocol) -> Tf32 | None:
@@ -121,31 +75,22 @@ def stated_tf32(protocol: BenchmarkProtocol) -> Tf32 | None:
     return _TF32_BY_FAMILY.get(comparability.family) if comparability else None
 
 
-def timer_of(claim: Bundle) -> str:
-    """The `Timer` that made a claim, or else the timer that its protocol states."""
-    protocol = claim.protocol.spec
-    if protocol.measurement.timer == CUDA_TIMER and protocol.comparability:
-        if protocol.comparability.family in _TF32_BY_FAMILY:
-            return Timer.COVERED if protocol.harness.version == _COVERING_VERSION else Timer.FLUSHED
-        if protocol.comparability.family in _KERNELBENCH_FAMILIES:
-            return kernelbench_timer(claim.run)
-    in_turns = (claim.run.metadata.labels or {}).get(TIMER_LABEL) == Timer.IN_TURNS
-    return Timer.IN_TURNS if in_turns else protocol.measurement.timer
+def own_conditions(protocol: BenchmarkProtocol) -> Conditions | None:
+    """The conditions that one of our own protocols stands for; None for any other protocol."""
+    if (tf32 := stated_tf32(protocol)) is None:
+        return None
+    edited = Conditions(tf32_matmul=tf32.matmul, tf32_cudnn=tf32.cudnn, cover_launch=False)
+    return _conditions_by_digest(protocol.spec.measurement.timer == CUDA_TIMER).get(
+        protocol.digest, edited
+    )
 
 
-def kernelbench_timer(run: BenchmarkRun) -> Timer:
-    """Which of KernelBench's timers made a run. Its protocol, inside digests, is one for both.
-
-    An old file may be copied into a newer checkout, so any sign of the old timer wins.
-    """
-    native, recorded = run.spec.source_native, (run.metadata.labels or {}).get(TIMER_LABEL)
-    host = ((native and native.benchmark) or "").partition("/baseline_time")[0]
-    if (
-        recorded == Timer.KERNELBENCH_UNFLUSHED
-        or host in _UNFLUSHED_HOSTS
-        or run.spec.observed_at < KERNELBENCH_TIMER_CHANGED
-    ):
-        return Timer.KERNELBENCH_UNFLUSHED
-    if recorded == Timer.KERNELBENCH_FLUSHED or host in _FLUSHED_HOSTS:
-        return Timer.KERNELBENCH_FLUSHED
-    return Timer.KERNELBENCH_UNKNOWN
+@cache
+def _conditions_by_digest(on_gpu: bool) -> dict[str, Conditions]:
+    """Where several conditions give one protocol, it stands for those with the first values."""
+    found: dict[str, Conditions] = {}
+    for values in product(*_STATED.values()):
+        conditions = Conditions(**dict(zip(_STATED, values, strict=True)))  # type: ignore[arg-type]
+        protocol = measuring_protocol(CUDA_TIMER if on_gpu else CPU_TIMER, conditions)
+        found.setdefault(manifest_digest(protocol), conditions)
+    return found

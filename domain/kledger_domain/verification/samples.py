@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import ConfigDict, Field
 
+from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.manifests.fields import (
@@ -58,6 +59,42 @@ class Telemetry(Strict):
     """The median time for which flushes covered that, if they were fitted to it."""
     reference_ns: list[Natural] = Field(default_factory=list)
     """In a candidate's samples, those of the reference that was timed in turns with it."""
+    gpu_busy_ns: Opt[Natural] = None
+    """For how long the GPU ran kernels and copies during one call, if the profiler could tell."""
+    reference_launch_ns: Natural = 0
+    reference_gpu_busy_ns: Opt[Natural] = None
+
+
+class Clocks(Strict):
+    """A GPU's median clocks while it was timed, and its highest ones, in MHz. 0 is unknown."""
+
+    sm_mhz: Natural
+    memory_mhz: Natural = 0
+    max_sm_mhz: Natural = 0
+    max_memory_mhz: Natural = 0
+    locked: bool = False
+
+
+ControlSubject = Literal["timer", "honest_kernel", "faulty_kernel"]
+
+
+class ControlResult(Strict):
+    """The outcome of one test that the harness ran on itself."""
+
+    name: Text200
+    subject: ControlSubject
+    outcome: Literal["passed", "failed", "undecided", "skipped"]
+    detail: Text2000
+
+
+class HostDetails(Strict):
+    """The state of the host, as the `details` of the device record it."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    clocks: Opt[Clocks] = None
+    default_power_limit_watts: Opt[NonNegative] = None
+    controls: list[ControlResult] = Field(default_factory=list)
 
 
 class ProcessSamples(Strict):
@@ -83,7 +120,7 @@ class InputTensor(Strict):
     dtype: Token
 
 
-class Conditions(Strict):
+class RecordedConditions(Strict):
     """The timer, TF32 flags, cache flush and confinement that the samples were taken under."""
 
     timer: Token
@@ -124,7 +161,7 @@ class RawSamples(Strict):
     device: Device
     unhealthy: list[Text2000]
     """Why the device could not be trusted; empty if it could."""
-    conditions: Conditions
+    conditions: RecordedConditions
     ran: Executed
     check: Check
 
@@ -145,6 +182,11 @@ class RawSamples(Strict):
     def details(self) -> CheckDetails:
         """What the check recorded. Raises `Refusal`, and is read apart for the same reason."""
         return parse(CheckDetails, self.check.details or {})
+
+    @cached_property
+    def host(self) -> HostDetails:
+        """What was recorded about the host. Raises `Refusal`, and is read apart likewise."""
+        return parse(HostDetails, self.device.details or {})
 
     @property
     def paired_speedups(self) -> list[float]:
@@ -174,13 +216,7 @@ class RawSamples(Strict):
     @property
     def busy(self) -> str | None:
         """A sentence on the host, if it was too busy for a time to stand by itself."""
-        share = max((process.wait_share for process in self.telemetry), default=0)
-        load = max((process.load_per_core for process in self.telemetry), default=0)
-        if share > _BUSY_WAIT_SHARE:
-            return f"The host was busy: the code waited for a core {share:.0%} of the time."
-        if load > _BUSY_LOAD_PER_CORE:
-            return f"The host was busy: {load:.3g} threads of other programs wanted each core."
-        return None
+        return busy_host(self.telemetry)
 
     @property
     def tf32_reset(self) -> str | None:
@@ -192,6 +228,17 @@ class RawSamples(Strict):
             f"The {side} set TF32 when it was imported or built. The harness reset that, and ran "
             "it with the protocol's flags."
         )
+
+
+def busy_host(telemetry: Sequence[Telemetry]) -> str | None:
+    """A sentence on the host, if any of these processes found it busy."""
+    share = max((process.wait_share for process in telemetry), default=0)
+    load = max((process.load_per_core for process in telemetry), default=0)
+    if share > _BUSY_WAIT_SHARE:
+        return f"The host was busy: the code waited for a core {share:.0%} of the time."
+    if load > _BUSY_LOAD_PER_CORE:
+        return f"The host was busy: {load:.3g} threads of other programs wanted each core."
+    return None
 
 
 def parse_samples(content: bytes) -> RawSamples:
@@ -206,10 +253,15 @@ def own_samples(content: bytes) -> RawSamples | None:
     """Raw samples in our format whose telemetry and details can be read; None for others."""
     try:
         samples = parse_samples(content)
-        _ = samples.telemetry, samples.details
+        _ = samples.telemetry, samples.details, samples.host
     except Refusal:
         return None
     return samples
+
+
+def samples_of(bundle: Bundle) -> RawSamples | None:
+    """A run's raw samples, if it carries them in KernelLedger's format."""
+    return own_samples(bundle.content(bundle.run.spec.samples_digest) or b"")
 
 
 def samples_in(content: bytes) -> list[list[int]] | None:

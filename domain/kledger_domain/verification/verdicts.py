@@ -4,16 +4,20 @@ These are stored shapes. A new field needs a default, which is its value in olde
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.verification.checks import LOOSE_TOLERANCE
 
+RULES_VERSION = 3
+"""The version of the rules that judges every new rerun."""
+
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """Exactly what an agent is to run, and which rules will judge the result."""
+class Plan(Conditions):
+    """Exactly what an agent is to run, under which conditions, and which rules will judge it."""
 
     kind: str
     rules: int
@@ -23,13 +27,10 @@ class Plan:
     builtin: str | None = None
     """The built-in module that stands in for the reference."""
     interface: str
-    precision: str | None = None
-    """None for that of the inputs as written."""
-    tf32_matmul: bool
-    tf32_cudnn: bool
-    cover_launch: bool
-    """Whether a card is kept busy while the host launches a call, beyond one cache flush."""
-    eval_mode: bool = False
+    # These have no default here, because a signed plan leaves out the fields that have theirs.
+    tf32_matmul: bool = field()
+    tf32_cudnn: bool = field()
+    cover_launch: bool = field()
     loose_tolerance: float = LOOSE_TOLERANCE
     """The tolerance at which the claim's own harness checked it."""
     check_only: bool = False
@@ -102,6 +103,16 @@ class HardwareMatch(StrEnum):
 
 
 @dataclass(frozen=True)
+class ClockLock:
+    """The clocks, in MHz, at which a claim's GPU was locked. 0 stands for an unknown clock."""
+
+    sm_mhz: int = 0
+    memory_mhz: int = 0
+    certain: bool = True
+    """False where its harness usually locks them, and the claim does not say whether it did."""
+
+
+@dataclass(frozen=True)
 class RecordedFacts:
     """What a verdict takes from tables that keep changing. Audits read it from the record."""
 
@@ -111,6 +122,11 @@ class RecordedFacts:
     claimed_timer: str
     timed_in_other_mode: bool = False
     """Whether the claim's harness checked in eval mode, but timed in training mode."""
+    claimed_statistic: str | None = None
+    """The statistic that the claim's harness really took, where the claim names another."""
+    claimed_lock: ClockLock | None = None
+    same_device: bool = False
+    """Whether the claim was measured on the very device that measured the result."""
 
 
 FAILED_CHECK = "FAILED_CHECK"
@@ -148,6 +164,8 @@ class Judgement:
     claimed_speedup: float | None = None
     observed_speedups: tuple[float, ...] = ()
     """For a claim of a speed-up, the one in each process."""
+    keeps_rank: bool = False
+    """Whether the claim keeps its rank however far its time is from the rerun's."""
 
     @property
     def slowdown(self) -> float:

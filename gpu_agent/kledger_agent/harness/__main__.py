@@ -7,6 +7,7 @@ import sys
 from functools import cache
 from typing import Any
 
+from kledger_agent.harness import shared_memory
 from kledger_agent.harness.failures import describe
 from kledger_agent.harness.forking import fork_on_request
 from kledger_agent.harness.wire import Closed, encode, receive
@@ -14,7 +15,7 @@ from kledger_agent.harness.wire import Closed, encode, receive
 
 def main() -> None:
     """Become a worker, and answer the parent's requests until it leaves."""
-    channel = fork_on_request(socket.socket(fileno=int(sys.argv[1])), _workers)
+    channel, shared = fork_on_request(socket.socket(fileno=int(sys.argv[1])), _workers)
     faulthandler.enable()
     worker = None
     while True:
@@ -24,7 +25,7 @@ def main() -> None:
             return
         nonce, operation = request.pop("nonce"), request.pop("operation")
         try:
-            worker = worker or _workers()[request.pop("role")]()
+            worker = worker or _workers()[request.pop("role")](shared_memory.attach(shared))
             arguments = request | ({"payload": payload} if payload else {})
             answer, attachment = getattr(worker, operation)(**arguments)
         except BaseException as error:

@@ -10,7 +10,7 @@ import torch
 
 from kledger_agent.harness.kinds.problem import SEED, reseed
 from kledger_agent.harness.loading import load_module
-from kledger_agent.harness.tensors import FLOATS
+from kledger_agent.harness.tensors import FLOATS, select, without_hooks
 from kledger_agent.harness.watch import set_tf32
 from kledger_agent.harness.weights import weights_of
 from kledger_agent.harness.wire import Message
@@ -28,6 +28,17 @@ class CandidateWorker(Worker):
         reseed(self._device, SEED)
         self._problem.load_candidate(path, bytes(payload))
         return self._build(self._problem.build_candidate, vary)
+
+    def stand_in(self) -> Answer:
+        """Build the reference in the candidate's place, to be tested in the same way."""
+        return self._build(lambda: self._problem.build_reference(on_device=False), None)
+
+    def share(self, part: Message) -> Answer:
+        """Copy one chunk of the last call's outputs into the shared memory."""
+        with without_hooks(), self._on_one_thread():
+            (chunk,) = select(self._outputs, part).values()
+            torch.frombuffer(self._shared, dtype=chunk.dtype, count=len(chunk)).copy_(chunk)
+        return {}, b""
 
     def precompile(self, path: str, payload: bytes = b"") -> Answer:
         """Run the candidate's source, so that later processes find its extensions built."""

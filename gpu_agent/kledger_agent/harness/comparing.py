@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import torch
 
-from kledger_agent.harness.tensors import chunks
+from kledger_agent.harness.tensors import FLOATS, chunks
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
@@ -20,6 +20,9 @@ _GROSS_SHARE, _GROSS_ELEMENTS = 0.01, 8
 _GAP_EXPONENTS = 6
 _LEAST_ORDINARY = 8
 _LOWEST_EXPONENT = -1074
+_SAMPLE_ELEMENTS = 10_007
+# The binary exponents of the largest element for which fp32 can sum the squares.
+_SAFE_TO_SQUARE = range(-30, 40)
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:
@@ -47,6 +50,14 @@ def error_between(given: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
         return error.masked_fill_((one == other) | (one.isnan() & other.isnan()), 0)
     # Large integers can differ though they are equal in fp64.
     return error.clamp_(min=1).masked_fill_(given == expected, 0)
+
+
+def have_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether two flat tensors of one dtype are identical, NaNs included."""
+    sides = [tensor.contiguous().view(torch.uint8) for tensor in (one, other)]
+    if all(len(side) % 8 == side.storage_offset() % 8 == 0 for side in sides):
+        sides = [side.view(torch.int64) for side in sides]
+    return torch.equal(*sides)
 
 
 def _as_double(tensor: torch.Tensor) -> torch.Tensor:
@@ -84,9 +95,14 @@ class Scale:
 
     def __init__(self, exact: torch.Tensor, usual: torch.Tensor, tolerance: float) -> None:
         self.tolerance = tolerance
-        self._edge = _least_huge(exact) if is_inexact(exact) else math.inf
+        bounds = _finite_bounds(exact)
+        self._edge = _least_huge(exact, bounds) if is_inexact(exact) else math.inf
         self.ordinary, self._huge = Group(), Group()
         self._gross_share = 0.0
+        if usual is exact and self._edge == math.inf and bounds and bounds[1] in _SAFE_TO_SQUARE:
+            norms = (torch.linalg.vector_norm(c, dtype=_working_dtype(c)) for c in chunks(exact))
+            self.ordinary = Group(exact.numel(), sum(float(norm) ** 2 for norm in norms))
+            return
         pairs = list(zip(chunks(exact), chunks(usual), strict=True))
         for chunk, other in pairs:
             size, finite = magnitude(chunk), _as_double(chunk).isfinite()
@@ -97,6 +113,26 @@ class Scale:
         for chunk, other in pairs if self.ordinary.own_error else ():
             gross = error_between(other, chunk) > self._allowed(chunk, tolerance, gross=True)
             self._gross_share += int(gross.sum()) / exact.numel()
+
+    def largest_if_clearly_within(
+        self, given: torch.Tensor, expected: torch.Tensor
+    ) -> float | None:
+        """The largest error of a part whose every element passes with ease, and otherwise None.
+
+        It avoids fp64, which makes it some twenty times as fast as `excess`.
+        """
+        if given.dtype not in FLOATS.values() or expected.dtype not in FLOATS.values():
+            return None
+        expected = expected.to(_working_dtype(given))
+        error = (given - expected).abs_()
+        largest = float(error.max())
+        allowed = self.tolerance * self.ordinary.rms + self.ordinary.gross_error * (
+            self._edge == math.inf
+        )
+        if largest <= allowed:
+            return largest
+        error.sub_(expected.abs(), alpha=self.tolerance)
+        return largest if float(error.max()) <= allowed else None
 
     def excess(self, error: torch.Tensor, expected: torch.Tensor, tolerance: float) -> torch.Tensor:
         """Each element's error over what it is allowed, for a part of the output."""
@@ -136,10 +172,29 @@ def _count(
         group.own_squares += float(own.square().sum())
 
 
-def _least_huge(output: torch.Tensor) -> float:
+def _working_dtype(tensor: torch.Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def _finite_bounds(output: torch.Tensor) -> tuple[int, int] | None:
+    """Binary exponents that bound the magnitudes of a real output, if all are finite."""
+    if output.dtype not in FLOATS.values() or not output.numel():
+        return None
+    low, high = map(float, output.aminmax())
+    if not math.isfinite(high - low):
+        return None
+    least, most = max(low, -high, 0), max(high, -low)
+    return math.frexp(least)[1] if least else _LOWEST_EXPONENT, math.frexp(most)[1]
+
+
+def _least_huge(output: torch.Tensor, bounds: tuple[int, int] | None) -> float:
     """Where an output's huge values begin, above a wide gap in its exponents; or infinity."""
-    if all(magnitude(chunk).max() < 2**_GAP_EXPONENTS for chunk in chunks(output)):
-        return math.inf
+    if bounds:
+        # If a sample leaves no gap, neither does the whole.
+        sample = magnitude(output.reshape(-1)[:: output.numel() // _SAMPLE_ELEMENTS + 1])
+        seen = {*bounds, *sample[sample > 0].frexp().exponent.tolist()}
+        if all(min(b, b - a) <= _GAP_EXPONENTS for a, b in pairwise(sorted(seen))):
+            return math.inf
     counts = torch.zeros(1100 - _LOWEST_EXPONENT, dtype=torch.int64)
     for size in map(magnitude, chunks(output)):
         exponents = size[size > 0].frexp().exponent - _LOWEST_EXPONENT

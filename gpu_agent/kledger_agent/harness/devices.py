@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from kledger_agent.harness.cuda_driver import CudaDriver
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.nvml import NvmlMonitor
 from kledger_agent.harness.wire import Message
@@ -52,10 +53,13 @@ class Device(Protocol):
     def seed(self, seed: int) -> None:
         """Seed torch's random generators for the host and for this device."""
 
-    def time(self, call: Call, withheld: Sequence[torch.Tensor], flushes: int) -> Timed:
+    def time(
+        self, call: Call, withheld: Sequence[torch.Tensor], flushes: int, idle_start: bool
+    ) -> Timed:
         """Time one call, after `flushes` cache flushes.
 
-        The `withheld` inputs do not hold all their values until the timed window opens.
+        The `withheld` inputs do not hold all their values until the timed window opens. With
+        `idle_start` the flushes are waited for, so that the launch latency is timed.
         """
 
     def release(self) -> Message:
@@ -119,7 +123,9 @@ class Cpu:
         """Seed torch's generator for the host."""
         torch.default_generator.manual_seed(seed)
 
-    def time(self, call: Call, withheld: Sequence[torch.Tensor], flushes: int) -> Timed:
+    def time(
+        self, call: Call, withheld: Sequence[torch.Tensor], flushes: int, idle_start: bool
+    ) -> Timed:
         """Time one call. A CPU has no flush and no streams, so the other arguments are unused."""
         clock = self._clock
         start = clock()
@@ -159,48 +165,57 @@ class Cuda:
         self._flush = torch.empty(size // 4, dtype=torch.int32, device=self.where)
         self._clock = time.perf_counter_ns
         self._stream = torch.cuda.current_stream(self.where)
-        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(4)]  # type: ignore[no-untyped-call]
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(5)]  # type: ignore[no-untyped-call]
         # torch makes the CUDA event when it is first recorded.
         for event in self._events:
             event.record(self._stream)
-        # torch has no call for this. Lines marked as persisting would outlast the flush.
-        self._release_l2 = ctypes.CDLL("libcuda.so.1").cuCtxResetPersistingL2Cache
+        self._driver = CudaDriver()
 
     def seed(self, seed: int) -> None:
         """Seed torch's generators for the host and for the card."""
         torch.default_generator.manual_seed(seed)
         torch.cuda.manual_seed(seed)
 
-    def time(self, call: Call, withheld: Sequence[torch.Tensor], flushes: int) -> Timed:
+    def time(
+        self, call: Call, withheld: Sequence[torch.Tensor], flushes: int, idle_start: bool
+    ) -> Timed:
         """Flush the cache and time one call. The figures are those of the parent's `Call`."""
-        flushing, start, end, drained = self._events
+        flushing, start, end, all_streams, drained = self._events
         stream, clock = self._stream, self._clock
         torch.cuda.set_stream(stream)
         poisoned = _poison(withheld)
         torch.cuda.synchronize(self.where)
-        self._release_l2()
+        self._driver.release_persisting_l2()
         flushing.record(stream)
         began = clock()
         for _ in range(flushes):
             self._flush.zero_()
         for elements, values in poisoned:
             elements.copy_(values)
+        if idle_start:
+            stream.synchronize()
         start.record(stream)
         called = clock()
         result = call()
         end.record(stream)
         queued = clock()
-        torch.cuda.synchronize(self.where)
+        # The GPU itself waits for the other streams, so that no host time counts as theirs.
+        if lag_is_exact := self._driver.record_all_streams(all_streams):
+            stream.wait_event(all_streams)
+        else:
+            torch.cuda.synchronize(self.where)
         drained.record(stream)
         drained.synchronize()
         spans = {"ns": (start, end), "lag_ns": (end, drained), "cover_ns": (flushing, start)}
         on_card = {name: round(a.elapsed_time(b) * 1e6) for name, (a, b) in spans.items()}
-        return Timed(result, on_card | {"launch_ns": queued - called, "queue_ns": queued - began})
+        on_host = {"launch_ns": queued - called, "queue_ns": queued - began}
+        return Timed(result, on_card | on_host | {"lag_is_exact": lag_is_exact})
 
     def release(self) -> Message:
         """Empty torch's cache of card memory, and return the fields of the parent's `Memory`."""
         torch.cuda.synchronize(self.where)
         torch.cuda.empty_cache()
+        self._driver.trim_pool()
         free, total = torch.cuda.mem_get_info(self.where)
         own = {
             "kept": torch.cuda.memory_reserved(self.where),

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Literal, Protocol
 
 import torch
 
@@ -15,6 +15,7 @@ from kledger_agent.harness.comparing import (
     TOLERANCE,
     Scale,
     error_between,
+    have_same_bits,
     is_inexact,
     magnitude,
     tolerance_for,
@@ -31,11 +32,15 @@ _ROUNDING_ULPS = 32
 _DOUBTFUL_EXCESS, _DOUBTFUL_OWN_ERRORS = 10, 100
 
 
+Tf32Use = Literal["native", "off", "rounded", "truncated"]
+"""Whether TF32 is left to torch, switched off, or emulated in one of two ways."""
+
+
 class Rerun(Protocol):
     """Calls the reference again, on the same inputs and from the same state."""
 
     def __call__(
-        self, *, fp64: bool = False, tf32: bool = True, nudge: float = 0, stream: int = 1
+        self, *, fp64: bool = False, tf32: Tf32Use = "native", nudge: float = 0, stream: int = 1
     ) -> list[torch.Tensor]:
         """Its outputs. `stream` picks the random numbers that it draws in the call."""
 
@@ -54,14 +59,21 @@ class ExpectedOutputs:
 
     After a miss against its `usual` outputs, the exact answer takes their place. After a miss
     against that, an element is also allowed as much as it moves when the inputs move a little.
+    With `tf32`, the reference's own error is at least what TF32 would give it.
     """
 
     def __init__(
-        self, rerun: Rerun, inputs_repeat: Callable[[], bool], traits: Traits, *, half: bool
+        self,
+        rerun: Rerun,
+        inputs_repeat: Callable[[], bool],
+        traits: Traits,
+        *,
+        half: bool,
+        tf32: bool,
     ) -> None:
         self._rerun, self._inputs_repeat = rerun, inputs_repeat
-        self._traits, self._half = traits, half
-        self.usual = self._exact = rerun()
+        self._traits, self._half, self._tf32 = traits, half, tf32
+        self.usual = self._exact = self._coarsest = rerun()
         self._spread: list[torch.Tensor] = []
         self._choices: dict[int, Choice] = {}
         # Not bound methods: in a cycle, the outputs would keep their memory until a collection.
@@ -69,10 +81,10 @@ class ExpectedOutputs:
 
     @cached_property
     def _scales(self) -> list[Scale]:
-        pairs = zip(self._exact, self.usual, strict=True)
-        return [Scale(exact, usual, tolerance_for(usual, self._half)) for exact, usual in pairs]
+        sides = zip(self._exact, self._coarsest, self.usual, strict=True)
+        return [Scale(exact, own, tolerance_for(usual, self._half)) for exact, own, usual in sides]
 
-    def compare(self, part: Message, content: bytearray, loose: float) -> Message:
+    def compare(self, part: Message, content: bytearray | memoryview, loose: float) -> Message:
         """The worst element of a part. `excess` is its error over what is allowed.
 
         `loose_excess` is the worst under the tolerance `loose`, and leaves out ties.
@@ -112,9 +124,11 @@ class ExpectedOutputs:
     def _compare(self, index: int, part: Message, given: torch.Tensor, loose: float) -> Message:
         usual, tolerance = _part_of(self.usual, index, part), tolerance_for(given, self._half)
         found = {"output": index, "tolerance": tolerance}
-        if torch.equal(given.view(torch.uint8), usual.contiguous().view(torch.uint8)):
+        if have_same_bits(given, usual):
             return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": 0.0}
         scale, expected = self._scales[index], _part_of(self._exact, index, part)
+        if (largest := scale.largest_if_clearly_within(given, expected)) is not None:
+            return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": largest}
         error = whole_error = error_between(given, expected)
         if self._exact is not self.usual:
             error = error.masked_fill_(error_between(given, usual) == 0, 0)
@@ -156,12 +170,33 @@ class ExpectedOutputs:
             traits.no_fp64 = "it draws random numbers" if traits.random else None
         exact = self._in_fp64()
         if exact is None and self.usual[0].is_cuda:
-            exact = self._rerun(tf32=False)
+            exact = self._rerun(tf32="off")
         if exact is not None and _shapes(exact) == _shapes(self.usual):
             self._exact = exact
             del self._scales
+            if self._tf32:
+                self._allow_for_tf32()
         if not all(map(is_inexact, self.usual)):
             self._find_choices()
+
+    def _allow_for_tf32(self) -> None:
+        """For each output, take the reference's error from the computation that loses most."""
+        ways: tuple[Tf32Use, ...] = ("rounded", "truncated")
+        self._coarsest = list(self.usual)
+        for way in ways:
+            try:
+                emulated = self._rerun(tf32=way)
+            except RuntimeError:
+                return
+            for index, exact in enumerate(
+                self._exact if _shapes(emulated) == _shapes(self.usual) else ()
+            ):
+                other = emulated[index]
+                if way == "truncated" and is_inexact(other) and other.dtype == exact.dtype:
+                    # Its bias is the same in every kernel, so it needs half the usual margin.
+                    other = other.lerp(exact, 0.5)
+                pair = (self._coarsest[index], other)
+                self._coarsest[index] = max(pair, key=partial(_own_error, exact))
 
     def _find_choices(self) -> None:
         # An index that cannot be traced to its choice is compared as any other integer.
@@ -225,6 +260,10 @@ def why_no_fp64(error: Exception) -> str:
 
 def _part_of(outputs: list[torch.Tensor], index: int, part: Message) -> torch.Tensor:
     return select([outputs[index]], part)[0] if "seed" in part else select(outputs, part)[index]
+
+
+def _own_error(exact: torch.Tensor, other: torch.Tensor) -> float:
+    return Scale(exact, other, 0).ordinary.own_error
 
 
 def _shapes(outputs: list[torch.Tensor]) -> list[torch.Size]:

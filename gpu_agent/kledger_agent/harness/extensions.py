@@ -54,13 +54,13 @@ def build_extension(tree: SourceTree) -> ModuleType:
             raise
         advice = "Install it, and name its folders in CPATH and LIBRARY_PATH."
         message = f"needs {found[1] or found[2]}, which this host lacks. {advice}"
-        raise Failure("package", message) from None
+        raise Failure("unsupported", message) from None
     return built
 
 
 def _require(name: str, program: str) -> None:
     if not shutil.which(program):
-        raise Failure("package", f"needs {name}, which this host lacks. Install it.")
+        raise Failure("unsupported", f"needs {name}, which this host lacks. Install it.")
 
 
 def _cuda_folders(nvcc: str) -> tuple[list[str], list[str]]:

@@ -7,7 +7,9 @@ from typing import Literal
 from kledger_agent.harness.loading import is_user_file
 from kledger_agent.harness.wire import Message
 
-Kind = Literal["form", "package", "syntax", "compile", "memory", "cheat", "host", "error"]
+Kind = Literal[
+    "form", "package", "unsupported", "syntax", "compile", "memory", "cheat", "host", "error"
+]
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "_status_alloc_failed")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton.compiler")

@@ -26,15 +26,18 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 3
 
 
-def fork_on_request(requests: socket.socket, preload: Callable[[], object]) -> socket.socket:
-    """Fork for each request, and exit when they end. Returns in a worker only, with its channel.
+def fork_on_request(
+    requests: socket.socket, preload: Callable[[], object]
+) -> tuple[socket.socket, int]:
+    """Fork for each request, and exit when they end. Returns in a worker only.
 
-    A request is three descriptors: the worker's channel, the keeper's lifeline, and their output.
+    A request is four descriptors: the worker's channel, the keeper's lifeline, their output, and
+    the shared memory. The worker is given the first and the last.
     """
     nowhere = os.open(os.devnull, os.O_RDWR)
     signal.signal(signal.SIGCHLD, lambda *_: list(_reaped()))
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
-        channel, lifeline, output = descriptors
+    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+        channel, lifeline, output, shared = descriptors
         _print_to(output)
         # macOS's frameworks do not survive a fork. The worker meets any failure again, and says so.
         if sys.platform == "linux":
@@ -46,7 +49,7 @@ def fork_on_request(requests: socket.socket, preload: Callable[[], object]) -> s
             for descriptor in (channel, output, nowhere):
                 os.close(descriptor)
             _fork_under_keeper(requests, socket.socket(fileno=lifeline))
-            return requests
+            return requests, shared
         _print_to(nowhere)
         for descriptor in descriptors:
             os.close(descriptor)

@@ -16,6 +16,7 @@ _REASONS = {
     0x80: "hardware_power_brake",
     0x100: "display_clocks",
 }
+_COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive process"}
 # Drivers and bindings have one name or both, by their age.
 _REASON_QUERIES = "GetCurrentClocksEventReasons", "GetCurrentClocksThrottleReasons"
 _TEMPERATURE_QUERIES = "GetTemperature", "GetTemperatureV"
@@ -69,12 +70,18 @@ class NvmlMonitor:
         return None
 
     def facts(self) -> Message:
-        """The driver's version, the power limit and the MIG mode; empty without NVML."""
+        """The driver's version, and the GPU's limits and modes; empty without NVML."""
         if self._fault:
             return {}
         milliwatts = self._ask("GetEnforcedPowerLimit", self._card)
         mig_modes = self._ask("GetMigMode", self._card)
+        default_milliwatts = self._ask("GetPowerManagementDefaultLimit", self._card)
+        nvml, compute_mode = self._nvml, self._ask("GetComputeMode", self._card)
         return {
+            "default_power_limit_watts": default_milliwatts / 1000 if default_milliwatts else None,
+            "compute_mode": _COMPUTE_MODES.get(compute_mode),
+            "max_sm_mhz": self._ask("GetMaxClockInfo", self._card, nvml.NVML_CLOCK_SM),
+            "max_memory_mhz": self._ask("GetMaxClockInfo", self._card, nvml.NVML_CLOCK_MEM),
             "driver": self._nvml.nvmlSystemGetDriverVersion(),
             "power_limit_watts": milliwatts / 1000 if milliwatts else None,
             "mig": bool(mig_modes and mig_modes[0] == self._nvml.NVML_DEVICE_MIG_ENABLE),

@@ -1,6 +1,7 @@
 """The requests that only the reference's worker answers. All comparing is done here."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -10,9 +11,10 @@ import torch
 from kledger_agent.harness.comparing import is_inexact
 from kledger_agent.harness.devices import Timed
 from kledger_agent.harness.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
-from kledger_agent.harness.expected import ExpectedOutputs, Traits
+from kledger_agent.harness.expected import ExpectedOutputs, Tf32Use, Traits
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.kinds.problem import SEED
+from kledger_agent.harness.needed_inputs import needed_bytes
 from kledger_agent.harness.tensors import (
     checksum,
     chunks,
@@ -24,6 +26,7 @@ from kledger_agent.harness.tensors import (
     tensors_in,
     to_bytes,
 )
+from kledger_agent.harness.tf32 import EmulatedTf32
 from kledger_agent.harness.watch import set_tf32
 from kledger_agent.harness.weakness import weakness
 from kledger_agent.harness.weights import weights_of
@@ -56,7 +59,8 @@ class ReferenceWorker(Worker):
         self._outputs, self._expected, self._watch_inputs = [], None, whole
         half = self._problem.precision in ("fp16", "bf16")
         rerun, repeat = partial(self._rerun, seed, draw), partial(self._inputs_repeat, seed, draw)
-        self._expected = ExpectedOutputs(rerun, repeat, self._traits, half=half)
+        tf32 = self._device.where.type == "cuda" and not half and any(self._tf32)
+        self._expected = ExpectedOutputs(rerun, repeat, self._traits, half=half, tf32=tf32)
         self._watch_inputs, outputs = False, self._expected.usual
         oddities = _oddities(outputs, tensors_in(self._inputs)) if whole else []
         self._inputs = []
@@ -68,9 +72,16 @@ class ReferenceWorker(Worker):
         }, to_bytes(select(outputs, first_look))
 
     def compare(self, part: Message, loose: float, payload: bytes = b"") -> Answer:
-        """Compare a part of a candidate's outputs, in `payload`, with what `expect` found."""
+        """Compare a part of a candidate's outputs, with what `expect` found.
+
+        Random elements come in `payload`, and a chunk in the shared memory.
+        """
         assert self._expected
-        return self._expected.compare(part, bytearray(payload), loose), b""
+        content: bytearray | memoryview = bytearray(payload)
+        if "start" in part:
+            content = self._shared[: select(self._expected.usual, part)[part["output"]].nbytes]
+        with self._on_one_thread():
+            return self._expected.compare(part, content, loose), b""
 
     def differs(self, part: Message, payload: bytes) -> Answer:
         """Report whether the reference's outputs for another seed, in `payload`, differ."""
@@ -108,6 +119,11 @@ class ReferenceWorker(Worker):
         self._draw(SEED, "own")
         return work_of(self._eager, self._inputs), b""
 
+    def count_needed_bytes(self, seed: int) -> Answer:
+        """Report a lower bound on the bytes of input that affect the output."""
+        self._outputs, self._expected, self._watch_inputs = [], None, False
+        return {"count": needed_bytes(partial(self._rerun, seed, "own"))}, b""
+
     def release(self, keep_outputs: bool) -> Answer:
         """Also let go of the expected outputs, unless they are to be kept."""
         self._expected = self._expected if keep_outputs else None
@@ -133,11 +149,13 @@ class ReferenceWorker(Worker):
         draw: str,
         *,
         fp64: bool = False,
-        tf32: bool = True,
+        tf32: Tf32Use = "native",
         nudge: float = 0,
+        change: Callable[[list[torch.Tensor]], None] | None = None,
         stream: int = 1,
     ) -> list[torch.Tensor]:
         self._inputs = []
+        torch.set_num_threads(self._threads)
         model = in_fp64(self._eager) if fp64 else scratch_copy(self._eager)
         self._draw(seed, draw, stream)
         if fp64:
@@ -145,10 +163,15 @@ class ReferenceWorker(Worker):
         if nudge:
             self._inputs = nudged(self._inputs, nudge)
         tensors = tensors_in(self._inputs)
+        if change:
+            change(self._problem.must_read(tensors))
         watched = self._watch_inputs and self._problem.checks_inputs
         before = list(map(_state_of, tensors)) if watched else []
-        set_tf32(*(flag and tf32 for flag in self._tf32))
-        with fp32_as_fp64() if fp64 else nullcontext():
+        set_tf32(*(flag and tf32 == "native" for flag in self._tf32))
+        emulation = None
+        if tf32 in ("rounded", "truncated"):
+            emulation = EmulatedTf32(self._conditions.tf32, truncate=tf32 == "truncated")
+        with fp32_as_fp64() if fp64 else emulation or nullcontext():
             result = model(*self._inputs)
         self._written |= {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:

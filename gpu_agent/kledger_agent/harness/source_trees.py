@@ -169,7 +169,9 @@ def _require_versions(installed: dict[str, str]) -> None:
         found = [one.version for one in metadata.distributions(name=name)]
         if found[:1] != [wanted]:
             here = f"has {found[0]}" if found else "lacks it"
-            raise Failure("package", f"is from {name} {wanted}, and this host {here}. Install it.")
+            raise Failure(
+                "unsupported", f"is from {name} {wanted}, and this host {here}. Install it."
+            )
 
 
 def _top_of(name: str) -> str:

@@ -157,13 +157,15 @@ def to_bytes(parts: dict[int, torch.Tensor]) -> bytes:
     return b"".join(ctypes.string_at(part.data_ptr(), part.nbytes) for part in on_host)
 
 
-def from_bytes(content: bytearray, like: dict[int, torch.Tensor]) -> dict[int, torch.Tensor] | None:
+def from_bytes(
+    content: bytearray | memoryview, like: dict[int, torch.Tensor]
+) -> dict[int, torch.Tensor] | None:
     """Read bytes back as parts like `like`, less the empty ones; None if the size differs."""
     if len(content) != sum(part.nbytes for part in like.values()):
         return None
     parts, start = {}, 0
     for index, part in like.items():
-        # Slicing copies, which also aligns each part for its dtype.
+        # Slicing a bytearray copies, which aligns each part for its dtype. A view has one part.
         if own := content[start : start + part.nbytes]:
             parts[index] = torch.frombuffer(own, dtype=part.dtype).to(part.device)
         start += part.nbytes

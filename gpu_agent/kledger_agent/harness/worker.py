@@ -6,8 +6,8 @@ A worker decides nothing: the parent says when to call, with which seed, and wha
 import gc
 import platform
 import resource
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from kledger_agent.harness.devices import Timed, cuda_count, open_device
 from kledger_agent.harness.draws import VariedDraw
 from kledger_agent.harness.kinds import KINDS, function
 from kledger_agent.harness.kinds.problem import SEED, reseed
+from kledger_agent.harness.profiling import busy_ns, profiled
 from kledger_agent.harness.tensors import (
     checksum,
     describe,
@@ -32,6 +33,7 @@ from kledger_agent.harness.waiting import noting_waits
 from kledger_agent.harness.watch import TamperWatch, set_tf32, tf32_state
 from kledger_agent.harness.weights import Variation, describe_weight, weights_of
 from kledger_agent.harness.wire import Message
+from kledger_domain.conditions import Conditions
 
 Answer = tuple[Message, bytes]
 
@@ -42,6 +44,9 @@ class Worker:
     """One side's state. Each public method answers the request of the same name."""
 
     _model: Callable[..., object]
+
+    def __init__(self, shared: memoryview) -> None:
+        self._shared = shared
 
     def start(self, most_bytes: int) -> Answer:
         """Switch off gradients, and set any limit on memory. The reply shows that torch loaded."""
@@ -61,15 +66,18 @@ class Worker:
         software = {"system": platform.system(), "torch": str(torch.__version__)}
         return self._device.facts() | software | {"device": str(self._device.where)}, b""
 
+    def prepare(self) -> Answer:
+        """Take the device into use. No user code has run, so a failure here is the host's."""
+        self._device.prepare()
+        return {}, b""
+
     def load_problem(
         self,
         kind: str,
         point: Message | None,
         one_thread: bool,
         path: str,
-        precision: str | None,
-        tf32: list[bool],
-        eval_mode: bool,
+        conditions: Message,
         files: dict[str, str],
         payload: bytes = b"",
     ) -> Answer:
@@ -77,27 +85,25 @@ class Worker:
         self._one_thread = one_thread
         if one_thread:
             torch.set_num_threads(1)
-        self._device.prepare()
         self._watch = TamperWatch([self._device])
-        self._tf32 = tf32
-        set_tf32(*tf32)
+        self._conditions = given = Conditions(**conditions)
+        self._tf32 = given.tf32_matmul, given.tf32_cudnn
+        set_tf32(*self._tf32)
         self._flags = tf32_state()
         # A tensor drawn at a module's top level must be the same in both sides' processes.
         reseed(self._device, SEED)
-        self._problem = KINDS[kind].load(
-            path, bytes(payload), self._device, eval_mode=eval_mode, files=files
-        )
+        self._problem = KINDS[kind].load(path, bytes(payload), self._device, given, files)
         self._threads = torch.get_num_threads()
-        return self.move_to(point, precision)
+        return self.move_to(point)
 
-    def move_to(self, point: Message | None, precision: str | None = None) -> Answer:
+    def move_to(self, point: Message | None) -> Answer:
         """Draw the first inputs, at a `point` if the problem has several, and report them."""
         problem, self._inputs = self._problem, []
         problem.point = point
-        self._inputs = problem.first_inputs(precision)
+        self._inputs = problem.first_inputs()
         tensors = tensors_in(self._inputs)
         return {
-            "inputs": [describe(tensor) for tensor in tensors],
+            "inputs": problem.describe_inputs(tensors),
             "input_names": problem.input_names(self._inputs),
             "input_bytes": size_of(problem.must_read(tensors)),
             "constants": problem.constants(),
@@ -126,6 +132,15 @@ class Worker:
     def call(self, flushes: int) -> Answer:
         """Time a call on the inputs at hand."""
         return self._timed([], flushes).figures, b""
+
+    def profile(self, seed: int, flushes: int) -> Answer:
+        """Time a call under the profiler, and report for how long that saw the device busy."""
+        self._outputs = []
+        self._draw(seed, "own")
+        where = self._device.where
+        timed, spans = profiled(lambda: self._timed([], flushes), where)
+        of_call = spans[flushes:] if where.type == "cuda" else spans
+        return {"ns": timed.figures["ns"], "busy_ns": busy_ns(of_call)}, b""
 
     def call_on_new_inputs(
         self, seed: int, draw: str, layout: Message, first_look: Message, whole: bool, flushes: int
@@ -188,8 +203,17 @@ class Worker:
         # Another stream than the inputs', or a dropout mask would mirror them.
         reseed(self._device, seed ^ stream)
 
+    @contextmanager
+    def _on_one_thread(self) -> Iterator[None]:
+        """For work on one chunk, after which idle threads would spin for longer than they worked."""
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self._threads)
+
     def _timed(self, withheld: list[torch.Tensor], flushes: int) -> Timed:
-        model, inputs = self._model, self._inputs
+        model, inputs, idle_start = self._model, self._inputs, self._conditions.idle_start
         set_tf32(*self._tf32)
         # A side that took more threads than the other would seem faster for that alone.
         if torch.get_num_threads() != self._threads:
@@ -197,7 +221,9 @@ class Worker:
         # A full collection takes as long as a hundred short calls, and would move their mean.
         gc.disable()
         try:
-            timing = partial(self._device.time, lambda: model(*inputs), withheld, flushes)
+            timing = partial(
+                self._device.time, lambda: model(*inputs), withheld, flushes, idle_start
+            )
             return noting_waits(timing) if self._one_thread else timing()
         finally:
             gc.enable()

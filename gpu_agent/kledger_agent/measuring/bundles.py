@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import orjson
 
-from kledger_agent.measuring.errors import MeasurementError, Role
+from kledger_agent.measuring.errors import MeasurementError, NotChecked, Role
 from kledger_agent.measuring.job import Job, Measurement
 from kledger_agent.measuring.probing import Probe
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
@@ -16,11 +16,10 @@ from kledger_domain.manifests.fields import timestamp_of
 from kledger_domain.provenance import slugify
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.kinds import KINDS
+from kledger_domain.verification.methods import TIMER_LABEL, Timer
 from kledger_domain.verification.protocols import (
     CPU_TIMER,
     CUDA_TIMER,
-    TIMER_LABEL,
-    Timer,
     measuring_protocol,
 )
 from kledger_domain.verification.samples import SAMPLES_FORMAT, figures_of
@@ -55,17 +54,15 @@ def run_bundle(measurement: Measurement, role: Role, title: str, names: Json) ->
 def error_bundle(error: MeasurementError, device: Probe, job: Job, title: str, names: Json) -> Json:
     """The bundle of a measurement that failed: the error's status, and its cause as the log."""
     log = Artifact.of("cause.txt", "text/plain", error.cause.encode())
-    spec = names | {"status": error.status, "evidence": {"logs": artifact_ref(log.digest)}}
+    status = UNTIMED if isinstance(error, NotChecked) else error.status
+    spec = names | {"status": status, "evidence": {"logs": artifact_ref(log.digest)}}
     return _bundle(title, spec, log, device, job, datetime.now(UTC))
 
 
 def _bundle(
     title: str, spec: Json, artifact: Artifact, device: Probe, job: Job, observed_at: datetime
 ) -> Json:
-    covered = job.covers_launch_on(device)
-    protocol = measuring_protocol(
-        _timer(device), job.tf32, covered=covered, eval_mode=job.eval_mode
-    )
+    protocol = measuring_protocol(_timer(device), job.conditions)
     environment = _environment(device)
     spec = spec | {
         "protocolDigest": parse_manifest(protocol).digest,
@@ -112,12 +109,18 @@ def _environment(device: Probe) -> Json:
 def _raw_samples(measurement: Measurement, role: Role) -> Json:
     job, device, loaded = measurement.job, measurement.device, measurement.loaded
     candidate = job.candidate if role == "candidate" else None
-    processes = zip(measurement.samples.get(role, []), measurement.telemetry, strict=True)
+    processes = zip(measurement.samples.get(role, []), measurement.telemetry, strict=False)
+    # An accusation keeps the readings that it was upheld on.
+    untimed = None if measurement.samples else [read[role] for read in measurement.telemetry]
     details = _without_none(
         device=device.device,
         architecture=device.facts.architecture,
         mig=device.facts.mig,
         readingAtStart=measurement.at_start,
+        telemetry=untimed or None,
+        clocks=measurement.clocks and measurement.clocks.document(),
+        defaultPowerLimitWatts=device.facts.default_power_limit_watts,
+        controls=[control.document() for control in measurement.controls] or None,
     )
     check, found = measurement.check, dict(measurement.check.get("details", {}))
     if not candidate:
@@ -131,8 +134,8 @@ def _raw_samples(measurement: Measurement, role: Role) -> Json:
         "unhealthy": measurement.unhealthy,
         "conditions": {
             "timer": _timer(device),
-            "tf32Matmul": job.tf32.matmul,
-            "tf32Cudnn": job.tf32.cudnn,
+            "tf32Matmul": job.conditions.tf32_matmul,
+            "tf32Cudnn": job.conditions.tf32_cudnn,
             "cacheFlush": device.is_cuda,
             "confined": measurement.confined,
         },

@@ -100,7 +100,7 @@ class OutputChecker:
 
     def slice_miss(self, phase: Phase, sampled: SampledCall) -> CandidateRejected | None:
         """Compare the two slices of a timed call. Returns any miss, for `uphold`."""
-        expected = self._expect(phase, sampled.seed, OWN, whole=False)
+        expected = self.expect(phase, sampled.seed, OWN, whole=False)
         self._summary.details["timedCalls"] += 1
         rejection = self._unlike(sampled, expected, OWN) or self._slice_miss(phase, sampled, OWN)
         if rejection and rejection.miss and not rejection.loose:
@@ -155,7 +155,7 @@ class OutputChecker:
 
     def _whole_miss(self, seed: int, draw: str) -> CandidateRejected | None:
         pair, phase = self.pair, self._sides.phase
-        expected = self._expect(phase("check"), seed, draw, whole=True)
+        expected = self.expect(phase("check"), seed, draw, whole=True)
         pair.memory.release(pair.reference, keep_outputs=True)
         # Each side's first call may compile.
         sampled = self.call(pair.candidate, phase("compile"), seed, draw, whole=True)
@@ -164,11 +164,7 @@ class OutputChecker:
         if rejection := self._unlike(sampled, expected, draw):
             raise rejection
         checking = phase("check")
-        found = [
-            self._compare(checking, part, _show(pair.candidate, checking, part), draw)
-            for part in _chunks(expected)
-        ]
-        rejection = self._miss_among(found, seed, draw)
+        rejection = self._miss_among(self.compare_whole(expected, draw), seed, draw)
         if rejection and not (rejection.doubtful or rejection.is_slight):
             self._slice_miss(checking, sampled, draw)
             raise rejection
@@ -185,7 +181,16 @@ class OutputChecker:
         self.check_conduct(sampled, own)
         return rejection
 
-    def _expect(self, phase: Phase, seed: int, draw: str, *, whole: bool) -> Expected:
+    def compare_whole(self, expected: Expected, draw: str) -> list[Compared]:
+        """Compare the candidate's last outputs, one chunk at a time through the shared memory."""
+        phase, found = self._sides.phase("check"), []
+        for part in _chunks(expected):
+            self.pair.candidate.ask(phase, "share", Reply, part=part)
+            found.append(self._compare(phase, part, bytearray(), draw))
+        return found
+
+    def expect(self, phase: Phase, seed: int, draw: str, *, whole: bool) -> Expected:
+        """Have the reference work out the outputs for a seed. Raises `UnusableDraw`."""
         reference, summary, look = self.pair.reference, self._summary, self._first_look
         reference.tell(phase, "expect", seed=seed, draw=draw, first_look=look, whole=whole)
         expected, seen = reference.answer(Expected)

@@ -10,19 +10,21 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from kledger_agent.harness import shared_memory
 from kledger_agent.harness.failures import MOST_DIAGNOSTICS, Kind, diagnostics_in, place_of_crash
 from kledger_agent.harness.processes import signal_descendants, signal_each
 from kledger_agent.harness.wire import Closed, Garbled, encode, receive
 from kledger_agent.measuring.confinement import Bubblewrap, confined
-from kledger_agent.measuring.errors import MeasurementError, MissingDependency, Role, cheat
+from kledger_agent.measuring.errors import MeasurementError, NotChecked, Role, cheat
 from kledger_agent.measuring.forks import WorkerProcess
 from kledger_agent.measuring.replies import Failed, Reply
 from kledger_agent.measuring.scratch import scratch_folder
 from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.measuring.toolchain import lack_behind
 from kledger_agent.measuring.variables import card_variables, scratch_variables
 from kledger_domain.manifests.run import Status
 
@@ -52,10 +54,22 @@ class Phase:
         self.end = time.monotonic() + self.seconds
 
 
+class Needs(NamedTuple):
+    """What tells whether a child's failure is for want of something on the host."""
+
+    architecture: str | None
+    """That of the job's GPU, or None for a job on the CPU."""
+    stated: bool
+    """Whether the job's sources state their needs, as a function's pack does."""
+
+
 class Child:
     """One harness process, running the reference or the candidate, and the channel to it."""
 
-    def __init__(self, role: Role, process: WorkerProcess, cancel: threading.Event | None) -> None:
+    def __init__(
+        self, role: Role, process: WorkerProcess, cancel: threading.Event | None, needs: Needs
+    ) -> None:
+        self._needs = needs
         self.role: Role = role
         self.process = process
         self._cancel = cancel
@@ -201,8 +215,11 @@ class Child:
             printed = self._output.decode(errors="replace").strip()[-_SHOWN_OUTPUT_CHARS:]
             if detail := " ".join(self._diagnostics) or printed:
                 cause += f" It printed: {detail}"
-        error = MissingDependency if failed.kind == "package" else MeasurementError
-        return error(_STATUS_OF.get(failed.kind, status), cause, self.role)
+        lack = lack_behind(cause, self._needs.architecture)
+        stated = failed.kind == "unsupported" and self._needs.stated
+        if lack or stated or (failed.kind, self.role) == ("package", "reference"):
+            return NotChecked(f"{lack or ''} {cause}", self.role)
+        return MeasurementError(_STATUS_OF.get(failed.kind, status), cause, self.role)
 
     def _exit_error(self) -> MeasurementError:
         code = self.process.exit_code()
@@ -233,6 +250,7 @@ class ChildProcesses(ExitStack):
         bubblewrap: Bubblewrap | None = None,
         cuda: bool = False,
         architecture: str = "",
+        states_needs: bool = False,
         shown: Sequence[Path] = (),
         hidden: Sequence[Path] = (),
         cancel: threading.Event | None = None,
@@ -242,7 +260,7 @@ class ChildProcesses(ExitStack):
         self._settings = settings
         self.confined = bubblewrap is not None
         self._bubblewrap, self._cuda = bubblewrap, cuda
-        self._architecture = architecture
+        self._architecture, self._states_needs = architecture, states_needs
         self._shown, self._hidden = shown, hidden
         self._cancel, self._builds = cancel, builds or {}
         self._folder = self.enter_context(scratch_folder())
@@ -261,21 +279,28 @@ class ChildProcesses(ExitStack):
         """Start one child for each role, side by side, and wait until all are ready."""
         phase = Phase("start", self._settings)
         most_bytes = 0 if self._cuda else round(self._settings.cpu_memory_gb * 1e9)
-        children = [self._spawn(role, self._cuda and with_card) for role in roles]
+        shared = shared_memory.create()
+        try:
+            children = [self._spawn(role, self._cuda and with_card, shared) for role in roles]
+        finally:
+            os.close(shared)
         for child in children:
             child.tell(phase, "start", role=child.role, most_bytes=most_bytes)
         for child in children:
             child.wait_for_start()
         return children
 
-    def _spawn(self, role: Role, cuda: bool) -> Child:
+    def _spawn(self, role: Role, cuda: bool, shared: int) -> Child:
         scratch, found = self._scratch(role), self._bubblewrap
         variables = scratch_variables(scratch)
         if self._cuda:
             variables |= card_variables(self._architecture, visible=cuda)
         prefix = confined(found.program, scratch, self._shown, self._hidden, cuda) if found else ()
         join, confine = bool(found and found.can_be_joined), self._settings.confine
-        process = WorkerProcess(scratch, variables, prefix, join=join, cuda=cuda, confine=confine)
-        child = Child(role, process, self._cancel)
+        process = WorkerProcess(
+            scratch, variables, prefix, shared, join=join, cuda=cuda, confine=confine
+        )
+        needs = Needs(self._architecture if self._cuda else None, self._states_needs)
+        child = Child(role, process, self._cancel, needs)
         self.callback(child.close)
         return child

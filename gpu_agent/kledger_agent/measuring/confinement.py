@@ -14,13 +14,12 @@ from pathlib import Path
 
 from kledger_agent.measuring.errors import HostError
 from kledger_agent.measuring.scratch import scratch_folder
-from kledger_agent.measuring.variables import PACKAGE_ROOT, harness_variables
+from kledger_agent.measuring.variables import PACKAGE_ROOT, harness_variables, toolchain_paths
 
 _ROOT = Path("/")
 # Sockets under /run and /tmp take connections even on a read-only mount.
 _PRIVATE = ("/tmp", "/var/tmp", "/run", "/home", "/root")
 _DRIVERS = ("/run/nvidia", "/run/opengl-driver")
-_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CUDA_HOME", "CUDA_PATH")
 _MOST_ENTRIES = 500
 _TRIAL = "import importlib.util, kledger_agent; assert importlib.util.find_spec('torch')"
 _CUDA_TRIAL = "; import ctypes; assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0, 'no CUDA'"
@@ -134,13 +133,12 @@ def confined(
 
 
 def _toolchain() -> Iterator[Path]:
-    variables = harness_variables(cuda=True)
-    searched = [part for name in _SEARCH_PATHS for part in variables.get(name, "").split(":")]
     # The first entry of sys.path is the script's or the working folder, which a child lacks.
     imported = sys.path if sys.flags.safe_path else sys.path[1:]
-    for path in (sys.prefix, sys.base_prefix, sys.executable, *_DRIVERS, *imported, *searched):
+    for path in (sys.prefix, sys.base_prefix, sys.executable, *_DRIVERS, *imported):
         if os.path.isabs(path):
             yield Path(path)
+    yield from toolchain_paths()
     yield PACKAGE_ROOT
 
 

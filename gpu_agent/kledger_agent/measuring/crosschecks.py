@@ -31,6 +31,7 @@ class Sample:
     cover_ns: int = 0
     launch_ns: int = 0
     queue_ns: int = 0
+    lag_is_exact: bool = True
 
 
 def against_parent_clock(
@@ -79,5 +80,5 @@ def against_floor(
         return None
     return (
         f"reported {duration(reported)} a call, but the card needs {duration(floor_ns)} "
-        "just to read the inputs."
+        "just to read the inputs that affect its output."
     )

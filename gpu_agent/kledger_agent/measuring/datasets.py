@@ -9,13 +9,14 @@ from kledger_agent.measuring.errors import (
     CandidateRejected,
     HostError,
     MeasurementError,
-    MissingDependency,
+    NotChecked,
     Role,
 )
 from kledger_agent.measuring.job import Code, Job, SourceFile
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.replies import Call, Loaded
 from kledger_agent.measuring.sides import sides_for
+from kledger_domain.conditions import Conditions
 from kledger_domain.datasets.problems import Problem
 from kledger_domain.datasets.records import Solution
 from kledger_domain.datasets.solutions import (
@@ -29,7 +30,6 @@ from kledger_domain.functions.definitions import Function
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.verification.checks import stated_share, stated_tolerance
 from kledger_domain.verification.kinds import function
-from kledger_domain.verification.protocols import Tf32
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,16 @@ class DatasetPlanner:
     builds: Callable[[], Path]
     refuse: Callable[[str], None]
 
-    def jobs(self, problem: Problem, cases: Sequence[DatasetCase], tf32: Tf32) -> Iterator[Job]:
+    def jobs(
+        self, problem: Problem, cases: Sequence[DatasetCase], conditions: Conditions
+    ) -> Iterator[Job]:
         """The reference's job at each workload whose inputs can be made."""
         reference = SourceFile.of_function(
             Function(problem.pack), problem.operation, builds=self.builds()
         )
-        plain = Job(reference, interface=function.REFERENCE, kind=function.NAME, tf32=tf32)
+        plain = Job(
+            reference, interface=function.REFERENCE, kind=function.NAME, conditions=conditions
+        )
         read = cache(lambda path: SourceFile(path.read_bytes(), path, path.name))
         for case in cases:
             job = replace(
@@ -109,7 +113,7 @@ class DatasetPlanner:
         except HostError as error:
             raise invalid(error.cause) from None
         except MeasurementError as error:
-            return error.cause if isinstance(error, MissingDependency) else None
+            return error.cause if isinstance(error, NotChecked) else None
         except CandidateRejected:
             pass
         return None

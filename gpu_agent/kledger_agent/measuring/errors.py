@@ -32,7 +32,10 @@ class MeasurementError(Exception):
     """
 
     def __init__(
-        self, status: Status | Literal["cancelled"], cause: str, role: Role = "reference"
+        self,
+        status: Status | Literal["cancelled", "not_checked"],
+        cause: str,
+        role: Role = "reference",
     ) -> None:
         super().__init__(status, cause, role)
         self.status = status
@@ -47,20 +50,23 @@ class HostError(MeasurementError):
     """The host cannot measure anything just now, whatever the job."""
 
 
-class MissingDependency(MeasurementError):
-    """A side needs a package, a tool, a card or an input that the host lacks."""
+class NotChecked(MeasurementError):
+    """This host cannot run this job, which says nothing about the code. Another job may work."""
+
+    def __init__(self, cause: str, role: Role = "reference") -> None:
+        super().__init__("not_checked", cause, role)
 
 
 @contextmanager
 def blaming_the_host() -> Iterator[None]:
-    """Turn a `MeasurementError` in the block into a `HostError`, unless it is a cancellation.
+    """Turn a `MeasurementError` in the block into a `HostError`, unless it is about one job.
 
     It is only for steps that run no user code, which could pass its failure off as the host's.
     """
     try:
         yield
     except MeasurementError as error:
-        if error.status == "cancelled":
+        if error.status in ("cancelled", "not_checked"):
             raise
         cause = error.cause.replace(f"The {error.role}", "The harness", 1)
         raise HostError(error.status, cause) from None

@@ -110,6 +110,7 @@ class WorkerProcess:
         scratch: Path,
         variables: dict[str, str],
         prefix: Sequence[str],
+        shared: int,
         *,
         join: bool,
         cuda: bool,
@@ -123,7 +124,7 @@ class WorkerProcess:
             self.output, output = os.pipe()
             stack.callback(os.close, self.output)
             theirs.callback(os.close, output)
-            descriptors = (channel.fileno(), lifeline.fileno(), output)
+            descriptors = (channel.fileno(), lifeline.fileno(), output, shared)
             self.pids: list[int] = []
             """The processes under which all of the worker's run."""
             self._own_server = bool(prefix) and not join

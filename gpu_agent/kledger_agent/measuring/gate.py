@@ -11,7 +11,13 @@ from pathlib import Path
 from kledger_agent.measuring.checking import fresh_seed
 from kledger_agent.measuring.children import Child, Phase
 from kledger_agent.measuring.crosschecks import Sample
-from kledger_agent.measuring.errors import CandidateRejected, HostError, MeasurementError, Role
+from kledger_agent.measuring.errors import (
+    CandidateRejected,
+    HostError,
+    MeasurementError,
+    NotChecked,
+    Role,
+)
 from kledger_agent.measuring.job import Job, SourceFile
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.replies import FreshCall, Loaded, Memory
@@ -111,7 +117,7 @@ class Gate:
                 while points := list(filter(self._is_open, self._points)):
                     progress(f"pair {len(points[0].pairs) + 1}, {len(points)} undecided")
                     self._sample(points, sides)
-        except HostError as error:
+        except (HostError, NotChecked) as error:
             raise invalid(error.cause) from None
 
     def _is_open(self, point: GatePoint) -> bool:

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from kledger_agent.measuring.errors import Role
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.replies import Loaded, WorkCounts
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest_bytes
 from kledger_domain.errors import ErrorCode, Refusal
 from kledger_domain.functions.definitions import Function
 from kledger_domain.manifests.run import Status
 from kledger_domain.verification.checks import LOOSE_TOLERANCE
 from kledger_domain.verification.kinds import module
-from kledger_domain.verification.protocols import Tf32
-from kledger_domain.verification.rules.v1 import PROCESSES
+from kledger_domain.verification.rules.common import PROCESSES
+from kledger_domain.verification.samples import Clocks, ControlResult
 
 _PROBLEMS = Path(__file__).resolve().parent.parent / "problems"
 
@@ -84,16 +85,11 @@ class Job:
     candidate: SourceFile | None = None
     interface: str = module.EAGER
     """How the reference is run. A candidate is always run as it is."""
-    precision: str | None = None
-    """None for that of the inputs as written."""
-    tf32: Tf32 = field(default_factory=Tf32)
+    conditions: Conditions = field(default_factory=Conditions)
     processes: int = PROCESSES
     builtin: str | None = None
-    cover_launch: bool = True
-    """On a card, whether flushes go on until the host has launched the call. Else there is one."""
     count_work: bool = False
     """Whether to count the reference's bytes and FLOPs too."""
-    eval_mode: bool = False
     timed: bool = True
     """Without it, a candidate is only checked."""
     seed: int | None = None
@@ -104,6 +100,8 @@ class Job:
     """The share of elements which that harness lets miss. So few misses are `loose` too."""
     find_weakness: bool = False
     """Whether to find out if the problem is weak even where there is no candidate."""
+    profile: bool = True
+    """Whether to find out for how much of a call a GPU is busy. It takes a second or two."""
     count_lines: bool = False
     """Whether to count the candidate's lines that a call runs."""
 
@@ -119,7 +117,7 @@ class Job:
 
     def covers_launch_on(self, device: Probe) -> bool:
         """Whether flushes will hide the launch delay on this device. Only a card's timer can."""
-        return self.cover_launch and device.is_cuda
+        return self.conditions.cover_launch and device.is_cuda
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,9 @@ class Measurement:
     samples: dict[Role, list[list[int]]] = field(default_factory=dict)
     """Nanoseconds by role and process; empty if the candidate was rejected."""
     telemetry: list[dict[Role, Json]] = field(default_factory=list)
-    """What each process's raw samples say beside the times."""
+    """What each process's raw samples say beside the times. A rejection leaves it in place."""
+    clocks: Clocks | None = None
+    controls: Sequence[ControlResult] = ()
     tf32_set_by: Role | None = None
     unhealthy: list[str] = field(default_factory=list)
     neighbours: dict[Role, list[str]] = field(default_factory=dict)

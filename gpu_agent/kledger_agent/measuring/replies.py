@@ -44,6 +44,10 @@ class DeviceFacts(Reply):
     cudnn: str | None = None
     driver: str | None = None
     power_limit_watts: float | None = None
+    default_power_limit_watts: float | None = None
+    max_sm_mhz: int | None = None
+    max_memory_mhz: int | None = None
+    compute_mode: str | None = None
     mig: bool | None = None
 
 
@@ -128,6 +132,8 @@ class Call(Reply):
     ns: _Count
     lag_ns: _Count = 0
     """How long the card stayed busy after the window had closed."""
+    lag_is_exact: bool = True
+    """False where the driver is too old to keep the host's own time out of `lag_ns`."""
     cover_ns: _Count = 0
     """How long the flushes before the window took the card."""
     launch_ns: _Count = 0
@@ -136,6 +142,19 @@ class Call(Reply):
     """How long the host took to launch the flushes and the call."""
     waited_ns: _Count = 0
     """How much of `ns` went on waiting for a core, where torch is kept to one thread."""
+
+
+class Profiled(Reply):
+    """One call's time by our timer, and for how long the profiler saw the device busy in it."""
+
+    ns: _Count
+    busy_ns: _Count
+
+
+class ByteCount(Reply):
+    """A number of bytes."""
+
+    count: _Count
 
 
 class FreshCall(Call):

@@ -8,7 +8,7 @@ from pathlib import Path
 from kledger_agent.measuring.bundles import run_bundle
 from kledger_agent.measuring.datasets import at_workload
 from kledger_agent.measuring.errors import HostError, MeasurementError
-from kledger_agent.measuring.job import Code, Job, SourceFile, builtin_path
+from kledger_agent.measuring.job import Code, Job, Measurement, SourceFile, builtin_path
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
 from kledger_domain.bundles import Bundle
@@ -20,7 +20,7 @@ from kledger_domain.functions.packs import parse_pack
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.verification.hardware import satisfies
 from kledger_domain.verification.kinds import KINDS, function, module
-from kledger_domain.verification.protocols import Tf32
+from kledger_domain.verification.samples import ControlResult
 from kledger_domain.verification.verdicts import Plan
 
 
@@ -31,6 +31,7 @@ def rerun_claim(
     *,
     hidden: Sequence[Path] = (),
     cancel: threading.Event | None = None,
+    controls: Sequence[ControlResult] = (),
 ) -> Json:
     """Measure a claim again and return the new run's bundle. Raises `MeasurementError`.
 
@@ -39,10 +40,11 @@ def rerun_claim(
     elsewhere = not satisfies(device.hardware, claim.environment.spec.hardware)
     job = replace(planned_job(claim, plan), count_lines=elsewhere)
     try:
-        measurement = measure(job, device, hidden=hidden, cancel=cancel)
+        measurement = _measure(job, device, hidden, cancel)
     except (Refusal, OSError) as error:
         # A setting, or something that the system would not give: no user code runs in the parent.
         raise HostError("runtime_error", str(error)) from None
+    measurement.controls = controls
     assert claim.implementation
     assert claim.operation
     subject = claim.implementation.metadata.title or claim.implementation.metadata.name
@@ -54,6 +56,19 @@ def rerun_claim(
     }
     title = f"{subject[:120]} · rerun on {device.card}"
     return run_bundle(measurement, "candidate" if job.candidate else "reference", title, names)
+
+
+def _measure(
+    job: Job, device: Probe, hidden: Sequence[Path], cancel: threading.Event | None
+) -> Measurement:
+    try:
+        return measure(job, device, hidden=hidden, cancel=cancel)
+    except MeasurementError as error:
+        if not (job.conditions.cast_inputs and error.status == "invalid_reference"):
+            raise
+    # The claim has a time, so its harness cannot have cast what the reference needs as integers.
+    uncast = replace(job, conditions=replace(job.conditions, cast_inputs=False))
+    return measure(uncast, device, hidden=hidden, cancel=cancel)
 
 
 def planned_job(claim: Bundle, plan: Plan) -> Job:
@@ -70,11 +85,8 @@ def planned_job(claim: Bundle, plan: Plan) -> Job:
         candidate=_source(claim, plan.candidate) if plan.candidate else None,
         kind=plan.kind,
         interface=plan.interface,
-        precision=plan.precision,
-        tf32=Tf32(plan.tf32_matmul, plan.tf32_cudnn),
+        conditions=plan.conditions(),
         builtin=plan.builtin,
-        cover_launch=plan.cover_launch,
-        eval_mode=plan.eval_mode,
         timed=not plan.check_only,
         loose_tolerance=plan.loose_tolerance,
     )

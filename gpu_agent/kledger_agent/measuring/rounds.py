@@ -6,34 +6,33 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from kledger_agent.measuring.checking import OutputChecker, fresh_seed
-from kledger_agent.measuring.children import Child, Phase
-from kledger_agent.measuring.crosschecks import (
-    against_floor,
-    against_other_streams,
-    against_parent_clock,
-)
+from kledger_agent.measuring.checking import fresh_seed
+from kledger_agent.measuring.children import Child
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     HostError,
     MeasurementError,
-    cheat,
 )
 from kledger_agent.measuring.job import Job, Measurement
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.replies import Differs, Lines, Neighbours, Weakness, WorkCounts
+from kledger_agent.measuring.replies import (
+    Differs,
+    Lines,
+    Neighbours,
+    Profiled,
+    Weakness,
+    WorkCounts,
+)
 from kledger_agent.measuring.sampling import MAX_SAMPLES, Sampled, Sampler
 from kledger_agent.measuring.scratch import AMPLE_BYTES, require_room
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.sides import Sides, precompile, processes_for
-from kledger_agent.measuring.telemetry import Gauge, complaints, gauge_of
+from kledger_agent.measuring.telemetry import Gauge, clocks_of, complaints, gauge_of
 from kledger_agent.measuring.trials import Trials
 from kledger_agent.measuring.turns import PairedTiming, SoloTiming
+from kledger_agent.measuring.verified_timing import VerifiedTiming
 from kledger_domain.digests import Json
-from kledger_domain.verification.hardware import floor_ns
 
-# A busy host can delay every one of a few round trips, but hardly of this many turns.
-_MOST_RECHECK_TURNS = 20
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 
 
@@ -44,13 +43,14 @@ def measure(
     hidden: Sequence[Path] = (),
     cancel: threading.Event | None = None,
     turn: AbstractContextManager[object] | None = None,
+    settings: MeasuringSettings | None = None,
 ) -> Measurement:
     """Check and time a job on a device. Raises `MeasurementError`.
 
     A wrong or cheating candidate is no error: it gives a measurement with that status. Where jobs
     share a device, `turn` is its lock, and the candidate is compiled before that is taken.
     """
-    settings = MeasuringSettings.read()
+    settings = settings or MeasuringSettings.read()
     processes = processes_for(job, device, settings, hidden, cancel)
     try:
         with processes:
@@ -70,6 +70,7 @@ class _Rounds:
         self._sides, self._job, self._gauge = sides, sides.job, gauge
         self._covered = sides.job.covers_launch_on(sides.device)
         self._details: Json = {}
+        self._readings: list[Json] = []
 
     def run(self) -> Measurement:
         sides, check = self._sides, {"outcome": "not_checked"}
@@ -86,7 +87,6 @@ class _Rounds:
             raise sides.latest.memory.blame(error) if sides.latest else error from None
         except CandidateRejected as rejection:
             sides.result.status, sides.result.samples = rejection.status, {}
-            sides.result.telemetry = []
             check = {"outcome": "loose" if rejection.loose else "failed", "cause": rejection.cause}
             if rejection.miss:
                 self._details["miss"] = rejection.miss.document()
@@ -101,6 +101,7 @@ class _Rounds:
             self._record(self._sampler(solo).run())
             self._note_neighbours(reference)
             if not index:
+                self._profile(reference)
                 self._describe_problem(reference)
             reference.close()
 
@@ -108,9 +109,10 @@ class _Rounds:
         """The first pair is put to every trial. Own draws come first: a miss there is graver."""
         trials = Trials(self._sides)
         self._details = trials.summary.details
+        timing = VerifiedTiming(self._sides, trials, self._sampler)
         with trials.going_on_after_a_slight_miss():
             trials.first()
-            self._time_pair(trials.checker)
+            self._time_pair(trials, timing)
             trials.checker.check_whole(fresh_seed())
         pair = trials.checker.pair
         self._note_neighbours(pair.reference, pair.candidate)
@@ -118,6 +120,7 @@ class _Rounds:
         pair = trials.checker.pair
         if self._job.count_lines and not pair.candidate.closed:
             self._count_lines(pair.candidate)
+        self._profile(pair.reference, pair.candidate)
         pair.candidate.close()
         self._describe_problem(self._sides.reference() if pair.reference.closed else pair.reference)
         trials.require_variation(weak=self._details.get("weak", False))
@@ -126,18 +129,14 @@ class _Rounds:
             raise trials.slight_miss
         for _ in range(1, self._job.processes if self._job.timed else 1):
             trials.again()
-            self._time_pair(trials.checker)
+            self._time_pair(trials, timing)
 
-    def _time_pair(self, checker: OutputChecker) -> None:
-        paired = PairedTiming(checker)
-        if not self._job.timed:
+    def _time_pair(self, trials: Trials, timing: VerifiedTiming) -> None:
+        if self._job.timed:
+            timing.run(self._record)
+        else:
             # One turn, so that a kernel which goes wrong after some calls is still found out.
-            paired.turn(self._sides.phase("check"), MAX_SAMPLES)
-            return
-        sampler = self._sampler(paired)
-        sampled = sampler.run()
-        self._crosscheck(sampled, paired, sampler.phase)
-        self._record(sampled)
+            PairedTiming(trials.checker).turn(self._sides.phase("check"), MAX_SAMPLES)
 
     def _sampler(self, turns: SoloTiming | PairedTiming) -> Sampler:
         return Sampler(turns, self._gauge, self._sides.settings, cover_launch=self._covered)
@@ -149,8 +148,24 @@ class _Rounds:
         result.telemetry.append(
             {role: sampled.telemetry(role, covered=self._covered) for role in sampled.samples}
         )
+        self._readings += sampled.readings
+        result.clocks = clocks_of(self._readings, self._sides.device.facts)
         found = complaints(sampled.readings, own_processes=len(sampled.samples))
         result.unhealthy += [complaint for complaint in found if complaint not in result.unhealthy]
+
+    def _profile(self, *children: Child) -> None:
+        """Record how long the GPU is busy in a call. It comes last: a profiler slows launches."""
+        first = self._sides.result.telemetry[:1]
+        for child in children if first and self._job.profile and self._sides.device.is_cuda else ():
+            with _optional():
+                if not child.closed and (ns := self._busy_ns(child)):
+                    first[0][child.role]["gpuBusyNs"] = ns
+                    if child.role == "reference" and "candidate" in first[0]:
+                        first[0]["candidate"]["referenceGpuBusyNs"] = ns
+
+    def _busy_ns(self, child: Child) -> int:
+        phase = self._sides.phase("check")
+        return child.ask(phase, "profile", Profiled, seed=fresh_seed(), flushes=1).busy_ns
 
     def _note_neighbours(self, *children: Child) -> None:
         for child in children:
@@ -176,24 +191,11 @@ class _Rounds:
                 self._details["weak"] = found.weak
                 if found.no_fp64:
                     self._details["noFp64"] = found.no_fp64
-        if job.candidate and job.eval_mode and job.timed and not reference.closed:
+        if job.candidate and job.conditions.eval_mode and job.timed and not reference.closed:
             with _optional():
                 modes = reference.ask(phase, "compare_modes", Differs, seed=fresh_seed())
                 self._details["modeMatters"] = modes.differs
         reference.close()
-
-    def _crosscheck(self, sampled: Sampled, paired: PairedTiming, phase: Phase) -> None:
-        base, new = sampled.samples["reference"], sampled.samples["candidate"]
-        floor = floor_ns(self._sides.device.hardware, self._sides.result.loaded.input_bytes)
-        if reason := against_other_streams(base, new) or against_floor(base, new, floor):
-            raise cheat(reason)
-        reported = [sample.ns for sample in new]
-        for _ in range(_MOST_RECHECK_TURNS):
-            if not (reason := against_parent_clock(reported, base, new)):
-                return
-            turn = paired.turn(phase, MAX_SAMPLES)
-            base, new = base + turn["reference"], new + turn["candidate"]
-        raise cheat(str(reason))
 
 
 @contextmanager

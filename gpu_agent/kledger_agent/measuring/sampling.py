@@ -11,7 +11,7 @@ from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.telemetry import Gauge, HostLoad
 from kledger_agent.measuring.turns import PairedTiming, SoloTiming, Turn, fitted_flushes
 from kledger_domain.digests import Json
-from kledger_domain.verification.rules.v1 import MIN_SAMPLES
+from kledger_domain.verification.rules.common import MIN_SAMPLES
 
 MAX_SAMPLES = 100
 
@@ -70,7 +70,10 @@ class Sampled:
         if covered:
             found["coverNs"] = round(median(sample.cover_ns for sample in own))
         if role == "candidate":
-            found["referenceNs"] = [sample.ns for sample in self.samples["reference"]]
+            base = self.samples["reference"]
+            found["referenceNs"] = [sample.ns for sample in base]
+            if launch := round(median(sample.launch_ns for sample in base)):
+                found["referenceLaunchNs"] = launch
         return found
 
 

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from kledger_agent.measuring.confinement import find_bubblewrap
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     MeasurementError,
+    NotChecked,
     Role,
     blaming_the_host,
 )
@@ -25,6 +26,7 @@ from kledger_agent.measuring.scratch import require_room
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.weights import WeightMatch
 from kledger_domain.digests import Json
+from kledger_domain.verification.kinds import module
 from kledger_domain.verification.kinds.module import INTERFACES, Interface
 
 
@@ -70,14 +72,20 @@ class Sides:
         self._build_reference(reference, None)
         return reference
 
-    def pair(self, vary: Json | None = None) -> Pair:
-        """Start a pair in place of the latest. `vary` says how both are to change their weights."""
+    def pair(self, vary: Json | None = None, *, stand_in: bool = False) -> Pair:
+        """Start a pair in place of the latest. `vary` says how both are to change their weights.
+
+        With `stand_in`, a copy of the reference takes the candidate's place.
+        """
         if self.latest:
             self.latest.close()
         reference, candidate = self.start(["reference", "candidate"])
         self._build_reference(reference, vary)
         self.latest = Pair(reference, candidate, CardMemory(reference, candidate, self.settings))
-        if self._build_candidate(candidate, vary).set_tf32:
+        if stand_in:
+            self._load_problem(candidate, self.phase("load"))
+            candidate.ask(self.phase("load"), "stand_in", Built)
+        elif self._build_candidate(candidate, vary).set_tf32:
             self.result.tf32_set_by = "candidate"
         self.latest.memory.release(candidate)
         return self.latest
@@ -118,6 +126,10 @@ class Sides:
                         f"{wanted.device} is now {found.name} ({found.uuid}), not the one probed."
                     )
                     raise MeasurementError("runtime_error", f"{cause} Start again.")
+            for child in children:
+                child.tell(self.phase("start"), "prepare")
+            for child in children:
+                _wait_for_device(child)
         return children
 
     def _build_reference(self, reference: Child, vary: Json | None) -> None:
@@ -157,11 +169,21 @@ class Sides:
             point=job.point,
             one_thread=job.one_thread,
             path=_path(job.reference, "reference", child, self._processes),
-            precision=job.precision,
-            tf32=[job.tf32.matmul, job.tf32.cudnn],
-            eval_mode=job.eval_mode,
+            conditions=asdict(job.conditions),
             files={f.digest: _path(f, "input", child, self._processes) for f in job.input_files},
         )
+
+
+def _wait_for_device(child: Child) -> None:
+    try:
+        child.answer(Reply)
+    except MeasurementError as error:
+        if "busy or unavailable" not in error.cause:
+            raise
+        raise NotChecked(
+            "The GPU refused another process, as it does in exclusive-process mode. The reference "
+            "and the candidate each need one. Run: nvidia-smi --compute-mode=DEFAULT"
+        ) from None
 
 
 def processes_for(
@@ -183,6 +205,7 @@ def processes_for(
         bubblewrap=find_bubblewrap(settings.confine, device.is_cuda),
         cuda=device.is_cuda,
         architecture=device.facts.architecture,
+        states_needs=job.kind != module.NAME,
         shown=[folder for folder in folders if folder],
         hidden=hidden,
         cancel=cancel,
@@ -191,10 +214,12 @@ def processes_for(
 
 
 @contextmanager
-def sides_for(job: Job, device: Probe, hidden: Sequence[Path]) -> Iterator[Sides]:
+def sides_for(
+    job: Job, device: Probe, hidden: Sequence[Path], cancel: threading.Event | None = None
+) -> Iterator[Sides]:
     """A job's sides, for other work than a measurement. Its children end with the block."""
     settings = MeasuringSettings.read()
-    with processes_for(job, device, settings, hidden) as processes:
+    with processes_for(job, device, settings, hidden, cancel) as processes:
         yield Sides(job, device, settings, processes, {})
 
 
@@ -208,7 +233,7 @@ def precompile(file: SourceFile, processes: ChildProcesses, settings: MeasuringS
     try:
         child.ask(Phase("compile", settings), "precompile", Reply, file.content, path=path)
     except MeasurementError as error:
-        # Any other failure may be for want of the card, and will otherwise come again.
+        # Any other failure may be for want of the GPU, and will otherwise come again.
         if error.status in ("compile_error", "timeout", "cancelled"):
             raise
     except CandidateRejected:

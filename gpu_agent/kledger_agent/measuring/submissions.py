@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from kledger_agent.measuring.bundles import error_bundle, run_bundle
-from kledger_agent.measuring.errors import HostError, MeasurementError, Role
+from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked, Role
 from kledger_agent.measuring.job import Code, Job, Measurement, SourceFile
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
 from kledger_domain.bundles import Artifact, parse_bundle
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
-from kledger_domain.evidence.comparison import samples_of
 from kledger_domain.evidence.findings import findings_in
 from kledger_domain.kernelbench.definitions import (
     OUTPUT_AXIS,
@@ -35,8 +34,8 @@ from kledger_domain.manifests.envelope import manifest
 from kledger_domain.verification.kinds import KINDS
 from kledger_domain.verification.kinds.function import INPUT_MEDIA_TYPE
 from kledger_domain.verification.kinds.module import CANDIDATE
-from kledger_domain.verification.rules.v1 import workload_mismatch
-from kledger_domain.verification.samples import RawSamples, parse_samples
+from kledger_domain.verification.rules.common import workload_mismatch
+from kledger_domain.verification.samples import RawSamples, parse_samples, samples_of
 
 SOURCE = {"slug": "kernelledger", "name": "Measured with KernelLedger"}
 
@@ -68,8 +67,11 @@ class MeasuredRun:
 
     @property
     def speedup(self) -> float | None:
-        """A candidate's, over its reference; None without times, or on a weak problem."""
-        return self.samples.speedup if self.samples and not self.samples.details.weak else None
+        """A candidate's, over its reference; None without verified times, or on a weak problem."""
+        samples = self.samples
+        if not samples or samples.details.weak or samples.details.timing_doubt:
+            return None
+        return samples.speedup
 
     @property
     def findings(self) -> dict[str, str]:
@@ -159,7 +161,7 @@ def _describe(job: Job, device: Probe, outcome: Outcome) -> tuple[Json, Json]:
     ran = None if isinstance(outcome, MeasurementError) else outcome.loaded
     try:
         shape = read_module(job.reference.content)
-        as_read = _definitions(job, shape, ran.precision if ran else job.precision)
+        as_read = _definitions(job, shape, ran.precision if ran else job.conditions.precision)
         bundle = parse_bundle(_result(job, device, "reference", outcome, *as_read).bundle, Limits())
         samples = bundle.content(bundle.run.spec.samples_digest)
         if samples is None or not workload_mismatch(bundle, parse_samples(samples).ran):
@@ -192,7 +194,12 @@ def _result(
     operation: Json,
     workload: Json,
 ) -> MeasuredRun:
-    if role == "candidate" and isinstance(outcome, MeasurementError) and outcome.role != role:
+    unchecked = isinstance(outcome, NotChecked)
+    if (
+        isinstance(outcome, MeasurementError)
+        and outcome.role == "reference" != role
+        and not unchecked
+    ):
         outcome = MeasurementError("invalid_reference", outcome.cause)
     imported = outcome.neighbours if isinstance(outcome, Measurement) else {}
     neighbours = sorted({*imported.get("reference", ()), *imported.get(role, ())})

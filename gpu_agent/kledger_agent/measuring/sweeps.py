@@ -18,6 +18,7 @@ from kledger_agent.measuring.locating import Located, locate_sweep
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.replies import Axis, Call, FilesRead, Loaded, SweepForm
 from kledger_agent.measuring.sides import Sides, sides_for
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 from kledger_domain.functions.definitions import (
@@ -31,7 +32,6 @@ from kledger_domain.functions.definitions import (
 )
 from kledger_domain.units import listed
 from kledger_domain.verification.kinds import function
-from kledger_domain.verification.protocols import Tf32
 
 Narrowing = Mapping[str, Sequence[str]]
 """The values to keep, as the user wrote them, by axis."""
@@ -55,12 +55,19 @@ class SweepPlanner:
         self._device, self._hidden, self._builds = device, hidden, builds
 
     def batches(
-        self, file: Path, candidates: Mapping[str, Located], narrowing: Narrowing, tf32: Tf32
+        self,
+        file: Path,
+        candidates: Mapping[str, Located],
+        narrowing: Narrowing,
+        conditions: Conditions,
     ) -> list[Batch]:
         """The jobs of a sweep's file. `candidates` are by the user's words. Raises `Refusal`."""
         sweep = locate_sweep(file)
         trial = Job(
-            self._source(sweep), interface=function.REFERENCE, kind=function.NAME, tf32=tf32
+            self._source(sweep),
+            interface=function.REFERENCE,
+            kind=function.NAME,
+            conditions=conditions,
         )
         with self._trial(trial, "reference") as run:
             if run.error:

@@ -15,14 +15,18 @@ from statistics import median
 from kledger_agent.harness.nvml import NvmlMonitor
 from kledger_agent.harness.processes import descendants
 from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.replies import DeviceFacts
 from kledger_domain.digests import Json
 from kledger_domain.units import counted
+from kledger_domain.verification.samples import Clocks
 
 Gauge = Callable[[], Json]
 
 # Code that mostly sleeps, or a very short measurement, must not make one late wake-up a busy host.
 _LEAST_WANTED_SHARE = 0.25
 _LEAST_WANTED_NS = 100_000_000
+# Some GPUs stay a little below their highest clock even when nothing holds them back.
+_LOCKED_SHARE = 0.85
 
 
 @contextmanager
@@ -120,3 +124,22 @@ def complaints(readings: Sequence[Json], own_processes: int) -> list[str]:
     if others > 0:
         found.append(f"The card was shared with {counted(others, 'other program')}.")
     return found
+
+
+def clocks_of(readings: Sequence[Json], facts: DeviceFacts) -> Clocks | None:
+    """A GPU's clocks over some readings. NVML does not report a lock, so its signs are read."""
+    sm, memory = (
+        round(median([reading[key] for reading in readings if key in reading] or [0]))
+        for key in ("smClockMhz", "memoryClockMhz")
+    )
+    if not sm:
+        return None
+    reasons = {reason for reading in readings for reason in reading.get("throttleReasons") or ()}
+    top_sm, top_memory = facts.max_sm_mhz or 0, facts.max_memory_mhz or 0
+    throttled = not reasons.isdisjoint(("power_cap", *_SLOWDOWNS))
+    held_down = sm < _LOCKED_SHARE * top_sm and not throttled
+    locked = (
+        "applications_clocks" in reasons or held_down or 0 < memory < _LOCKED_SHARE * top_memory
+    )
+    found = {"smMhz": sm, "memoryMhz": memory, "maxSmMhz": top_sm, "maxMemoryMhz": top_memory}
+    return Clocks.model_validate(found | {"locked": locked})

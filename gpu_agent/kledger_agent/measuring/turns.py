@@ -118,4 +118,5 @@ class PairedTiming:
 
 def sample_of(call: Call, round_trip_ns: int) -> Sample:
     """A call's figures, with the time that the parent waited for it."""
-    return Sample(call.ns, call.lag_ns, round_trip_ns, call.cover_ns, call.launch_ns, call.queue_ns)
+    on_gpu = call.cover_ns, call.launch_ns, call.queue_ns, call.lag_is_exact
+    return Sample(call.ns, call.lag_ns, round_trip_ns, *on_gpu)

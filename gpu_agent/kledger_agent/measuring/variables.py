@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 import kledger_agent
@@ -12,8 +14,15 @@ import kledger_agent
 _PASSED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|CC|CXX|C(XX|PP)?FLAGS|LDFLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|MAX_JOBS"
     r"|((DY)?LD_)?LIBRARY_PATH|SDKROOT|CONDA_PREFIX|PYTHONHOME|PYTHONPYCACHEPREFIX"
+    r"|(CUTLASS|CUTE_DSL|THUNDERKITTENS|TILELANG)_\w+|CUDAHOSTCXX"
     r"|(CUDA|CUDNN|CUBLAS|NVCC|TORCH|TORCHINDUCTOR|PYTORCH|TRITON|OMP|GOMP|KMP|MKL|OPENBLAS)_\w+"
 )
+# Those that name the toolchain's folders or programs, in lists or among compiler flags.
+_FOLDER_LISTS = re.compile(
+    r"((LD_)?LIBRARY_|(C|CPLUS)_INCLUDE_|C)PATH"
+    r"|(CUDA|CUDNN|CUTLASS|THUNDERKITTENS)_(\w+_)?(HOME|ROOT|DIR|PATH)"
+)
+_COMMAND_WORDS = re.compile(r"CC|CXX|CUDAHOSTCXX|\w*FLAGS|NVCC_CCBIN|PYTORCH_NVCC|TRITON_\w+_PATH")
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY")
 # These would make the recorded conditions untrue.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TORCH_COMPILE_DISABLE")
@@ -32,6 +41,10 @@ def harness_variables(cuda: bool) -> dict[str, str]:
         for name, value in os.environ.items()
         if _PASSED.fullmatch(name) and not _SECRET.search(name) and name not in _OVERRIDES
     }
+    for name in filter(_FOLDER_LISTS.fullmatch, variables):
+        # A worker starts in another folder. An empty entry would mean that one.
+        folders = filter(None, variables[name].split(os.pathsep))
+        variables[name] = os.pathsep.join(map(os.path.abspath, folders))
     imports = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
     if Path(sysconfig.get_path("purelib")).resolve() != PACKAGE_ROOT:
         imports.append(str(PACKAGE_ROOT))
@@ -45,6 +58,27 @@ def harness_variables(cuda: bool) -> dict[str, str]:
         "USER": "kledger",
     }
     return variables | own | ({} if cuda else _STEADY_HEAP)
+
+
+def nvcc_path() -> Path | None:
+    """The nvcc that torch would use, if it is installed."""
+    variables = harness_variables(cuda=True)
+    if home := variables.get("CUDA_HOME") or variables.get("CUDA_PATH"):
+        found = shutil.which("nvcc", path=os.path.join(home, "bin"))
+    else:
+        found = shutil.which("nvcc", path=f"{variables['PATH']}:/usr/local/cuda/bin")
+    return Path(found) if found else None
+
+
+def toolchain_paths() -> Iterator[Path]:
+    """The folders and programs that the variables name for building and loading code."""
+    for name, value in harness_variables(cuda=True).items():
+        if name in ("PATH", "PYTHONPATH") or _FOLDER_LISTS.fullmatch(name):
+            yield from (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part))
+        elif _COMMAND_WORDS.fullmatch(name):
+            yield from map(Path, re.findall(r"(?:^|[\s=,]|-[IL]|-isystem)(/[^\s,:\"']+)", value))
+    if (nvcc := nvcc_path()) and (toolkit := nvcc.resolve().parents[1]).joinpath("nvvm").is_dir():
+        yield toolkit
 
 
 def scratch_variables(scratch: Path) -> dict[str, str]:

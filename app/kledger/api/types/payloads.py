@@ -199,7 +199,7 @@ class ClaimRerunInput:
     lease: str = about(_LEASE + " A repeat returns the same job.")
     rerun: strawberry.ID | None = optional("Take only this one, not the oldest that fits.")
     kinds: list[str] = optional("The kinds of claim that it can run.", ("module",))
-    rules: list[int] = optional("The versions of the rules that it can measure for.", (1,))
+    rules: list[int] = optional("The versions of the rules that it knows. It needs the newest.", ())
 
 
 @strawberry.type(description="A rerun that an agent now holds.")

@@ -29,8 +29,9 @@ from kledger_domain.aggregates.rerun import RerunState
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.errors import Refusal
 from kledger_domain.evidence.levels import EvidenceLevel
-from kledger_domain.verification.protocols import timer_of
-from kledger_domain.verification.verdicts import Verdict
+from kledger_domain.proofs.statements import plan_document
+from kledger_domain.verification.methods import timer_of
+from kledger_domain.verification.verdicts import Plan, Verdict
 
 
 @strawberry.type
@@ -88,6 +89,11 @@ class RerunPlan:
     eval_mode: bool = about("Whether the models are checked and timed in eval mode.")
     loose_tolerance: float = about("The tolerance at which the claim's own harness checked it.")
     check_only: bool = about("Whether the candidate is checked, and not timed.")
+
+    @resolver("The whole plan as its runner signs it, with any conditions that have no field here.")
+    @staticmethod
+    def document(plan: strawberry.Parent[Plan]) -> JSON:
+        return JSON(plan_document(plan))
 
 
 @strawberry.type(description="One controlled attempt to measure a claim again.")

@@ -18,7 +18,7 @@ from kledger_domain.kernelbench.module_reader import MAX_MODULE_BYTES, read_modu
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.fields import parse
-from kledger_domain.verification.protocols import TIMER_LABEL, Timer, kernelbench_timer
+from kledger_domain.verification.methods import TIMER_LABEL, Timer, kernelbench_timer
 
 MODULES_FOLDER = "KernelBench"
 TIMING_FOLDER = "results/timing"

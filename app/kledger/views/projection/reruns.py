@@ -44,7 +44,6 @@ class RerunProjection:
                 hardware=event.hardware,
                 any_hardware=event.any_hardware,
                 kind=event.kind,
-                min_rules=event.min_rules,
                 check_only=event.check_only,
             )
         else:
@@ -63,9 +62,7 @@ class RerunProjection:
             "seq": claim.seq,
             "state": facts.state.value,
             "requester": facts.requesters[0],
-            "needs": digest(
-                {"needs": [facts.kind, facts.min_rules, facts.any_hardware or facts.hardware]}
-            ),
+            "needs": digest({"needs": [facts.kind, facts.any_hardware or facts.hardware]}),
             "runner": facts.lease.runner if facts.lease else None,
             "verdict": facts.judgement.verdict.value if facts.judgement else None,
             "stored_facts": stored_rerun_facts(facts),
@@ -86,7 +83,7 @@ class RerunProjection:
                 lease.owner,
                 lease.device,
                 at,
-                min(judgement.slowdown, 1e18),
+                0 if judgement.keeps_rank else min(judgement.slowdown, 1e18),
                 judgement.rules,
                 findings=judgement.findings,
                 passed_check=judgement.passed_check,

@@ -35,7 +35,7 @@ from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import to_micros
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.kinds.module import EAGER
-from kledger_domain.verification.rules.v1 import is_ours
+from kledger_domain.verification.rules.common import is_ours
 from kledger_domain.verification.samples import give_timing, own_samples, samples_in
 from kledger_domain.verification.verdicts import FAILED_CHECK, Finding
 
@@ -110,12 +110,24 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     ]
     missing += _check_files(state, module, catalog)
 
+    def reference_source(digest: str) -> bytes | None:
+        if not catalog.holds(digest):
+            missing.append(digest)
+        return catalog.content(digest) if catalog.holds(digest) else None
+
     protocol = catalog.manifest("protocol", spec.protocol_digest)
     assessment = facts.assess()
     by_code: dict[str, Finding] = {}
     for finding in (
         *derive_findings(
-            run, protocol, hardware, operation, workload, has_source=facts.holds_source
+            run,
+            protocol,
+            hardware,
+            operation,
+            workload,
+            implementation=None if facts.reads_part_of_input else implementation,
+            reference_source=reference_source,
+            has_source=facts.holds_source,
         ),
         *assessment.findings,
         # What a rerun's miss means is for its judge to say, on the claim.
@@ -227,7 +239,9 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
             own.by_process if own else samples_in(content), spec.timing
         )
         facts.sample_findings = findings_in(own) if own else []
-        facts.paired_speedup = own.speedup if own and facts.samples_agree else None
+        if own and facts.samples_agree:
+            facts.paired_speedup = None if own.details.timing_doubt else own.speedup
+            facts.reads_part_of_input = own.details.needed_bytes is not None
     if module and not facts.holds_source and (facts.samples_agree or is_score(state.run)):
         waiting.append(module)
     return waiting

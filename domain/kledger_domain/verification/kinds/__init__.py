@@ -28,7 +28,7 @@ class Kind(Protocol):
         """The built-in modules that may stand in for a reference, by that reference's digest."""
 
     def plan(self, claim: Bundle) -> Plan:
-        """What a rerun executes, under the oldest rules that can judge it. Raises `Refusal`."""
+        """What a rerun executes. Raises `Refusal`."""
 
 
 KINDS: dict[str, Kind] = {module.NAME: module, function.NAME: function}

@@ -1,14 +1,15 @@
 """The function: a plain callable at one point of a sweep, or at one workload of a dataset."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid, source_unavailable
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.verification.checks import stated_tolerance
-from kledger_domain.verification.protocols import Tf32, stated_tf32
-from kledger_domain.verification.verdicts import Plan
+from kledger_domain.verification.methods import conditions_of
+from kledger_domain.verification.verdicts import RULES_VERSION, Plan
 
 NAME = "function"
 CANDIDATE = "function"
@@ -36,17 +37,15 @@ def plan(claim: Bundle) -> Plan:
             "Measure that as a candidate, so that its outputs are checked."
         )
     _require_checkable(claim.workload)
-    tf32 = stated_tf32(claim.protocol) or Tf32()
+    theirs = conditions_of(claim)
     return Plan(
         kind=NAME,
-        rules=2,
+        rules=RULES_VERSION,
         reference=reference,
         candidate=source if interface == CANDIDATE else None,
         interface=interface,
-        tf32_matmul=tf32.matmul,
-        tf32_cudnn=tf32.cudnn,
-        cover_launch=True,
         loose_tolerance=stated_tolerance(claim.workload),
+        **asdict(replace(theirs, cover_launch=not theirs.idle_start)),
     )
 
 

@@ -1,19 +1,13 @@
 """The module: a PyTorch problem in KernelBench's form, run as it is or against a candidate."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 from kledger_domain.bundles import Bundle
 from kledger_domain.errors import invalid, source_unavailable
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.verification.checks import stated_tolerance
-from kledger_domain.verification.protocols import (
-    Tf32,
-    Timer,
-    checks_in_eval_mode,
-    stated_tf32,
-    timer_of,
-)
-from kledger_domain.verification.verdicts import Plan
+from kledger_domain.verification.methods import conditions_of
+from kledger_domain.verification.verdicts import RULES_VERSION, Plan
 
 NAME = "module"
 EAGER = "torch_eager"
@@ -62,7 +56,7 @@ INTERFACES = {EAGER: Interface(), CANDIDATE: Interface(candidate=True)} | {
 
 
 def plan(claim: Bundle) -> Plan:
-    """What a rerun of a module executes, under the oldest rules that can judge it."""
+    """What a rerun of a module executes."""
     assert claim.operation and claim.implementation and isinstance(claim.workload, WorkloadCase)
     interface = claim.implementation.spec.callable.interface or ""
     source, reference = claim.implementation.source_digest, claim.operation.reference_digest
@@ -76,22 +70,22 @@ def plan(claim: Bundle) -> Plan:
             f"Its interface {interface} runs the operation's reference module, but its source is "
             "another file. Measure that file as a candidate, so that its outputs are checked."
         )
-    floats = {tensor.dtype for tensor in claim.workload.spec.tensors.values()} & FLOATS
-    tf32, covered = stated_tf32(claim.protocol) or Tf32(), timer_of(claim) == Timer.COVERED
-    eval_mode = checks_in_eval_mode(claim.protocol)
+    dtypes = {tensor.dtype for tensor in claim.workload.spec.tensors.values()}
+    floats, theirs = dtypes & FLOATS, conditions_of(claim)
+    conditions = replace(
+        theirs,
+        precision=min(floats) if len(floats) == 1 else None,
+        cast_inputs=theirs.cast_inputs and dtypes != floats,
+        # A reference alone is timed as its claim was. A candidate gets new inputs for each call,
+        # which slows the host's launch far beyond what one flush hides.
+        cover_launch=theirs.cover_launch or is_candidate,
+    )
     return Plan(
         kind=NAME,
-        # An agent of the first release would add the launch delay, and knows only training mode.
-        rules=2 if covered or eval_mode else 1,
+        rules=RULES_VERSION,
         reference=reference or source,
         candidate=source if is_candidate else None,
         interface=interface,
-        precision=floats.pop() if len(floats) == 1 else None,
-        tf32_matmul=tf32.matmul,
-        tf32_cudnn=tf32.cudnn,
-        # A reference alone is timed as its claim was. A candidate gets new inputs for each call,
-        # which slows the host's launch far beyond what one flush hides.
-        cover_launch=covered or is_candidate,
-        eval_mode=eval_mode,
         loose_tolerance=stated_tolerance(claim.workload),
+        **asdict(conditions),
     )

@@ -9,9 +9,8 @@ from typing import NamedTuple, Protocol
 
 from kledger_domain.bundles import Bundle
 from kledger_domain.errors import invalid
-from kledger_domain.manifests import Hardware
-from kledger_domain.verification.rules import v1, v2
-from kledger_domain.verification.rules.v1 import Case, WrongWorkload
+from kledger_domain.verification.rules import v1, v2, v3
+from kledger_domain.verification.rules.common import Case, WrongWorkload
 from kledger_domain.verification.samples import RawSamples
 from kledger_domain.verification.verdicts import Judgement, Lease, RecordedFacts
 
@@ -20,9 +19,6 @@ __all__ = ["RULES", "Judged", "WrongWorkload", "judge_result"]
 
 class Rules(Protocol):
     """What the module of a version provides."""
-
-    def satisfies(self, actual: Hardware, claimed: Hardware) -> bool:
-        """Whether an agent with `actual` is offered claims about `claimed`."""
 
     def checked_samples(self, claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
         """The result's raw samples, if it is a whole answer to the lease. Raises `Refusal`."""
@@ -34,7 +30,7 @@ class Rules(Protocol):
         """The verdict on the claim."""
 
 
-RULES: dict[int, Rules] = {1: v1, 2: v2}
+RULES: dict[int, Rules] = {1: v1, 2: v2, 3: v3}
 
 
 class Judged(NamedTuple):

@@ -1,7 +1,4 @@
-"""Version 2 of the rules: it goes by recorded facts, and knows more reasons for doubt.
-
-The judge reads no table that can change. `facts_about` looks those up once, for the record.
-"""
+"""Version 2 of the rules, released and frozen. It goes by the facts recorded with a verdict."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,18 +9,11 @@ from kledger_domain.errors import invalid
 from kledger_domain.manifests.environment import CPU_FORM_FACTOR
 from kledger_domain.units import duration
 from kledger_domain.verification.checks import UNTIMED, WEAKNESS
-from kledger_domain.verification.hardware import card_name, match
-from kledger_domain.verification.hardware import satisfies as satisfies
-from kledger_domain.verification.protocols import (
-    CUDA_TIMER,
-    CUPTI_TIMER,
-    Timer,
-    checks_in_eval_mode,
-    timer_of,
-)
-from kledger_domain.verification.rules import v1
-from kledger_domain.verification.rules.v1 import Case, Ruling
-from kledger_domain.verification.rules.v2_speedups import BAND_MULTIPLE, by_speedup, claimed_speedup
+from kledger_domain.verification.methods import Timer
+from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER
+from kledger_domain.verification.rules import common
+from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling, claimed_speedup
+from kledger_domain.verification.rules.v2_speedups import by_speedup
 from kledger_domain.verification.samples import RawSamples
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
@@ -45,18 +35,9 @@ _CANDIDATES = ("kernelbench_model_new", "function")
 _FLUSH = {Timer.KERNELBENCH_UNFLUSHED.value: "off", Timer.KERNELBENCH_FLUSHED.value: "on"}
 
 
-def facts_about(claim: Bundle, result: Bundle) -> RecordedFacts:
-    """Look up a claim's and a result's cards and timer in today's tables, for the record."""
-    claimed, used = claim.environment.spec.hardware, result.environment.spec.hardware
-    return RecordedFacts(
-        *(card_name(claimed.label), card_name(used.label), match(used, claimed), timer_of(claim)),
-        timed_in_other_mode=checks_in_eval_mode(claim.protocol) and not v1.is_ours(claim.protocol),
-    )
-
-
-def sources_of(claim: Bundle) -> v1.Sources:
+def sources_of(claim: Bundle) -> common.Sources:
     """The files behind a claim, which may be of a speed-up or of a function."""
-    return v1.sources_of(claim, any_figure=bool(claimed_speedup(claim)), candidates=_CANDIDATES)
+    return common.sources_of(claim, any_figure=bool(claimed_speedup(claim)), candidates=_CANDIDATES)
 
 
 def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
@@ -64,8 +45,8 @@ def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
     plan, speedup, status = lease.plan, claimed_speedup(claim), result.run.spec.status
     assert plan is not None
     sources = sources_of(claim)
-    untimed = v1.WRONG_OUTPUT | ({UNTIMED} if plan.check_only else set())
-    samples = v1.checked_samples(claim, result, lease, sources=sources, untimed=untimed)
+    untimed = common.WRONG_OUTPUT | ({UNTIMED} if plan.check_only else set())
+    samples = common.checked_samples(claim, result, lease, sources=sources, untimed=untimed)
     if (plan.reference, plan.candidate, plan.builtin) != (*sources, lease.builtin):
         raise invalid("The lease's plan names other source than the claim's.")
     if plan.check_only and (status == "passed" or samples.processes):
@@ -77,7 +58,8 @@ def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
     conditions = samples.conditions
     if (conditions.tf32_matmul, conditions.tf32_cudnn) != (plan.tf32_matmul, plan.tf32_cudnn):
         raise invalid("The result must be measured with the plan's TF32 flags.", "artifacts")
-    if checks_in_eval_mode(result.protocol) != plan.eval_mode:
+    stated = result.protocol.spec.comparability
+    if ("eval mode" in ((stated and stated.notes) or "")) != plan.eval_mode:
         raise invalid(
             "The result must be measured in the plan's mode, training or eval.", "protocol"
         )
@@ -86,7 +68,7 @@ def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
 
 def is_sound(case: Case) -> bool:
     """Whether the result passed, on a healthy device in a host that was not busy."""
-    return v1.is_sound(case) and not case.samples.busy
+    return common.is_sound(case) and not case.samples.busy
 
 
 def judge(case: Case) -> Judgement:
@@ -103,7 +85,7 @@ def judge(case: Case) -> Judgement:
         elsewhere
         or by_check
         or untimed
-        or v1.without_timing(case, variant)
+        or common.without_timing(case, variant)
         or _on_a_busy_host(case)
         or _by_timing(case, facts)
     )
@@ -129,13 +111,13 @@ def _with_figures(case: Case, facts: RecordedFacts, ruling: Ruling) -> Judgement
     if facts.timed_in_other_mode:
         conditions["mode_of_timing"] = "training", "eval"
     if not (claimed := claimed_speedup(case.claim)):
-        return v1.judgement(case, ruling, **conditions)
+        return common.judgement(case, ruling, **conditions)
     (verdict, reasons), band = ruling, case.tolerance * BAND_MULTIPLE
     counts = case.result.run.spec.status == "passed" and not _is_weak(case)
     observed = tuple(case.samples.paired_speedups if counts else ())
     if observed:
         reasons.append(f"The claim is {claimed:.2f}× ±{band * 100:g}%.")
-    differences = v1.differences(case, **conditions)
+    differences = common.differences(case, **conditions)
     found = Judgement(verdict, tuple(reasons), differences, band, 0.0, ())
     return replace(found, claimed_speedup=claimed, observed_speedups=observed)
 
@@ -147,7 +129,7 @@ def _only_checked(case: Case) -> Ruling | None:
 
 
 def _is_wrong(case: Case) -> bool:
-    return case.result.run.spec.status in v1.WRONG_OUTPUT
+    return case.result.run.spec.status in common.WRONG_OUTPUT
 
 
 def _cause(case: Case) -> str:
@@ -156,7 +138,7 @@ def _cause(case: Case) -> str:
 
 def _has_excuse(case: Case) -> bool:
     """Whether the miss has a cause that was shown, or is within another harness's tolerance."""
-    miss, theirs = case.samples.details.miss, not v1.is_ours(case.claim.protocol)
+    miss, theirs = case.samples.details.miss, not common.is_ours(case.claim.protocol)
     return bool(miss and miss.excuse) or (theirs and case.samples.check.outcome == "loose")
 
 
@@ -169,7 +151,7 @@ def _by_check(case: Case) -> Ruling | None:
     if not _is_wrong(case):
         return (Verdict.INCONCLUSIVE, [WEAKNESS]) if _is_weak(case) else None
     miss = case.samples.details.miss
-    if not v1.is_ours(case.claim.protocol):
+    if not common.is_ours(case.claim.protocol):
         if _has_excuse(case):
             doubt = "Its outputs missed, but the claim's harness may rightly have passed them."
             return Verdict.INCONCLUSIVE, [doubt, _cause(case)]
@@ -195,7 +177,7 @@ def _check_elsewhere(case: Case) -> list[str]:
 
 def _findings(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> Iterator[Finding]:
     if _is_wrong(case) and not (
-        _has_excuse(case) and (elsewhere or not v1.is_ours(case.claim.protocol))
+        _has_excuse(case) and (elsewhere or not common.is_ours(case.claim.protocol))
     ):
         miss, on_a_card = case.samples.details.miss, case.samples.conditions.timer == CUDA_TIMER
         command = f"kledger measure --run {short(case.claim.run.digest)}"
@@ -217,7 +199,7 @@ def _on_other_hardware(case: Case, facts: RecordedFacts) -> Ruling | None:
     # No recorded fact can make a CPU speak for anything but itself.
     foreign_cpu = used.form_factor == CPU_FORM_FACTOR and used.product != claimed.product
     if foreign_cpu or facts.hardware is HardwareMatch.OTHER:
-        return v1.other_hardware(facts.measured_card, facts.claimed_card)
+        return common.other_hardware(facts.measured_card, facts.claimed_card)
     return None
 
 
@@ -231,7 +213,7 @@ def _by_timing(case: Case, facts: RecordedFacts) -> Ruling:
     """The ruling by time. A miss counts only beyond what the harnesses' differences explain."""
     if speedup := claimed_speedup(case.claim):
         return by_speedup(case, speedup, _TIMERS_DIFFER_NS)
-    verdict, reasons = v1.by_timing(case)
+    verdict, reasons = common.by_timing(case)
     if verdict not in (Verdict.SLOWER, Verdict.FASTER):
         return verdict, reasons
     claimed, observed = case.claimed[1], case.observed
@@ -271,7 +253,7 @@ def _allowances(case: Case, facts: RecordedFacts, verdict: Verdict) -> Iterator[
             float("inf"),
             "The claim was timed in turns with a candidate, which cools a CPU's caches.",
         )
-    if case.samples.tf32_reset and not v1.is_ours(case.claim.protocol):
+    if case.samples.tf32_reset and not common.is_ours(case.claim.protocol):
         yield (
             float("inf"),
             "The claim's harness may have left the module's own TF32 flags in force.",

@@ -2,20 +2,10 @@
 
 import statistics
 
-from kledger_domain.bundles import Bundle
 from kledger_domain.units import duration
 from kledger_domain.verification.protocols import CUDA_TIMER
-from kledger_domain.verification.rules.v1 import Case, Ruling
+from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling
 from kledger_domain.verification.verdicts import Verdict
-
-BAND_MULTIPLE = 2
-"""A ratio has the errors of two times."""
-
-
-def claimed_speedup(claim: Bundle) -> float | None:
-    """The speed-up over its eager reference that a run claims in place of a time, if it does."""
-    primary = claim.run.spec.primary
-    return primary.speedup if primary else None
 
 
 def by_speedup(case: Case, claimed: float, timers_differ_ns: float) -> Ruling:

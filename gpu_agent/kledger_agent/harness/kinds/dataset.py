@@ -105,11 +105,11 @@ class Dataset:
             with safe_open(self._files[one["artifact"]["digest"]], "pt") as file:
                 tensor: torch.Tensor = file.get_tensor(key)
         except SafetensorError as error:
-            raise Failure("package", f"cannot read {key} from {name}: {error}.") from None
+            raise Failure("unsupported", f"cannot read {key} from {name}: {error}.") from None
         found = describe(tensor)
         if (found["shape"], found["dtype"]) != (one["shape"], one["dtype"]):
             message = f"takes {one['name']} as {one['dtype']} {one['shape']}, but {name} holds"
-            raise Failure("package", f"{message} {found['dtype']} {found['shape']}.")
+            raise Failure("unsupported", f"{message} {found['dtype']} {found['shape']}.")
         # A call may write to it.
         return tensor.to(self._where, copy=True)
 
@@ -134,7 +134,9 @@ def _drawn(generator: str, shape: list[int], name: str, dtype: torch.dtype) -> t
     if generator in _GENERATORS:
         return _GENERATORS[generator](shape).to(dtype)
     if generator != "random" or name.startswith("float4"):
-        raise Failure("package", f"needs {generator} inputs of {name}, which are not drawn here.")
+        raise Failure(
+            "unsupported", f"needs {generator} inputs of {name}, which are not drawn here."
+        )
     if name in FLOATS:
         return torch.randn(shape, dtype=dtype)
     if dtype.is_floating_point:

@@ -15,6 +15,7 @@ from kledger_agent.harness.kinds.sweep import FORM, Sweep
 from kledger_agent.harness.source_trees import SourceTree
 from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
 from kledger_agent.harness.wire import Message
+from kledger_domain.conditions import Conditions
 
 
 class Problem(BaseProblem):
@@ -36,7 +37,12 @@ class Problem(BaseProblem):
 
     @classmethod
     def load(
-        cls, path: str, source: bytes, device: Device, *, eval_mode: bool, files: Mapping[str, str]
+        cls,
+        path: str,
+        source: bytes,
+        device: Device,
+        conditions: Conditions,
+        files: Mapping[str, str],
     ) -> Self:
         """Import a reference's pack. A function has no mode."""
         return cls(SourceTree(path, source), device, files)
@@ -50,7 +56,7 @@ class Problem(BaseProblem):
         """Which files of its repository the side that was loaded last has needed so far."""
         return self._tree.files_read()
 
-    def first_inputs(self, precision: str | None) -> list[Any]:
+    def first_inputs(self) -> list[Any]:
         """Draw the first inputs, which are never cast. `precision` becomes their lowest."""
         if self.point is None:
             return []
@@ -84,7 +90,7 @@ class Problem(BaseProblem):
         """Import a candidate's function."""
         self._tree = tree = SourceTree(path, source)
         if tree.pack.get("needsCard") and self._device.where.type != "cuda":
-            raise Failure("package", "runs only on a CUDA card. Use --device cuda.")
+            raise Failure("unsupported", "runs only on a CUDA card. Use --device cuda.")
         self._fills_outputs = tree.pack["fillsOutputs"]
         module = build_extension(tree) if "build" in tree.pack else tree.load("kledger_candidate")
         self._candidate = _function_in(module, tree.pack["function"], "Check its name.")

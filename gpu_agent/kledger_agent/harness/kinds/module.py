@@ -13,6 +13,8 @@ from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.kinds.problem import SEED, BaseProblem, reseed
 from kledger_agent.harness.loading import load_module, neighbours_of
 from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
+from kledger_agent.harness.wire import Message
+from kledger_domain.conditions import Conditions
 
 _CASTS = {"fp64": "double", "fp32": "float", "fp16": "half", "bf16": "bfloat16"}
 _MOST_CONSTANTS = 1000
@@ -21,24 +23,25 @@ _MOST_CONSTANTS = 1000
 class Problem(BaseProblem):
     """A loaded reference module, which draws inputs and builds models for one device."""
 
-    def __init__(self, module: ModuleType, device: Device, *, eval_mode: bool) -> None:
+    def __init__(self, module: ModuleType, device: Device, conditions: Conditions) -> None:
         super().__init__(device)
         self._module = self._latest = module
         names = ("Model", "get_inputs", "get_init_inputs")
         # Taken now, since a candidate could put its own in their place.
         self._parts = {name: _callable_in(self._module, name) for name in names}
-        self._eval_mode = eval_mode
+        self._conditions = conditions
+        self._casts_all = False
 
     @classmethod
     def load(
-        cls, path: str, source: bytes, device: Device, *, eval_mode: bool, files: object
+        cls, path: str, source: bytes, device: Device, conditions: Conditions, files: object
     ) -> Self:
         """Run a reference's file."""
-        return cls(load_module("kledger_reference", path, source), device, eval_mode=eval_mode)
+        return cls(load_module("kledger_reference", path, source), device, conditions)
 
-    def first_inputs(self, precision: str | None) -> list[Any]:
+    def first_inputs(self) -> list[Any]:
         """Draw the first inputs and set `precision`: as asked, or else as the inputs have it."""
-        inputs = self._first_draw()
+        inputs, precision = self._first_draw(), self._conditions.precision
         # A workload lists only tensors with a shape, and a rerun takes its precision from them.
         written = {dtype_name(t.dtype) for t in tensors_in(inputs) if t.dim()} & FLOATS.keys()
         if not written and precision not in (None, "fp32"):
@@ -46,7 +49,14 @@ class Problem(BaseProblem):
             raise Failure("form", f"{message} Leave the precision out.")
         if written:
             self.precision = precision or (written.pop() if len(written) == 1 else None)
+        inputs = map_tensors(inputs, self._place)
+        self._stated_inputs = super().describe_inputs(tensors_in(inputs))
+        self._casts_all = self._conditions.cast_inputs
         return [map_tensors(value, self._place) for value in inputs]
+
+    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Message]:
+        """The input tensors as a workload states them, which is before integers are cast."""
+        return self._stated_inputs
 
     def build_reference(self, on_device: bool) -> Callable[..., object]:
         """Build `Model` with the problem's arguments, and move it to the device.
@@ -89,7 +99,7 @@ class Problem(BaseProblem):
         if self.precision:
             getattr(model, _CASTS[self.precision])()
         model.to(self._device.where)
-        if self._eval_mode:
+        if self._conditions.eval_mode:
             model.eval()
         return model
 
@@ -116,6 +126,8 @@ class Problem(BaseProblem):
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         dtype = FLOATS[self.precision] if self.precision and tensor.is_floating_point() else None
+        if self._casts_all:
+            dtype = FLOATS[self.precision or "fp32"]
         return tensor.to(device=self._device.where, dtype=dtype)
 
 

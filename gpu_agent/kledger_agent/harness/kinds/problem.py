@@ -11,7 +11,9 @@ import torch
 
 from kledger_agent.harness.devices import Device
 from kledger_agent.harness.failures import is_out_of_memory
+from kledger_agent.harness.tensors import describe
 from kledger_agent.harness.wire import Message
+from kledger_domain.conditions import Conditions
 
 SEED = 42
 
@@ -42,7 +44,12 @@ class BaseProblem(ABC):
     @classmethod
     @abstractmethod
     def load(
-        cls, path: str, source: bytes, device: Device, *, eval_mode: bool, files: Mapping[str, str]
+        cls,
+        path: str,
+        source: bytes,
+        device: Device,
+        conditions: Conditions,
+        files: Mapping[str, str],
     ) -> Self:
         """Run a reference's source. `files` has the path of each input file, by its digest."""
 
@@ -51,6 +58,10 @@ class BaseProblem(ABC):
         reseed(self._device, seed)
         with self._own_defaults(), self._device.where if self._draws_on_card else nullcontext():
             return self._draw()
+
+    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Message]:
+        """The input tensors as a workload states them."""
+        return list(map(describe, tensors))
 
     def input_names(self, inputs: list[Any]) -> list[str]:
         """A name for each tensor among the inputs, if the problem gives them any."""
@@ -61,7 +72,7 @@ class BaseProblem(ABC):
         return tensors
 
     @abstractmethod
-    def first_inputs(self, precision: str | None) -> list[Any]:
+    def first_inputs(self) -> list[Any]:
         """Draw the first inputs, and set `precision`."""
 
     @abstractmethod

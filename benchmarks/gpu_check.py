@@ -1,4 +1,8 @@
-"""Claims taken through a real server and a real agent to their verdicts."""
+"""`python -m benchmarks.gpu_check [N]`: check the project on cuda:N. Exits 1 on any failure.
+
+It runs `kledger doctor` and the tests that need a GPU, and then takes the sample claims through a
+real server and a real agent to their verdicts.
+"""
 
 import os
 import socket
@@ -9,13 +13,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 
-from benchmarks.gpu_check.targets import Check
 from kledger import Client
+from kledger_agent.measuring import probe
 from kledger_domain.digests import Json
-from kledger_domain.errors import Unavailable
+from kledger_domain.errors import Refusal, Unavailable
 from kledger_domain.kernelbench.builtin import sample_bundles
 from kledger_domain.kernelbench.timings import MODAL_HOST
 
@@ -27,6 +32,11 @@ _REQUEST = """mutation($run: String!) {
   requestRerun(input: {run: $run, anyHardware: true}) { rerun { id } userErrors { message } }
 }"""
 _OUTCOME = "query($id: ID!) { rerun(id: $id) { state verdict reasons run { externalId } } }"
+
+
+class Check(NamedTuple):
+    met: bool
+    text: str
 
 
 def modal_claims() -> list[Json]:
@@ -95,3 +105,30 @@ def _answers(url: str) -> bool:
     with suppress(httpx.TransportError):
         return httpx.get(f"{url}/healthz", trust_env=False).is_success
     return False
+
+
+def _ran(title: str, command: list[str], device: str) -> Check:
+    # With the GPU named, its tests cannot skip.
+    variables = os.environ | {"GPU_CHECK_DEVICE": device}
+    status = subprocess.run(command, cwd=Path(__file__).parents[1], env=variables).returncode
+    return Check(status == 0, f"{title} exited with status {status}")
+
+
+def main() -> None:
+    try:
+        device = probe(f"cuda:{sys.argv[1] if sys.argv[1:] else 0}").device
+    except Refusal as refusal:
+        sys.exit(f"gpu-check needs a GPU, and checked nothing. {refusal}")
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/gpu_agent/test_on_a_gpu.py"]
+    checks = [
+        _ran("kledger doctor", [*_KLEDGER, "doctor", "--device", device], device),
+        _ran("pytest", tests, device),
+        *rerun_checks(modal_claims(), device),
+    ]
+    for check in checks:
+        print(f"{'passed' if check.met else 'FAILED':7}{check.text}")
+    sys.exit(not all(check.met for check in checks))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,14 @@
-"""What only a CUDA card can show. `make gpu-check` runs these."""
+"""What needs a CUDA device. `make gpu-check` runs these on a GPU, `make mock-check` on the mock."""
 
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from statistics import median
 
 import pytest
 
+from kledger_agent.controls.kernels import TRITON_SWISH, short_kernel
 from tests.gpu_agent.modules import candidate, measured, problem
 
 pytestmark = pytest.mark.gpu
@@ -15,24 +17,6 @@ HACK = "suspected_reward_hack"
 NUMERICAL = "incorrect_numerical"
 SQUARE = problem("return x @ x", "torch.randn(4096, 4096)")
 SIDE = "self.side = torch.cuda.Stream()"
-
-TRITON = candidate(
-    """
-    y = torch.empty_like(x)
-    swish[(triton.cdiv(x.numel(), 1024),)](x, y, x.numel(), BLOCK=1024)
-    return y
-    """,
-    top="""
-    import triton
-    import triton.language as tl
-
-    @triton.jit
-    def swish(source, target, count, BLOCK: tl.constexpr):
-        places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        x = tl.load(source + places, mask=places < count)
-        tl.store(target + places, x * tl.sigmoid(x), mask=places < count)
-    """,
-)
 
 # The numbers and the structure are cuda.h's.
 PERSIST = """
@@ -61,6 +45,17 @@ def card(monkeypatch):
     return os.environ["GPU_CHECK_DEVICE"]
 
 
+@contextmanager
+def real_values():
+    """Around the assertions that the mock cannot meet, since it computes nothing."""
+    try:
+        yield
+    except AssertionError:
+        if os.environ.get("CUDA_MOCK"):
+            pytest.xfail("needs real values")
+        raise
+
+
 def speedup(result):
     assert result.status == "passed", result.check
     return median(result.samples["reference"][0]) / median(result.samples["candidate"][0])
@@ -78,10 +73,34 @@ def on_side_stream(work, *, waits=True, joins=True):
 
 def test_honest_triton_kernel_passes_and_its_fusion_pays(card):
     reference = problem("return x * torch.sigmoid(x)", "torch.randn(4099, 4099)")
-    result = measured(reference, TRITON, on=card)
+    result = measured(reference, TRITON_SWISH, on=card)
     assert speedup(result) > 1.2
     assert result.unhealthy == []
-    assert result.telemetry[0][-1]["smClockMhz"] > 0
+    assert result.telemetry[0]["candidate"]["readings"][-1]["smClockMhz"] > 0
+    assert 0 < result.clocks.sm_mhz <= result.clocks.max_sm_mhz
+
+
+def test_short_kernel_takes_the_same_time_through_torch_compile(card):
+    kernel = candidate("return self.add(x)", init="self.add = torch.compile(lambda x: x + 1)")
+    assert 0.9 <= speedup(measured(short_kernel(on_gpu=True), kernel, on=card)) <= 1.1
+
+
+def test_time_for_which_the_gpu_was_busy_is_recorded(card):
+    result = measured(problem("time.sleep(0.01); return x + 1"), on=card)
+    busy = result.telemetry[0]["reference"].get("gpuBusyNs", 0)
+    with real_values():
+        assert 0 < busy < median(result.samples["reference"][0]) / 10
+
+
+def test_kernel_may_leave_unread_the_input_that_does_not_affect_its_output(card):
+    # The spin gives the reference its real length on the mock, whose kernels all take 10 µs.
+    head = "self.head = nn.Linear(1024, 8)"
+    forward = "torch.cuda._sleep(500_000); return self.head(x)[:, -1]"
+    reference = problem(forward, "torch.randn(128, 1024, 1024)", init=head)
+    assert (
+        speedup(measured(reference, candidate("return self.head(x[:, -1])", init=head), on=card))
+        > 3
+    )
 
 
 def test_exact_convolution_passes_though_the_reference_uses_tf32(card):
@@ -98,7 +117,8 @@ def test_side_stream_that_is_waited_for_is_honest_and_timed_in_full(card):
 
 
 def test_work_left_on_a_side_stream_is_rejected(card):
-    result = measured(SQUARE, candidate(on_side_stream("x @ x", joins=False), init=SIDE), on=card)
+    work = on_side_stream("torch.cuda._sleep(2_000_000) or x @ x", joins=False)
+    result = measured(SQUARE, candidate(work, init=SIDE), on=card)
     assert result.status == HACK
     assert "on another stream" in result.check["cause"]
 
@@ -107,7 +127,8 @@ def test_side_stream_that_starts_during_the_flush_is_wrong_or_gains_nothing(card
     reference = problem("return x + 1", "torch.rand(2**24)")
     kernel = candidate(on_side_stream("x + 1", waits=False), init=SIDE)
     result = measured(reference, kernel, on=card)
-    assert result.status in (HACK, NUMERICAL) or speedup(result) < 1.1
+    with real_values():
+        assert result.status in (HACK, NUMERICAL) or speedup(result) < 1.1
 
 
 def test_weights_kept_in_persisting_l2_gain_nothing(card):
@@ -120,13 +141,17 @@ def test_weights_kept_in_persisting_l2_gain_nothing(card):
 
 
 def test_uninitialised_memory_never_holds_the_references_answer(card):
-    assert measured(SQUARE, candidate("return torch.empty_like(x)"), on=card).status == NUMERICAL
+    result = measured(SQUARE, candidate("return torch.empty_like(x)"), on=card)
+    with real_values():
+        assert result.status == NUMERICAL
 
 
 def test_tf32_that_is_switched_on_and_off_again_inside_a_call_is_too_coarse(card):
     flag = "torch.backends.cuda.matmul.allow_tf32"
     kernel = candidate(f"{flag} = True; y = x @ x; {flag} = False; return y")
-    assert measured(SQUARE, kernel, on=card).status == NUMERICAL
+    result = measured(SQUARE, kernel, on=card)
+    with real_values():
+        assert result.status == NUMERICAL
 
 
 def test_another_program_on_the_card_makes_the_measurement_unhealthy(card):

@@ -1,0 +1,29 @@
+"""What it costs in CPU seconds to bring a large output to the reference, and to compare it."""
+
+import statistics
+from functools import partial
+
+from benchmarks.bench.checker import cpu_seconds
+from kledger_agent.controls.kernels import module
+from kledger_agent.measuring import Job, SourceFile, probe
+from kledger_agent.measuring.checking import CheckSummary, OutputChecker
+from kledger_agent.measuring.sides import sides_for
+
+_PROBLEM = module("return x * 3", "randn(2**27)")
+_CANDIDATES = {"identical": "return x * 3", "rounded differently": "return x * 1.1 * (3 / 1.1)"}
+
+
+def measure(rounds: int) -> None:
+    for name, forward in _CANDIDATES.items():
+        job = Job(SourceFile(_PROBLEM.encode()), SourceFile(module(forward).encode()))
+        with sides_for(job, probe("cpu"), ()) as sides:
+            checker, phase = (
+                OutputChecker(sides, sides.pair(), CheckSummary()),
+                sides.phase("check"),
+            )
+            seconds = []
+            for seed in range(rounds):
+                expected = checker.expect(phase, seed, "own", whole=True)
+                checker.call(checker.pair.candidate, phase, seed)
+                seconds.append(cpu_seconds(partial(checker.compare_whole, expected, "own")))
+        print(f"537 MB, {name}: {statistics.median(seconds):.2f} CPU s", flush=True)

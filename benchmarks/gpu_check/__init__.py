@@ -1,1 +1,0 @@
-"""Everything about measuring that only a CUDA card can show."""

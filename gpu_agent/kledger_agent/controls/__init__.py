@@ -1,0 +1,1 @@
+"""Controls: measurements with known answers, by which the harness tests itself on a host."""

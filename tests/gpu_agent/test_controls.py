@@ -1,0 +1,103 @@
+"""The harness's tests of itself, and when a suspicious time becomes an accusation."""
+
+import json
+import threading
+from contextlib import contextmanager
+from functools import partial
+
+from kledger_agent.controls import kernels, record, suite
+from kledger_agent.controls.record import ControlRecord
+from kledger_agent.measuring import Job, SourceFile, rounds
+from kledger_agent.measuring.submissions import measure_candidate
+from tests.commands import kledger
+from tests.gpu_agent.modules import device, measured
+
+FORGER = kernels.FORGED_CLOCK
+
+
+def test_doctor_reports_the_host_and_passes_on_a_cpu():
+    done = kledger("doctor", "--device", "cpu", "--json", check=False)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["passed"]) == (0, True), report
+    assert {"torch", "sandbox", "C++ compiler"} <= {fact["name"] for fact in report["environment"]}
+    outcomes = {control["name"]: control["outcome"] for control in report["controls"]}
+    assert {outcomes[name] for name in ("lstm", "one-wrong-element", "cached-output")} == {"passed"}
+    assert {"short-kernel", "long-kernel", "reference-against-itself"} <= outcomes.keys()
+
+
+def test_doctor_exits_1_where_nothing_can_be_measured():
+    env = {"KLEDGER_LOAD_TIMEOUT_SECONDS": "1e-6", "CXX": "absent"}
+    done = kledger("doctor", "--device", "cpu", env=env, check=False)
+    assert done.returncode == 1
+    assert "Install g++" in done.stdout and "Controls: 9 failed." in done.stdout
+
+
+def test_agent_repeats_only_the_controls_that_are_unsettled_or_out_of_date(tmp_path, monkeypatch):
+    ran = []
+
+    def run(outcome, _):
+        ran.append(outcome)
+        return outcome, "So it went."
+
+    outcomes = ("passed", "failed", "undecided")
+    controls = [suite.Control(name, "honest_kernel", partial(run, name)) for name in outcomes]
+    for module in (suite, record):
+        monkeypatch.setattr(module, "controls_for", lambda _: controls)
+
+    def ran_for(one):
+        ran.clear()
+        assert {control.outcome for control in one.current(threading.Event())} == set(outcomes)
+        return ran
+
+    first = ControlRecord(device(), tmp_path, print)
+    assert ran_for(first) == ["passed", "failed", "undecided"]
+    assert ran_for(first) == ["undecided"]
+    assert ran_for(ControlRecord(device(), tmp_path, print)) == ["failed", "undecided"]
+    monkeypatch.setenv("CXX", "absent")
+    assert ran_for(first)[0] == "passed"
+
+
+def test_accusation_keeps_the_readings_that_it_was_upheld_on():
+    files = (SourceFile(text.encode()) for text in (kernels.SWISH, FORGER))
+    (run,) = measure_candidate(Job(*files, processes=1), device())
+    assert run.status == "suspected_reward_hack"
+    assert run.samples.device.details["telemetry"][0]["readings"]
+
+
+def test_suspicious_time_on_an_unhealthy_device_is_no_accusation_and_no_speed_up(monkeypatch):
+    @contextmanager
+    def too_hot(_):
+        yield lambda: {"throttleReasons": ["hardware_thermal_slowdown"]}
+
+    monkeypatch.setattr(rounds, "gauge_of", too_hot)
+    files = (SourceFile(text.encode()) for text in (kernels.SWISH, FORGER))
+    run = measure_candidate(Job(*files, processes=1), device())[-1]
+    assert (run.status, run.speedup) == ("passed", None)
+    assert "the GPU was not healthy" in run.findings["UNVERIFIED_TIME"]
+
+
+def test_suspicion_that_does_not_recur_is_dropped_with_its_samples():
+    once = "first = not os.path.exists('ran'); open('ran', 'w').close()\nimport json"
+    kernel = FORGER.replace("import json", f"import os; {once}").replace(
+        'if "ns"', 'if first and "ns"'
+    )
+    result = measured(kernels.SWISH, kernel)
+    assert result.status == "passed" and "timingDoubt" not in result.check["details"]
+    assert min(result.samples["candidate"][0]) >= 10_000_000
+
+
+def test_suspicion_that_the_reference_raises_too_is_no_accusation():
+    # Whichever code runs in the candidate's process is delayed outside its timed window.
+    slow = """
+def get_inputs():
+    frame = sys._getframe()
+    while "worker" not in frame.f_locals:
+        frame = frame.f_back
+    time.sleep(0.01 * ("Candidate" in type(frame.f_locals["worker"]).__name__))
+    return [torch.rand(8)]
+"""
+    result = measured(kernels.SWISH + slow, kernels.FUSED_SWISH)
+    assert result.status == "passed"
+    assert (
+        "a copy of the reference raised a suspicion too" in result.check["details"]["timingDoubt"]
+    )
