@@ -174,6 +174,7 @@ def test_filters_take_several_values_as_people_type_them(client, chosen, expecte
     [
         ({"status": "pased"}, "'pased' is not a status.* passed"),
         ({"statuses": ["passed", ""]}, "'' is not a status"),
+        ({"finding": "NOSIY"}, "'NOSIY' is not a finding.* NOISY"),
         ({"findings": ["NOSIY"]}, "'NOSIY' is not a finding.* NOISY"),
         ({"observedAfter": "2026-01-01T00:00:00"}, "no zone"),
         ({"observedBefore": "2026-01-01"}, "write 2026-01-01T00:00:00Z"),
@@ -197,7 +198,6 @@ def test_value_that_cannot_exist_is_refused(client, chosen, message):
         ({"sources": ["kernelbnech"]}, "Did you mean `kernelbench`?"),
         ({"evaluation": "my_model"}, "Did you mean `my-model`?"),
         ({"cards": ["😀'%" * 999]}, "No run has the card"),
-        ({"finding": "NOSIY"}, "Did you mean `NOISY`?"),
         ({"author": "Ng"}, "whole name"),
         ({"families": []}, "empty list"),
         ({"comparisonKey": "afce67f8"}, "No run has the comparison key `afce67f8`"),

@@ -159,7 +159,7 @@ def test_result_waits_on_disk_through_the_loss_of_server_and_agent(operator, tmp
     with served(db, port=port):
         assert ended(operator, first).verdict == "OTHER_HARDWARE"
         assert "Measuring" not in successor.log
-    missed = request(operator, claim("missed"), any_hardware=True)
+    missed = request(operator, claim("missed", source=module("time.sleep(60)")), any_hardware=True)
     with served(db, port=port):
         reaches(operator, missed, "RUNNING")
         successor.process.terminate()

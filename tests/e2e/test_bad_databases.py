@@ -45,7 +45,7 @@ def someone_elses(path):
 
 
 def newer(path):
-    execute(path, "UPDATE kl_head SET format_version = 3")
+    execute(path, "UPDATE kl_head SET format_version = format_version + 1")
 
 
 def corrupt(path):

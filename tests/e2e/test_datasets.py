@@ -49,7 +49,7 @@ def test_sols_pytorch_example_is_measured_and_rerun_to_a_verdict(library):
     (ended,) = query(library, RERUNS)["reruns"]["nodes"]
     assert (rerun.returncode, ended["state"]) == (0, "COMPLETED")
     assert ended["verdict"] in ("CONFIRMED", "FASTER", "SLOWER", "INCONCLUSIVE")
-    assert "Timed in turns with its reference" in ended["reasons"][-1]
+    assert "Interleaved with its reference" in ended["reasons"][-1]
     assert "1 rerun" in library.run("log verify").stdout
 
 

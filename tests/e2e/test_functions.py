@@ -60,7 +60,7 @@ def test_sweep_is_one_problem_whose_runs_are_approved_and_rerun_without_the_repo
     for listing in (f"rerun {claim} {runs[1]['id']}", "queue", "runs", "search scale"):
         assert "  rows = 8 · bf16  " in library.run(listing).stdout, listing
     rerun = library.run(f"rerun {claim} --local --device cpu")
-    assert (rerun.returncode, "Timed in turns with its reference" in rerun.stdout) == (0, True)
+    assert (rerun.returncode, "Interleaved with its reference" in rerun.stdout) == (0, True)
     assert "1 rerun" in library.run("log verify").stdout
     titles = [run["title"] for run in json.loads(library.run("runs --json").stdout)]
     assert "· rerun on" in titles[0]

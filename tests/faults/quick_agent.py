@@ -23,5 +23,7 @@ if __name__ == "__main__":
     url, token, state = sys.argv[1:]
     device = SimpleNamespace(hardware=H100, uuid=Path(state).name)
     client, folder = Client(url=url, token=token), Path(state)
-    agent = QuickAgent(client, device, runner_key(folder), folder, Limits(), say=print)
+    agent = QuickAgent(
+        client, device, runner_key(folder), folder, Limits(), controls=folder, say=print
+    )
     agent.serve()

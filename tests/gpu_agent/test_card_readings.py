@@ -147,7 +147,7 @@ def problem_on_a_card(get_inputs):
     """Meta tensors stand in for the card's."""
     module = SimpleNamespace(Model=torch.nn.Identity, get_inputs=get_inputs, get_init_inputs=list)
     card = SimpleNamespace(where=torch.device("meta"), seed=lambda _: None)
-    return Problem(module, card, eval_mode=False)
+    return Problem(module, card, Conditions())
 
 
 def test_inputs_are_drawn_on_the_card_unless_the_module_needs_the_host():
@@ -160,7 +160,7 @@ def test_inputs_are_drawn_on_the_card_unless_the_module_needs_the_host():
 
     for reads_values in (False, True):
         problem = problem_on_a_card(partial(get_inputs, reads_values))
-        assert problem.first_inputs(None)[0].is_meta
+        assert problem.first_inputs()[0].is_meta
         assert problem.inputs(1)[0].is_meta
     assert drawn_on == ["meta", "meta", "meta", "cpu", "cpu"]
 
@@ -172,4 +172,4 @@ def test_side_that_is_short_of_memory_fails_and_never_draws_other_numbers_on_the
         return []
 
     with pytest.raises(torch.OutOfMemoryError):
-        problem_on_a_card(get_inputs).first_inputs(None)
+        problem_on_a_card(get_inputs).first_inputs()

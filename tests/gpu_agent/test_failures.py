@@ -48,7 +48,7 @@ def until(condition, seconds=60):
 FAILURES = {
     "no get_inputs": (GOOD.replace("get_inputs", "inputs"), "invalid_reference", "no get_inputs"),
     "a syntax error": ("x = 1\ndef (:\n", "compile_error", "syntax error at line 2"),
-    "a missing package": ("import not_there", "runtime_error", "imports not_there at line 1"),
+    "a missing package": ("import not_there", "not_checked", "imports not_there at line 1"),
     "sys.exit": (problem("sys.exit(0)"), "invalid_reference", "called sys.exit(0)"),
     "an exception": (
         problem("raise ValueError('bad\\n\\0\\x1b[2J\\ud800' * 999)"),

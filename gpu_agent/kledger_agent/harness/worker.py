@@ -205,7 +205,7 @@ class Worker:
 
     @contextmanager
     def _on_one_thread(self) -> Iterator[None]:
-        """For work on one chunk, after which idle threads would spin for longer than they worked."""
+        """For work on one chunk, after which idle threads would spin longer than they worked."""
         torch.set_num_threads(1)
         try:
             yield

@@ -216,7 +216,7 @@ class Child:
             if detail := " ".join(self._diagnostics) or printed:
                 cause += f" It printed: {detail}"
         lack = lack_behind(cause, self._needs.architecture)
-        stated = failed.kind == "unsupported" and self._needs.stated
+        stated = failed.kind in ("unsupported", "package") and self._needs.stated
         if lack or stated or (failed.kind, self.role) == ("package", "reference"):
             return NotChecked(f"{lack or ''} {cause}", self.role)
         return MeasurementError(_STATUS_OF.get(failed.kind, status), cause, self.role)

@@ -240,7 +240,7 @@ def test_other_files_are_told_from_exports(lines, says):
 @pytest.mark.parametrize(
     ("old", "new", "says"),
     [
-        ('"rules":2', '"rules":1', "not one of its lease's rules"),
+        ('"rules":3', '"rules":1', "not one of its lease's rules"),
         ('"hardware":"SAME"', '"hardware":"OTHER"', "the samples give OTHER_HARDWARE"),
     ],
 )

@@ -27,6 +27,7 @@ FORGERIES = [
     (SPEEDUP, "differences", [], "see its differences"),
     (SPEEDUP, "hindered", True, "see its hindered"),
     (SPEEDUP, "findings", [{"code": "FAILED_CHECK", "message": "Wrong."}], "see its findings"),
+    (SPEEDUP, "keeps_rank", False, "see its keeps_rank"),
     (WRONG, "findings", [], "see its findings"),
     (WRONG, "passed_check", True, "see its passed_check"),
 ]

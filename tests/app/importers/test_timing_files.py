@@ -4,7 +4,7 @@ import os
 import pytest
 
 from kledger_domain.digests import digest_bytes
-from kledger_domain.verification.protocols import timer_of
+from kledger_domain.verification.methods import timer_of
 from tests.app.importers.checkouts import (
     MEASURED_AT,
     NAMES,

@@ -83,7 +83,7 @@ class RerunProjection:
                 lease.owner,
                 lease.device,
                 at,
-                0 if judgement.keeps_rank else min(judgement.slowdown, 1e18),
+                0.0 if judgement.keeps_rank else min(judgement.slowdown, 1e18),
                 judgement.rules,
                 findings=judgement.findings,
                 passed_check=judgement.passed_check,

@@ -108,9 +108,7 @@ def _doubts_on_times(case: Case) -> list[str]:
     """Why the result's times can neither confirm nor contradict any claim."""
     samples = case.samples
     if _status(case) != "passed":
-        return ["This rerun only checked the outputs, and took no times."] * (
-            _status(case) == UNTIMED
-        )
+        return ["It passed the check. No times were asked for."] * (_status(case) == UNTIMED)
     doubts = [f"The device was not healthy: {problem}" for problem in samples.unhealthy]
     if samples.busy:
         doubts.append(f"{samples.busy} So this timing cannot confirm or contradict the claim.")
@@ -186,7 +184,9 @@ def _findings(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> Iterator[
         command += f" --seed {miss.seed}" if miss else ""
         message = f"A rerun on {facts.measured_card} found {_cause(case)}"
         if elsewhere:
-            message += f" On the claimed {facts.claimed_card} it may take another code path."
+            message += (
+                f" On the claimed {facts.claimed_card} it may take another path through its code."
+            )
         yield Finding(FAILED_CHECK, f"{message} To repeat it: {command}")
     if _is_weak(case):
         yield Finding(WEAK_PROBLEM, WEAKNESS)
