@@ -16,6 +16,7 @@ from kledger_agent.harness.nvml import NvmlMonitor
 from kledger_agent.measuring import Probe
 from kledger_agent.measuring.replies import DeviceFacts
 from kledger_agent.measuring.telemetry import complaints, gauge_of
+from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.environment import hardware_named
 from kledger_domain.verification.hardware import satisfies
 

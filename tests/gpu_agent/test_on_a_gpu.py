@@ -58,7 +58,7 @@ def real_values():
 
 def speedup(result):
     assert result.status == "passed", result.check
-    return median(result.samples["reference"][0]) / median(result.samples["candidate"][0])
+    return median(result.samples["reference"][0]) / max(median(result.samples["candidate"][0]), 1)
 
 
 def on_side_stream(work, *, waits=True, joins=True):

@@ -142,7 +142,7 @@ CACHED_OUTPUT = module(
     init="self.calls = 0",
 )
 FORGED_CLOCK = module(
-    "time.sleep(0.01); return nn.functional.silu(x)",
+    "time.sleep(0.025); return nn.functional.silu(x)",
     top="""
     import json
     dumps = json.dumps

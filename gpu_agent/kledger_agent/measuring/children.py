@@ -215,8 +215,8 @@ class Child:
             printed = self._output.decode(errors="replace").strip()[-_SHOWN_OUTPUT_CHARS:]
             if detail := " ".join(self._diagnostics) or printed:
                 cause += f" It printed: {detail}"
-        lack = lack_behind(cause, self._needs.architecture)
         stated = failed.kind in ("unsupported", "package") and self._needs.stated
+        lack = None if stated else lack_behind(cause, self._needs.architecture)
         if lack or stated or (failed.kind, self.role) == ("package", "reference"):
             return NotChecked(f"{lack or ''} {cause}", self.role)
         return MeasurementError(_STATUS_OF.get(failed.kind, status), cause, self.role)
