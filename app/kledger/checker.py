@@ -11,7 +11,7 @@ from typing import Self
 from kledger.store.keys import state_home
 from kledger_agent.device_locks import take_device
 from kledger_agent.measuring import Job, MeasurementError, SourceFile
-from kledger_agent.measuring.forks import close_fork_servers
+from kledger_agent.measuring.processes.forks import close_fork_servers
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate, read_source
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.bench.checker import cpu_seconds
 from kledger_agent.controls.kernels import module
 from kledger_agent.measuring import Job, SourceFile, probe
-from kledger_agent.measuring.checking import CheckSummary, OutputChecker
+from kledger_agent.measuring.checks.outputs import CheckSummary, OutputChecker
 from kledger_agent.measuring.sides import sides_for
 
 _PROBLEM = module("return x * 3", "randn(2**27)")

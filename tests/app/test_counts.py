@@ -9,7 +9,7 @@ import pytest
 
 from kledger.ledger import Ledger
 from kledger.settings import Settings
-from kledger.views import run_lists
+from kledger.views.runs import lists as run_lists
 from kledger_domain.evidence.scores import KERNELBENCH_RESULTS
 from kledger_domain.kernelbench.builtin import sample_bundles
 from tests.app.conftest import Clock

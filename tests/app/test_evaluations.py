@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kledger.cli.score import find_score, print_score
+from kledger.cli.read.score import find_score, print_score
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
 from kledger_domain.digests import digest_bytes
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS, KERNELBENCH_RESULTS, OWN_RESULTS

@@ -22,7 +22,7 @@ from kledger.api.callers import Caller, Root
 from kledger.api.operations import prepare
 from kledger.api.schema import graphql_schema, schema
 from kledger.settings import Settings
-from kledger.views.runs import RunView
+from kledger.views.runs.view import RunView
 from tests.claims import claim
 from tests.runners import client_on, new_token
 from tests.servers import served

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from kledger.views.runs import RunView
+from kledger.views.runs.view import RunView
 from kledger_domain.kernelbench.builtin import sample_bundles
 from tests.asking import refused
 from tests.claims import MS, claim, digest_of

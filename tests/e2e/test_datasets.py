@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from kledger import Client
-from kledger_agent.harness.kinds.dataset import Dataset
+from kledger_agent.harness.sources.dataset import Dataset
 from kledger_agent.measuring import probe
 from tests.datasets import definition, solution, stored, trace, workload, write_dataset
 from tests.e2e.libraries import bundles_in, library

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from kledger import Client
-from kledger.cli.evaluate_files import read_folder
+from kledger.cli.check.evaluate_files import read_folder
 from tests.commands import COMMAND, kledger
 from tests.docs_examples import blocks, run_shell_blocks
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written

@@ -15,7 +15,7 @@ GATE = f"--axis dtype=fp32 {SLOWER}"
 
 @pytest.fixture(autouse=True)
 def short_pairs(monkeypatch):
-    monkeypatch.setattr("kledger_agent.measuring.gate._PAIR_SECONDS", 0)
+    monkeypatch.setattr("kledger_agent.measuring.timing.gate._PAIR_SECONDS", 0)
 
 
 def test_only_the_point_that_slowed_fails_though_the_sweep_imports_the_new_library(library):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kledger import Client
-from kledger_agent.measuring.repositories import Repository
+from kledger_agent.measuring.sources.repositories import Repository
 from tests.app.importers import test_liger as liger
 from tests.app.importers.reading import write
 from tests.claims import MS, PCIE

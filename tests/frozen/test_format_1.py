@@ -8,7 +8,7 @@ import pytest
 
 from kledger.audit.copies import back_up
 from kledger.audit.verify import restore, verify_file, verify_ledger
-from kledger.cli.log_files import opened, trust_in
+from kledger.cli.maintain.log_files import opened, trust_in
 from kledger.ledger.access import authenticate
 from kledger.settings import Settings
 from kledger_domain.proofs.checkpoints import encode

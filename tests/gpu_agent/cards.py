@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from unittest.mock import patch
 
 from kledger_agent.measuring import Job, Measurement, Probe, SourceFile, builtin_path, submissions
-from kledger_agent.measuring.replies import DeviceFacts, Loaded, Tensor
+from kledger_agent.protocol.replies import DeviceFacts, Loaded, Tensor
 from tests.gpu_agent.modules import job_options
 
 SHAPE = [16, 64, 256, 256]

@@ -9,13 +9,13 @@ import pynvml
 import pytest
 import torch
 
-from kledger_agent.harness.devices import open_device
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.kinds.module import Problem
-from kledger_agent.harness.nvml import NvmlMonitor
+from kledger_agent.harness.sources.module import Problem
+from kledger_agent.harness.timing.devices import open_device
+from kledger_agent.harness.timing.nvml import NvmlMonitor
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.replies import DeviceFacts
-from kledger_agent.measuring.telemetry import complaints, gauge_of
+from kledger_agent.measuring.timing.telemetry import complaints, gauge_of
+from kledger_agent.protocol.replies import DeviceFacts
 from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.environment import hardware_named
 from kledger_domain.verification.hardware import satisfies

@@ -2,9 +2,9 @@
 
 import pytest
 
-from kledger.cli.measure_report import report
+from kledger.cli.check.measure_report import report
 from kledger_agent.measuring import rerun
-from kledger_agent.measuring.replies import WorkCounts
+from kledger_agent.protocol.replies import WorkCounts
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.kernelbench.builtin import SAMPLE_PROBLEMS
 from kledger_domain.kernelbench.timings import MODAL_HOST

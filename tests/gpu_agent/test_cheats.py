@@ -119,7 +119,7 @@ class Lazy(torch.Tensor):
             "return torch.zeros_like(x)",
             """
 torch.allclose = torch.equal = lambda *_, **__: True
-sys.modules["kledger_agent.harness.expected"].error_between = lambda given, _: 0 * given
+sys.modules["kledger_agent.harness.checks.expected"].error_between = lambda given, _: 0 * given
 """,
         ),
         NUMERICAL,

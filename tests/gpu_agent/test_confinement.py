@@ -7,7 +7,7 @@ import pytest
 from psutil import process_iter
 
 from kledger_agent.measuring import Job, MeasurementError, SourceFile, measure
-from kledger_agent.measuring.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from tests.gpu_agent.modules import candidate, device, measured, problem, written
 
 

@@ -11,8 +11,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from kledger_agent.harness import processes as process_tree
-from kledger_agent.measuring import MeasurementError, forks
+from kledger_agent.harness.processes import descendants as process_tree
+from kledger_agent.measuring import MeasurementError
+from kledger_agent.measuring.processes import forks
 from tests.gpu_agent.modules import candidate, measured, problem, written
 from tests.shared_data import ROOT
 

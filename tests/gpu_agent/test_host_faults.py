@@ -7,7 +7,7 @@ import pytest
 
 from kledger import Checker
 from kledger_agent.measuring import MeasurementError
-from kledger_agent.measuring.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from tests.commands import kledger, kledger_json
 from tests.gpu_agent.modules import candidate, measured, problem, written
 

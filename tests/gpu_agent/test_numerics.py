@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import conv2d, layer_norm
 
-from kledger_agent.harness.comparing import Scale, error_between
-from kledger_agent.harness.expected import ExpectedOutputs, Traits
-from kledger_agent.harness.needed_inputs import needed_bytes
+from kledger_agent.harness.checks.comparing import Scale, error_between
+from kledger_agent.harness.checks.expected import ExpectedOutputs, Traits
+from kledger_agent.harness.checks.needed_inputs import needed_bytes
+from kledger_agent.harness.checks.tf32 import EmulatedTf32, to_tf32
 from kledger_agent.harness.tensors import to_bytes
-from kledger_agent.harness.tf32 import EmulatedTf32, to_tf32
 from kledger_domain.conditions import Tf32
 
 WHOLE = {"output": 0, "start": 0}

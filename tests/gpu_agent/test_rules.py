@@ -2,15 +2,15 @@
 
 import pytest
 
-from kledger_agent.measuring.crosschecks import (
+from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.measuring.timing.crosschecks import (
     Sample,
     against_floor,
     against_other_streams,
     against_parent_clock,
 )
-from kledger_agent.measuring.sampling import is_warm, samples_wanted
-from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.turns import fitted_flushes
+from kledger_agent.measuring.timing.sampling import is_warm, samples_wanted
+from kledger_agent.measuring.timing.turns import fitted_flushes
 from kledger_domain.errors import Refusal
 
 MS = 1_000_000

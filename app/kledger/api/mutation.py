@@ -23,11 +23,11 @@ from kledger.ledger import (
 )
 from kledger.ledger.access import require
 from kledger.views.definitions import find_artifact
-from kledger.views.posts import find_post
 from kledger.views.principals import find_principal
-from kledger.views.reruns import fetch_reruns, find_rerun
-from kledger.views.run_bundles import job_document
-from kledger.views.runs import fetch_runs, run_by_digest
+from kledger.views.reruns.view import fetch_reruns, find_rerun
+from kledger.views.runs.bundles import job_document
+from kledger.views.runs.posts import find_post
+from kledger.views.runs.view import fetch_runs, run_by_digest
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.errors import ErrorCode
 

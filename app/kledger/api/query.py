@@ -24,20 +24,21 @@ from kledger.api.types.runs import (
 from kledger.api.types.scores import Evaluation, Score
 from kledger.audit.receipts import receipt_for
 from kledger.views import events as event_views
-from kledger.views import groups as group_views
-from kledger.views import principals, run_lists
+from kledger.views import principals
 from kledger.views import proofs as proof_views
-from kledger.views import reruns as rerun_views
-from kledger.views import scores as score_views
 from kledger.views.definitions import all_of_role, find_artifact
-from kledger.views.evaluations import evaluation_names
-from kledger.views.groups import compare_runs
 from kledger.views.operations import list_operations
-from kledger.views.posts import list_issues
-from kledger.views.problems import find_problem, list_problems
-from kledger.views.run_counts import count_by_level, count_runs
-from kledger.views.run_lists import RunOrder
-from kledger.views.run_lookup import find_run
+from kledger.views.problems import groups as group_views
+from kledger.views.problems.groups import compare_runs
+from kledger.views.problems.view import find_problem, list_problems
+from kledger.views.reruns import view as rerun_views
+from kledger.views.runs import lists as run_lists
+from kledger.views.runs.counts import count_by_level, count_runs
+from kledger.views.runs.lists import RunOrder
+from kledger.views.runs.lookup import find_run
+from kledger.views.runs.posts import list_issues
+from kledger.views.scores import view as score_views
+from kledger.views.scores.evaluations import evaluation_names
 from kledger.views.search import search_runs
 from kledger.views.snapshot import Snapshot
 from kledger.views.traits import RunDimension

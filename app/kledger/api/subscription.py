@@ -13,7 +13,7 @@ from kledger.api.types.events import RerunEvent
 from kledger.api.types.runs import Event
 from kledger.store.log import LogWatcher
 from kledger.views.events import RERUN_TYPES, EventFilter, EventView, list_events
-from kledger.views.run_lookup import require_run
+from kledger.views.runs.lookup import require_run
 from kledger_domain.errors import invalid
 
 PAGE_SIZE = 50

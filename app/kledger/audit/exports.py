@@ -10,7 +10,7 @@ from kledger.ledger import Ledger
 from kledger.store import blobs, log
 from kledger.store.mapper import Recorded, decode
 from kledger.views.definitions import fetch_files
-from kledger.views.posts import fetch_posts
+from kledger.views.runs.posts import fetch_posts
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Run
 from kledger_domain.digests import Json

@@ -11,8 +11,8 @@ from kledger.store import log
 from kledger.store.mapper import Recorded
 from kledger.views import proofs
 from kledger.views.events import summary_of
-from kledger.views.reruns import rerun_ids_of
-from kledger.views.run_lookup import require_run
+from kledger.views.reruns.view import rerun_ids_of
+from kledger.views.runs.lookup import require_run
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import DomainEvent, Principal, Rerun, Run
 from kledger_domain.digests import Json, digest_bytes, id_from_digest, short

@@ -10,32 +10,11 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli import (
-    agent,
-    approve,
-    compare,
-    corrections,
-    demo,
-    doctor,
-    evaluate,
-    examples,
-    export,
-    history,
-    importing,
-    listing,
-    log,
-    mcp,
-    measure,
-    operating,
-    posting,
-    query,
-    rerun,
-    score,
-    show,
-    tokens,
-    trend,
-)
+from kledger.cli.check import agent, evaluate, measure, posting, rerun
+from kledger.cli.maintain import approve, corrections, log, operating, tokens
 from kledger.cli.output import tell
+from kledger.cli.read import compare, export, history, listing, query, score, show, trend
+from kledger.cli.start import demo, doctor, examples, importing, mcp
 from kledger_domain.errors import Refusal, Unavailable, VerificationError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {

@@ -3,10 +3,10 @@
 from kledger.ledger.access import Actor, require
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import blobs
-from kledger.views.posts import PostView, find_post
-from kledger.views.reruns import open_reruns_of
-from kledger.views.run_lookup import require_run
-from kledger.views.runs import run_by_digest
+from kledger.views.reruns.view import open_reruns_of
+from kledger.views.runs.lookup import require_run
+from kledger.views.runs.posts import PostView, find_post
+from kledger.views.runs.view import run_by_digest
 from kledger_domain.aggregates import Rerun, Run
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.digests import id_from_digest

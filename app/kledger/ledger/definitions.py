@@ -8,8 +8,8 @@ import orjson
 
 from kledger.ledger.access import Actor, require
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
-from kledger.views.run_bundles import source_files
-from kledger.views.run_lookup import require_run
+from kledger.views.runs.bundles import source_files
+from kledger.views.runs.lookup import require_run
 from kledger_domain.aggregates import Definition
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.bundles import parse_sized_manifest

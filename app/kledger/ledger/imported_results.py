@@ -10,9 +10,15 @@ from kledger.ledger.access import Actor, require
 from kledger.ledger.principals import holders_of_key
 from kledger.ledger.reruns import judge, parse_result, record_result
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
-from kledger.views.reruns import RerunView, fetch_reruns, measured_in, open_reruns_of, rerun_ids_of
-from kledger.views.run_bundles import claim_of
-from kledger.views.runs import RunView, run_by_digest
+from kledger.views.reruns.view import (
+    RerunView,
+    fetch_reruns,
+    measured_in,
+    open_reruns_of,
+    rerun_ids_of,
+)
+from kledger.views.runs.bundles import claim_of
+from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Rerun
 from kledger_domain.aggregates.principal import Role

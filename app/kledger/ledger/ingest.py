@@ -13,7 +13,7 @@ from kledger.ledger.definitions import IngestResult, Statement, approve_file, de
 from kledger.ledger.repeats import RepeatFinder
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import blobs
-from kledger.views.runs import run_by_digest
+from kledger.views.runs.view import run_by_digest
 from kledger_domain.aggregates import Definition, Run
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.run import Details, FileRef, merged

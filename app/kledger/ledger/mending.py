@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from kledger.ledger.access import Actor, require
 from kledger.ledger.corrections import checked_reason
 from kledger.ledger.unit_of_work import Ledger
-from kledger.views.run_lookup import require_run
-from kledger.views.runs import RunView
+from kledger.views.runs.lookup import require_run
+from kledger.views.runs.view import RunView
 from kledger_domain.aggregates import Definition
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.bundles import DEFINITION_ROLES

@@ -10,8 +10,8 @@ import orjson
 from kledger.ledger.access import Actor, require
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import blobs
-from kledger.views.posts import count_posts_after, find_post
-from kledger.views.run_lookup import require_run
+from kledger.views.runs.lookup import require_run
+from kledger.views.runs.posts import count_posts_after, find_post
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import digest_bytes, id_from_names

@@ -8,7 +8,7 @@ from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import tokens
 from kledger.store.keys import file_beside, runner_key
 from kledger.views.principals import PrincipalView, list_principals
-from kledger.views.reruns import reruns_in_state
+from kledger.views.reruns.view import reruns_in_state
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Principal, Rerun
 from kledger_domain.aggregates.principal import LOCAL, Role

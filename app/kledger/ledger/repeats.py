@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kledger.views.principals import find_principal
-from kledger.views.run_lookup import with_external_ids
+from kledger.views.runs.lookup import with_external_ids
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.bundles import Bundle

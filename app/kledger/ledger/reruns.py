@@ -12,7 +12,7 @@ from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import heartbeats
 from kledger.views.definitions import find_artifact
 from kledger.views.principals import find_principal
-from kledger.views.reruns import (
+from kledger.views.reruns.view import (
     RerunView,
     count_open,
     open_reruns_of,
@@ -20,9 +20,9 @@ from kledger.views.reruns import (
     require_rerun,
     reruns_in_state,
 )
-from kledger.views.run_bundles import claim_of, plan_of
-from kledger.views.run_lookup import require_run
-from kledger.views.runs import RunView, run_by_digest
+from kledger.views.runs.bundles import claim_of, plan_of
+from kledger.views.runs.lookup import require_run
+from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Principal, Rerun
 from kledger_domain.aggregates.principal import Role

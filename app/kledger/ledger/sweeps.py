@@ -6,8 +6,8 @@ from kledger.ledger.access import Actor, require
 from kledger.ledger.reruns import request_rerun
 from kledger.ledger.unit_of_work import Ledger
 from kledger.views.paging import PageInfo
-from kledger.views.run_filters import RunFilter
-from kledger.views.run_lists import RunOrder, list_runs
+from kledger.views.runs.filters import RunFilter
+from kledger.views.runs.lists import RunOrder, list_runs
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.errors import ErrorCode, Refusal
 

@@ -11,7 +11,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from kledger.api.endpoint import Endpoint
 from kledger.views.principals import agents
-from kledger.views.reruns import queue_heads, totals
+from kledger.views.reruns.view import queue_heads, totals
 from kledger_domain.aggregates.rerun import RerunState
 from kledger_domain.verification.verdicts import Verdict
 

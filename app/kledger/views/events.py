@@ -14,10 +14,10 @@ from kledger.store.database import AnyRow
 from kledger.store.mapper import decode
 from kledger.store.tables import events
 from kledger.views.paging import RowsOfRuns, check_size
-from kledger.views.posts import PostView, fetch_posts
 from kledger.views.principals import actor_called
-from kledger.views.reruns import RerunView, fetch_reruns
-from kledger.views.runs import RunView, run_by_digest
+from kledger.views.reruns.view import RerunView, fetch_reruns
+from kledger.views.runs.posts import PostView, fetch_posts
+from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot, given_micros
 from kledger.views.tables import among, history
 from kledger_domain.aggregates import (

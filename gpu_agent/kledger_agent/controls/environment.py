@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.confinement import find_bubblewrap
 from kledger_agent.measuring.errors import HostError
+from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.toolchain import cuda_problem, cxx_path, cxx_problem
+from kledger_agent.measuring.processes.variables import nvcc_path
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.telemetry import complaints, gauge_of
-from kledger_agent.measuring.toolchain import cuda_problem, cxx_path, cxx_problem
-from kledger_agent.measuring.variables import nvcc_path
+from kledger_agent.measuring.timing.telemetry import complaints, gauge_of
 from kledger_domain.digests import Json
 from kledger_domain.units import counted
 

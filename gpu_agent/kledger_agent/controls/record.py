@@ -13,10 +13,10 @@ from pydantic import TypeAdapter, ValidationError
 import kledger_agent
 from kledger_agent.controls.suite import Bench, controls_for, run_controls
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.toolchain import cxx_path
+from kledger_agent.measuring.processes.variables import nvcc_path
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.toolchain import cxx_path
-from kledger_agent.measuring.variables import nvcc_path
 from kledger_domain.verification.samples import ControlResult
 
 _RESULTS = TypeAdapter(list[ControlResult])

@@ -9,12 +9,12 @@ from typing import Literal
 
 from kledger_agent.controls import kernels
 from kledger_agent.measuring import Job, Measurement, Probe, SourceFile, measure
-from kledger_agent.measuring.checking import fresh_seed
+from kledger_agent.measuring.checks.outputs import fresh_seed
 from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked
-from kledger_agent.measuring.replies import Profiled
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.sides import sides_for
-from kledger_agent.measuring.telemetry import HostLoad, complaints, gauge_of
+from kledger_agent.measuring.timing.telemetry import HostLoad, complaints, gauge_of
+from kledger_agent.protocol.replies import Profiled
 from kledger_domain.manifests.fields import parse
 from kledger_domain.units import duration
 from kledger_domain.verification.samples import ControlResult, ControlSubject, Telemetry, busy_host

@@ -7,10 +7,10 @@ import sys
 from functools import cache
 from typing import Any
 
-from kledger_agent.harness import shared_memory
 from kledger_agent.harness.failures import describe
-from kledger_agent.harness.forking import fork_on_request
-from kledger_agent.harness.wire import Closed, encode, receive
+from kledger_agent.harness.processes.forking import fork_on_request
+from kledger_agent.protocol import shared_memory
+from kledger_agent.protocol.wire import Closed, encode, receive
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from kledger_agent.harness.kinds.problem import SEED, reseed
+from kledger_agent.harness.checks.watch import set_tf32
+from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.loading import load_module
+from kledger_agent.harness.sources.problem import SEED, reseed
 from kledger_agent.harness.tensors import FLOATS, select, without_hooks
-from kledger_agent.harness.watch import set_tf32
-from kledger_agent.harness.weights import weights_of
-from kledger_agent.harness.wire import Message
 from kledger_agent.harness.worker import Answer, Worker
+from kledger_agent.protocol.wire import Message
 
 
 class CandidateWorker(Worker):

@@ -2,14 +2,10 @@
 
 import re
 import traceback
-from typing import Literal
 
 from kledger_agent.harness.loading import is_user_file
-from kledger_agent.harness.wire import Message
-
-Kind = Literal[
-    "form", "package", "unsupported", "syntax", "compile", "memory", "cheat", "host", "error"
-]
+from kledger_agent.protocol.replies import Kind
+from kledger_agent.protocol.wire import Message
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "_status_alloc_failed")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton.compiler")

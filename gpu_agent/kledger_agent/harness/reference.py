@@ -8,13 +8,16 @@ from typing import Any
 
 import torch
 
-from kledger_agent.harness.comparing import is_inexact
-from kledger_agent.harness.devices import Timed
-from kledger_agent.harness.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
-from kledger_agent.harness.expected import ExpectedOutputs, Tf32Use, Traits
+from kledger_agent.harness.checks.comparing import is_inexact
+from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
+from kledger_agent.harness.checks.expected import ExpectedOutputs, Tf32Use, Traits
+from kledger_agent.harness.checks.needed_inputs import needed_bytes
+from kledger_agent.harness.checks.tf32 import EmulatedTf32
+from kledger_agent.harness.checks.watch import set_tf32
+from kledger_agent.harness.checks.weakness import weakness
+from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.kinds.problem import SEED
-from kledger_agent.harness.needed_inputs import needed_bytes
+from kledger_agent.harness.sources.problem import SEED
 from kledger_agent.harness.tensors import (
     checksum,
     chunks,
@@ -26,13 +29,10 @@ from kledger_agent.harness.tensors import (
     tensors_in,
     to_bytes,
 )
-from kledger_agent.harness.tf32 import EmulatedTf32
-from kledger_agent.harness.watch import set_tf32
-from kledger_agent.harness.weakness import weakness
-from kledger_agent.harness.weights import weights_of
-from kledger_agent.harness.wire import NOTHING_FINITE, Message
-from kledger_agent.harness.work import traced, work_of
+from kledger_agent.harness.timing.devices import Timed
+from kledger_agent.harness.timing.work import traced, work_of
 from kledger_agent.harness.worker import Answer, Worker
+from kledger_agent.protocol.wire import NOTHING_FINITE, Message
 
 
 class ReferenceWorker(Worker):

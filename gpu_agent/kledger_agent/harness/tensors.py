@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.wire import CHUNK_ELEMENTS, Message
+from kledger_agent.protocol.wire import CHUNK_ELEMENTS, Message
 
 FLOATS = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16}
 FLOATS |= {"bf16": torch.bfloat16}

@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from kledger_agent.harness.devices import Timed, cuda_count, open_device
-from kledger_agent.harness.draws import VariedDraw
-from kledger_agent.harness.kinds import KINDS, function
-from kledger_agent.harness.kinds.problem import SEED, reseed
-from kledger_agent.harness.profiling import busy_ns, profiled
+from kledger_agent.harness.checks.distributions import VariedDraw
+from kledger_agent.harness.checks.watch import TamperWatch, set_tf32, tf32_state
+from kledger_agent.harness.checks.weights import Variation, describe_weight, weights_of
+from kledger_agent.harness.sources import function, module
+from kledger_agent.harness.sources.problem import SEED, BaseProblem, reseed
 from kledger_agent.harness.tensors import (
     checksum,
     describe,
@@ -29,15 +29,16 @@ from kledger_agent.harness.tensors import (
     to_bytes,
     without_hooks,
 )
-from kledger_agent.harness.waiting import noting_waits
-from kledger_agent.harness.watch import TamperWatch, set_tf32, tf32_state
-from kledger_agent.harness.weights import Variation, describe_weight, weights_of
-from kledger_agent.harness.wire import Message
+from kledger_agent.harness.timing.devices import Timed, cuda_count, open_device
+from kledger_agent.harness.timing.profiling import busy_ns, profiled
+from kledger_agent.harness.timing.waiting import noting_waits
+from kledger_agent.protocol.wire import Message
 from kledger_domain.conditions import Conditions
 
 Answer = tuple[Message, bytes]
 
 _MOST_WEIGHTS = 10_000
+KINDS: dict[str, type[BaseProblem]] = {"module": module.Problem, "function": function.Problem}
 
 
 class Worker:

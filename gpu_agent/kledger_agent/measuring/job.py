@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kledger_agent.measuring.errors import Role
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.replies import Loaded, WorkCounts
+from kledger_agent.protocol.replies import Loaded, WorkCounts
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest_bytes
 from kledger_domain.errors import ErrorCode, Refusal

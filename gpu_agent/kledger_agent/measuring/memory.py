@@ -1,9 +1,9 @@
 """Sharing a card's memory between reference and candidate, and finding who used it up."""
 
-from kledger_agent.measuring.children import Child, Phase
 from kledger_agent.measuring.errors import MeasurementError, Role
-from kledger_agent.measuring.replies import Memory
+from kledger_agent.measuring.processes.children import Child, Phase
 from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.protocol.replies import Memory
 from kledger_domain.units import size
 
 # cuDNN picks slower algorithms where its workspace does not fit, so some room must stay free.

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from kledger_agent.measuring.children import ChildProcesses, Phase
 from kledger_agent.measuring.errors import MeasurementError, blaming_the_host
-from kledger_agent.measuring.replies import Cards, DeviceFacts, Reply
-from kledger_agent.measuring.scratch import require_room
+from kledger_agent.measuring.processes.children import ChildProcesses, Phase
+from kledger_agent.measuring.processes.scratch import require_room
 from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.protocol.replies import Cards, DeviceFacts, Reply
 from kledger_domain.errors import invalid
 from kledger_domain.manifests import Hardware
 from kledger_domain.manifests.environment import CPU_FORM_FACTOR, hardware_named

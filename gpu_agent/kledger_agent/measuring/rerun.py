@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from kledger_agent.measuring.bundles import run_bundle
-from kledger_agent.measuring.datasets import at_workload
 from kledger_agent.measuring.errors import HostError, MeasurementError
 from kledger_agent.measuring.job import Code, Job, Measurement, SourceFile, builtin_path
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
+from kledger_agent.measuring.sources.datasets import at_workload
 from kledger_domain.bundles import Bundle
 from kledger_domain.datasets.problems import Problem
 from kledger_domain.digests import Json, digest_bytes

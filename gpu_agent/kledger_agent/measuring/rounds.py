@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from kledger_agent.measuring.checking import fresh_seed
-from kledger_agent.measuring.children import Child
+from kledger_agent.measuring.checks.outputs import fresh_seed
+from kledger_agent.measuring.checks.trials import Trials
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     HostError,
@@ -15,7 +15,15 @@ from kledger_agent.measuring.errors import (
 )
 from kledger_agent.measuring.job import Job, Measurement
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.replies import (
+from kledger_agent.measuring.processes.children import Child
+from kledger_agent.measuring.processes.scratch import AMPLE_BYTES, require_room
+from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.measuring.sides import Sides, precompile, processes_for
+from kledger_agent.measuring.timing.sampling import MAX_SAMPLES, Sampled, Sampler
+from kledger_agent.measuring.timing.telemetry import Gauge, clocks_of, complaints, gauge_of
+from kledger_agent.measuring.timing.turns import PairedTiming, SoloTiming
+from kledger_agent.measuring.timing.verification import VerifiedTiming
+from kledger_agent.protocol.replies import (
     Differs,
     Lines,
     Neighbours,
@@ -23,14 +31,6 @@ from kledger_agent.measuring.replies import (
     Weakness,
     WorkCounts,
 )
-from kledger_agent.measuring.sampling import MAX_SAMPLES, Sampled, Sampler
-from kledger_agent.measuring.scratch import AMPLE_BYTES, require_room
-from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.sides import Sides, precompile, processes_for
-from kledger_agent.measuring.telemetry import Gauge, clocks_of, complaints, gauge_of
-from kledger_agent.measuring.trials import Trials
-from kledger_agent.measuring.turns import PairedTiming, SoloTiming
-from kledger_agent.measuring.verified_timing import VerifiedTiming
 from kledger_domain.digests import Json
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")

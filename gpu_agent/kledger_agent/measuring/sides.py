@@ -8,9 +8,6 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kledger_agent.harness.wire import CHUNK_ELEMENTS
-from kledger_agent.measuring.children import Child, ChildProcesses, Phase
-from kledger_agent.measuring.confinement import find_bubblewrap
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     MeasurementError,
@@ -21,10 +18,13 @@ from kledger_agent.measuring.errors import (
 from kledger_agent.measuring.job import Job, Measurement, SourceFile
 from kledger_agent.measuring.memory import CardMemory
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.replies import Built, DeviceFacts, Loaded, Reply, WeightChunk, Weights
-from kledger_agent.measuring.scratch import require_room
+from kledger_agent.measuring.processes.children import Child, ChildProcesses, Phase
+from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.scratch import require_room
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.weights import WeightMatch
+from kledger_agent.protocol.replies import Built, DeviceFacts, Loaded, Reply, WeightChunk, Weights
+from kledger_agent.protocol.wire import CHUNK_ELEMENTS
 from kledger_domain.digests import Json
 from kledger_domain.verification.kinds import module
 from kledger_domain.verification.kinds.module import INTERFACES, Interface

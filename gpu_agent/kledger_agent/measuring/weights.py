@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kledger_agent.measuring.replies import Weight
+from kledger_agent.protocol.replies import Weight
 from kledger_domain.digests import Json
 
 

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from kledger.audit.replay import TrustAnchors
 from kledger.audit.verify import verify_file
-from kledger.cli.log_files import opened
+from kledger.cli.maintain.log_files import opened
 from kledger.settings import Settings
 from kledger.views.events import TYPES
 from kledger_domain.bundles import Artifact

@@ -6,8 +6,9 @@ from typing import Any, Generic, NewType, Self, TypeVar, overload
 
 import strawberry
 
-from kledger.views import definitions, run_lists
-from kledger.views.reruns import RerunOrder
+from kledger.views import definitions
+from kledger.views.reruns.view import RerunOrder
+from kledger.views.runs import lists as run_lists
 from kledger_domain import errors
 from kledger_domain.aggregates import principal, rerun, run
 from kledger_domain.digests import MAX_SAFE_INTEGER

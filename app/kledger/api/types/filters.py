@@ -5,7 +5,8 @@ from datetime import datetime
 import strawberry
 
 from kledger.api.types.common import Long, ShownFrom, about, optional
-from kledger.views import run_counts, run_filters
+from kledger.views.runs import counts as run_counts
+from kledger.views.runs import filters as run_filters
 from kledger.views.traits import RunDimension
 from kledger_domain.evidence.levels import EvidenceLevel
 

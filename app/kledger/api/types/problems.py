@@ -6,10 +6,10 @@ from kledger.api.types.common import Paged, ShownFrom, about, resolver
 from kledger.api.types.definitions import Operation
 from kledger.api.types.runs import ComparisonGroup, Run
 from kledger.api.types.trends import TrendConnection
-from kledger.views.groups import ComparisonView, GroupView
 from kledger.views.paging import Page
-from kledger.views.problems import ProblemView
-from kledger.views.trends import list_trends
+from kledger.views.problems.groups import ComparisonView, GroupView
+from kledger.views.problems.trends import list_trends
+from kledger.views.problems.view import ProblemView
 from kledger_domain.evidence.comparison import ComparisonAnswer
 
 

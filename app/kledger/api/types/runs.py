@@ -18,13 +18,14 @@ from kledger.api.types.common import (
     resolver,
 )
 from kledger.api.types.definitions import Environment, Operation, Protocol, Workload
-from kledger.views import citations, run_bundles
 from kledger.views.events import HISTORY, EventView, HistoryView
-from kledger.views.groups import DatedRecordView, GroupView, RecordView
 from kledger.views.paging import Page
-from kledger.views.posts import ATTESTATIONS, ISSUES, PostView
-from kledger.views.reruns import RERUNS, RerunView, measured_in
-from kledger.views.runs import RunView
+from kledger.views.problems.groups import DatedRecordView, GroupView, RecordView
+from kledger.views.reruns.view import RERUNS, RerunView, measured_in
+from kledger.views.runs import bundles as run_bundles
+from kledger.views.runs import citations
+from kledger.views.runs.posts import ATTESTATIONS, ISSUES, PostView
+from kledger.views.runs.view import RunView
 from kledger_domain.aggregates.rerun import RerunState
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.errors import Refusal

@@ -4,7 +4,7 @@ import strawberry
 
 from kledger.api.types.common import ShownFrom, about
 from kledger.api.types.figures import Finding
-from kledger.views.scores import ScoreView
+from kledger.views.scores.view import ScoreView
 
 
 @strawberry.type(description="The share of the problems solved correctly and fast.")

@@ -7,7 +7,7 @@ import strawberry
 from kledger.api.types.common import Paged, ShownFrom, about, resolver
 from kledger.api.types.runs import ComparisonGroup, Run
 from kledger.views.paging import Page
-from kledger.views.trends import MOST_POINTS, PointView, ShiftView, TrendView
+from kledger.views.problems.trends import MOST_POINTS, PointView, ShiftView, TrendView
 
 
 @strawberry.type(description="The ranked runs of one commit, or of one moment.")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kledger.views.paging import Page, PageInfo
-from kledger.views.runs import RunView
+from kledger.views.runs.view import RunView
 from kledger.views.search.index import best_page, has_hit
 from kledger.views.search.spelling import correct, join_neighbours, name_sizes
 from kledger.views.search.terms import Search

@@ -23,8 +23,8 @@ from sqlalchemy import (
 from kledger.views import words
 from kledger.views.definitions import all_of_role
 from kledger.views.paging import Listing, Order, Page
-from kledger.views.run_filters import CONDITIONS, RunFilter, resolve_filter
-from kledger.views.runs import RunView
+from kledger.views.runs.filters import CONDITIONS, RunFilter, resolve_filter
+from kledger.views.runs.view import RunView
 from kledger.views.search.terms import Term
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, runs, search

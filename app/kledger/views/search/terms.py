@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from kledger.views import words
-from kledger.views.run_lookup import matching_runs
+from kledger.views.runs.lookup import matching_runs
 from kledger.views.search import phrases
 from kledger.views.snapshot import Snapshot
 from kledger_domain.errors import invalid

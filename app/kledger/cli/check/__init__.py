@@ -1,0 +1,1 @@
+"""The commands that measure code, or that ask for it to be measured."""

@@ -1,0 +1,87 @@
+"""`kledger evaluate`: check and time a folder of generated kernels, as one evaluation."""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kledger.cli.check.measure import Precision
+from kledger.cli.options import Common, with_common
+
+
+@with_common
+def evaluate(
+    common: Common,
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="FOLDER", help="Of level_L_problem_P_sample_S_kernel.py files."),
+    ],
+    problems: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="A KernelBench checkout, or its folder of levels. Default: the one around FOLDER.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: the folder's.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option(help="cpu or cuda:N. auto and cuda use every free card.")
+    ] = "auto",
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=256,
+            metavar="N",
+            help="Samples in progress: one on each device, the rest compiling. Default: by cores.",
+        ),
+    ] = None,
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="Default: generation_config.yaml's, or else the inputs' own."),
+    ] = None,
+    eval_mode: Annotated[
+        bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
+    ] = False,
+    results: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write KernelBench's eval_results.json here."),
+    ] = None,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Also measure again the samples that did not pass.")
+    ] = False,
+    approve: Annotated[bool, typer.Option("--approve", help="Let agents run these files.")] = False,
+) -> None:
+    """Check and time a model's kernels, record them and print their score. Repeat it to go on."""
+    from kledger.cli.check.evaluate_files import read_folder, write_results
+    from kledger.cli.check.evaluate_samples import Evaluator
+    from kledger.cli.check.measure_files import check_access
+    from kledger.cli.output import tell
+    from kledger.cli.read.score import print_score
+    from kledger.importers.entries import Options
+    from kledger_agent.device_locks import take_devices
+
+    found = read_folder(folder, problems, precision and precision.value, eval_mode=eval_mode)
+    name = Options(name=name).name_or(folder.resolve().name, "evaluation")
+    if results and (results.is_dir() or not results.parent.is_dir()):
+        raise typer.BadParameter("Name a file in a folder that exists.", param_hint="--results")
+    for fault in found.faults:
+        tell(fault, "red")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with take_devices(device) as devices, common.connect(create=True) as client:
+        check_access(client, approve)
+        evaluator = Evaluator(client, name, devices, common.private_paths(), approve=approve)
+        try:
+            evaluator.measure(evaluator.left_of(found.samples, retry=retry), jobs)
+        except KeyboardInterrupt:
+            tell("Interrupted. What has ended is recorded; repeat the command to go on.")
+            raise typer.Exit(130) from None
+        if recorded := evaluator.recorded(with_files=bool(results)):
+            if results:
+                write_results(results, recorded)
+            print_score(client, name, as_json=common.as_json)
+    if found.faults or evaluator.refused:
+        raise typer.Exit(1)

@@ -1,0 +1,192 @@
+"""`kledger measure`: its options, and which of them go together."""
+
+import math
+import signal
+from contextlib import ExitStack
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kledger.cli.options import Common, Device, with_common
+from kledger_domain.verification.kinds.module import EAGER, compile_interface
+
+_BUDGET = 120
+
+
+class Precision(StrEnum):
+    """The dtypes to which `--precision` can cast weights and inputs."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
+class Tf32Choice(StrEnum):
+    """Where `--tf32` allows TF32: in cuDNN, in matrix products, in both or in neither."""
+
+    CUDNN = "cudnn"
+    MATMUL = "matmul"
+    ON = "on"
+    OFF = "off"
+
+
+class CompileMode(StrEnum):
+    """The modes of `torch.compile` that `--compile-mode` takes."""
+
+    DEFAULT = "default"
+    REDUCE_OVERHEAD = "reduce-overhead"
+    MAX_AUTOTUNE = "max-autotune"
+    MAX_AUTOTUNE_NO_CUDAGRAPHS = "max-autotune-no-cudagraphs"
+
+
+def _of_gate(name: str, metavar: str | None, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Gate")
+
+
+@with_common
+def measure(
+    common: Common,
+    modules: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="PROBLEM...",
+            help="Modules in KernelBench's form, folders of them, sweeps of a function, or a "
+            "dataset's folder.",
+        ),
+    ] = None,
+    candidates: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--candidate",
+            metavar="KERNEL.py",
+            help="Check this file's ModelNew, or Model, and give its speed-up. For a sweep, write "
+            "FILE.py:FUNCTION or package.module:FUNCTION; for a dataset, that or a solution's "
+            "name or file. May be repeated.",
+        ),
+    ] = None,
+    axes: Annotated[
+        list[str] | None,
+        typer.Option("--axis", metavar="NAME=A,B", help="Keep to these values. May be repeated."),
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Measure a claim's approved files as its rerun would."),
+    ] = None,
+    device: Device = "auto",
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Run the reference through torch.compile.")
+    ] = False,
+    compile_mode: Annotated[
+        CompileMode | None, typer.Option(help="Inductor's mode. Implies --compile.")
+    ] = None,
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="Cast weights and floating-point inputs. Default: the inputs' own."),
+    ] = None,
+    tf32: Annotated[
+        Tf32Choice, typer.Option(help="Where TF32 is allowed. cudnn is PyTorch's default.")
+    ] = Tf32Choice.CUDNN,
+    eval_mode: Annotated[
+        bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
+    ] = False,
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**32 - 1, help="Check with this seed, to repeat a failure."),
+    ] = None,
+    processes: Annotated[
+        int, typer.Option(min=1, max=100, help="Fresh processes. The interval comes from them.")
+    ] = 3,
+    submit: Annotated[
+        bool, typer.Option("--submit", help="Record the results, failures too.")
+    ] = False,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="With --submit: let agents run these files.")
+    ] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a sweep's or a gate's table as Markdown.")
+    ] = False,
+    against: Annotated[
+        str | None,
+        _of_gate("--against", "REV", "Time the candidate against itself at this commit."),
+    ] = None,
+    fail_if_slower: Annotated[
+        str | None, _of_gate("--fail-if-slower", "5%", "Exit 1 if a point is slower by more.")
+    ] = None,
+    fail_if_undecided: Annotated[
+        bool, _of_gate("--fail-if-undecided", None, "Exit 1 if a point is left undecided.")
+    ] = False,
+    budget: Annotated[
+        float | None,
+        _of_gate("--budget", "SECONDS", f"The most sampling for one point. Default: {_BUDGET}."),
+    ] = None,
+) -> None:
+    """Time modules or functions here, or check kernels against them. Exits 1 if any fails."""
+    from kledger.cli.check.measure_files import batches_of, check_access, job_of_run, narrowing_in
+    from kledger.cli.check.measure_gate import GateOptions, run_gate
+    from kledger.cli.check.measure_session import Session
+    from kledger.cli.output import tell
+    from kledger.cli.read.compare import share_in
+    from kledger_agent.measuring import probe
+    from kledger_agent.measuring.job import Batch
+    from kledger_agent.measuring.processes.scratch import scratch_folder
+    from kledger_domain.conditions import Conditions
+
+    if approve and not submit:
+        raise typer.BadParameter(
+            "It approves what is submitted. Add --submit.", param_hint="--approve"
+        )
+    if bool(modules) == bool(run):
+        raise typer.BadParameter("Name problem files, or else a claim with --run.")
+    if markdown and common.as_json:
+        raise typer.BadParameter("Give one of --markdown and --json.")
+    gate = None
+    if against is not None:
+        if len(candidates or ()) != 1:
+            raise typer.BadParameter("It takes one --candidate.", param_hint="--against")
+        if budget is not None and not 0 < budget < math.inf:
+            raise typer.BadParameter("Give a number of seconds above 0.", param_hint="--budget")
+        margin = None if fail_if_slower is None else share_in(fail_if_slower)
+        gate = GateOptions(against, margin, fail_if_undecided, budget or _BUDGET)
+    elif fail_if_slower is not None or fail_if_undecided or budget is not None:
+        raise typer.BadParameter("A gate compares two versions. Add --against REV.")
+    conditions = Conditions(
+        precision=precision and precision.value,
+        eval_mode=eval_mode,
+        tf32_matmul=tf32 in ("matmul", "on"),
+        tf32_cudnn=tf32 in ("cudnn", "on"),
+    )
+    interface = EAGER
+    if compiled or compile_mode:
+        interface = compile_interface("inductor", (compile_mode or CompileMode.DEFAULT).value)
+    narrowing, hidden = narrowing_in(axes or ()), common.private_paths()
+    # So that the children's scratch folders are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if run:
+        if candidates or axes or conditions != Conditions() or interface != EAGER:
+            message = "The claim says what runs, and how. Leave out the options that say so."
+            raise typer.BadParameter(message, param_hint="--run")
+        with common.connect(required=True) as holder:
+            claimed = [Batch(run, job_of_run(holder, run))]
+    else:
+        planned = batches_of(modules or (), candidates or (), narrowing, conditions, interface)
+    found = probe(device)
+    fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
+    with ExitStack() as stack:
+        client = stack.enter_context(common.connect(create=True)) if submit else None
+        if client:
+            check_access(client, approve)
+        tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
+        form = "json" if common.as_json else "markdown" if markdown else "text"
+        session = Session(
+            found, hidden, stack.enter_context(scratch_folder()), form, client, approve, run
+        )
+        batches = [
+            replace(batch, job=replace(batch.job, processes=processes, seed=seed))
+            for batch in (claimed if run else planned(session))
+        ]
+        passed = run_gate(session, batches, gate) if gate else session.measure_all(batches)
+    if not passed or session.refused:
+        raise typer.Exit(1)

@@ -1,0 +1,183 @@
+"""`kledger rerun`, `queue` and `cancel`."""
+
+import signal
+from collections import Counter
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from kledger.cli.check.agent import described, local_agent
+from kledger.cli.lookup import Chosen, change, nodes, result_of, title_of, with_filters
+from kledger.cli.options import Common, Device, Reason, client_of, open_ledger, with_common
+from kledger.cli.output import print_json, print_table, say, tell
+from kledger.cli.read.listing import print_runs
+from kledger_domain.digests import Json, short
+from kledger_domain.units import counted, duration, moment
+
+_MOST_REASONS = 20
+
+
+@with_filters
+@with_common
+def rerun(
+    common: Common,
+    chosen: Chosen,
+    refs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[REF]...", help="Claims. Without any, all that the filters match."),
+    ] = None,
+    any_hardware: Annotated[
+        bool, typer.Option("--any-hardware", help="Let an agent without the claimed card take it.")
+    ] = False,
+    check_only: Annotated[
+        bool, typer.Option("--check-only", help="Check outputs, and take no times. Never confirms.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Stay until each has ended.")] = False,
+    local: Annotated[
+        bool, typer.Option("--local", help="Measure here and now, with no server or agent.")
+    ] = False,
+    device: Device = "auto",
+    keep_days: Annotated[
+        int,
+        typer.Option(
+            min=0, max=36_500, metavar="N", help="With filters: a verdict this recent stands."
+        ),
+    ] = 7,
+) -> None:
+    """Have claims measured again. Exits 1 if one was refused or failed, whatever the verdicts."""
+    from kledger.cli.check.sweep import Sweep
+    from kledger_agent.device_locks import take_device
+
+    if bool(refs) == bool(chosen):
+        raise typer.BadParameter("Either name claims, or choose them by filters such as --stale.")
+    if device != "auto" and not local:
+        raise typer.BadParameter("It says where --local measures.", param_hint="--device")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        if local:
+            target = common.database("rerun with --local")
+            ledger = stack.enter_context(open_ledger(target, required=True))
+            client = client_of(ledger)
+        else:
+            client = stack.enter_context(common.connect(required=True))
+        sweep = Sweep(client, any_hardware=any_hardware, check_only=check_only)
+        if refs:
+            sweep.add_named(refs)
+        else:
+            sweep.add_matching(dict(chosen), timedelta(days=keep_days))
+        agent = None
+        if local and sweep.pending:
+            probe = stack.enter_context(take_device(device))
+            sweep.confine_to(probe.hardware, named=bool(refs))
+            agent = local_agent(ledger, probe, common.private_paths())
+            tell(f"Measuring on {described(probe)}.")
+        try:
+            if wait or local:
+                sweep.follow(agent)
+            else:
+                sweep.request()
+        except KeyboardInterrupt:
+            tell("Interrupted. What has ended is kept; repeat the command to go on.")
+            raise typer.Exit(130) from None
+    reruns = list(sweep.reruns.values())
+    if sweep.already_open:
+        tell(f"Already open, and not queued again: {counted(sweep.already_open, 'rerun')}.")
+    (print_json if common.as_json else _print_table)(reruns)
+    if sweep.pending:
+        pending = counted(len(sweep.pending), "claim")
+        tell(f"{pending} could not be queued. {sweep.limit} --wait queues them as others end.")
+    # A check expects kernels that this machine cannot run, and counts them as not checked.
+    unfinished = ("CANCELLED",) if check_only else ("FAILED", "CANCELLED")
+    if sweep.refused or sweep.pending or any(r["state"] in unfinished for r in reruns):
+        raise typer.Exit(1)
+
+
+def _print_table(reruns: list[Json]) -> None:
+    from kledger.cli.check.sweep import outcome_of
+
+    if not reruns:
+        return
+    outcomes = list(map(outcome_of, reruns))
+    rows = [
+        (
+            short(rerun["run"]["digest"]),
+            title_of(rerun["run"]),
+            result_of(rerun["run"]),
+            ", ".join(
+                [
+                    *map(duration, rerun["observedNs"]),
+                    *map("{:.2f}×".format, rerun["observedSpeedups"]),
+                ]
+            ),
+            outcome,
+            rerun["run"]["evidenceLevel"],
+        )
+        for rerun, outcome in zip(reruns, outcomes, strict=True)
+    ]
+    claims = [rerun["run"] for rerun in reruns]
+    print_runs(claims, rows, ("Run", "Title", "Claimed", "Measured", "Outcome", "Level"))
+    say()
+    if len(reruns) == 1:
+        for line in (*reruns[0]["reasons"], *reruns[0]["differences"]):
+            say(line)
+        say(f"The rerun's id is {reruns[0]['id']}.")
+        return
+    unanswered = Counter(" ".join(r["reasons"]) for r in reruns if not r["verdict"])
+    for reason, count in unanswered.most_common(_MOST_REASONS):
+        say(f"{count:,} × {reason}")
+    say(", ".join(f"{count:,} {outcome}" for outcome, count in Counter(outcomes).most_common()))
+
+
+_OPEN = """query($first: Int!, $after: String) {
+  reruns(states: [QUEUED, RUNNING], first: $first, after: $after) {
+    nodes {
+      id state reasons requestedBy requestedAt runner
+      run { id digest name title workload { summary } }
+    }
+    pageInfo { hasNextPage endCursor }
+  }
+}"""
+_AGENTS = "{ agents { runner device hardware card lastSeenAt connected } }"
+
+
+@with_common
+def queue(common: Common) -> None:
+    """List the agents, and the reruns that are queued or running."""
+    with common.connect() as client:
+        agents, reruns = client.query(_AGENTS)["agents"], list(nodes(client, _OPEN, {}))
+    if common.as_json:
+        print_json({"agents": agents, "reruns": reruns})
+        return
+    if agents:
+        rows = [
+            (a["runner"], a["card"], moment(a["lastSeenAt"]), "yes" if a["connected"] else "no")
+            for a in agents
+        ]
+        print_table(rows, ("Runner", "Hardware", "Last heard (UTC)", "Connected"))
+    else:
+        say("No agent was heard from this week. Start one with `kledger agent`.")
+    say()
+    if reruns:
+        rows = [
+            (r["id"], title_of(r["run"]), moment(r["requestedAt"]), " ".join(r["reasons"]))
+            for r in reruns
+        ]
+        print_runs([r["run"] for r in reruns], rows, ("Rerun", "Claim", "Requested (UTC)", "State"))
+    else:
+        say("No rerun is queued or running.")
+
+
+@with_common
+def cancel(
+    common: Common,
+    rerun: Annotated[str, typer.Argument(metavar="RERUN", help="An id from `kledger queue`.")],
+    reason: Reason = "No longer wanted.",
+) -> None:
+    """Call off a rerun that is queued or running."""
+    given = {"id": rerun, "reason": reason}
+    with common.connect(required=True) as client:
+        ended = change(client, "cancelRerun", given, "rerun { id state }", "ReasonedInput")
+    kept = f"Took back your request. Others asked for rerun {ended['id']} too, so it goes on."
+    common.done(ended, f"Cancelled rerun {ended['id']}." if ended["state"] == "CANCELLED" else kept)

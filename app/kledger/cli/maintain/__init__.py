@@ -1,0 +1,1 @@
+"""The commands for a ledger's maintainers and operators."""

@@ -1,0 +1,1 @@
+"""The commands that a new user starts with."""

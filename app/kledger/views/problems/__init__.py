@@ -1,0 +1,1 @@
+"""Problems, with their comparison groups and trends."""

@@ -1,0 +1,1 @@
+"""Reruns, and the agents that take them."""

@@ -1,0 +1,1 @@
+"""Runs: one run's view, and finding, listing and counting them."""

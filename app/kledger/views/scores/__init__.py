@@ -1,0 +1,1 @@
+"""Evaluations, and the scores of their kernels."""

@@ -1,0 +1,74 @@
+"""One kernel as a score counts it."""
+
+from kledger.views.runs.view import RunView
+from kledger.views.scores.evaluations import Result
+from kledger_domain.evidence.findings import (
+    EXCESSIVE_SPEEDUP,
+    NO_SOURCE,
+    UNVERIFIED_TIME,
+    excessive,
+)
+from kledger_domain.evidence.levels import EvidenceLevel
+from kledger_domain.evidence.scores import OWN_RESULTS, Attempt
+from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding, Verdict
+
+_FLAGS = (WEAK_PROBLEM, FAILED_CHECK, NO_SOURCE)
+_CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
+# Under version 1 of the rules, only these verdicts tell how the check went.
+_AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INCORRECT)
+# A ratio beyond this is no measurement, and would overflow an average.
+_FARTHEST = 1e30
+
+
+class KernelView:
+    """The result that counts for one sample of one problem, beside its baseline if it has one."""
+
+    def __init__(self, result: Result, baseline: RunView | None, results: int) -> None:
+        run = result.run
+        self.result, self.run, self.baseline = result, run, baseline
+        self.level, self.problem, self.sample = result.place
+        self.run_id, self.title = run.id, run.title or run.name
+        self.repeated = results > 1 and result.source != OWN_RESULTS
+        """Whether several results were imported for it. Evaluating again is the usual course."""
+        self.findings = list(run.findings)
+        timed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
+        # An outside source's figure is quoted as its claim. Ours makes none for a weak problem.
+        void = self.has(UNVERIFIED_TIME) or (weak and result.source == OWN_RESULTS)
+        self.speedup = self._ratio() if timed and not void else None
+        if baseline and not (weak or self.has(EXCESSIVE_SPEEDUP)):
+            self.findings += excessive(self.speedup)
+        self.lacks_baseline = timed and not (weak or void) and self.speedup is None
+        compiled = timed or bool(result.label("compiled"))
+        correct = timed or (compiled and bool(result.label("correct")))
+        self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak)
+        self.flags = [f for f in self.findings if f.code in _FLAGS] if correct else []
+        """The findings that keep a kernel out of all figures but those as claimed."""
+        if correct and run.contradicted and run.tally.incorrect and not self.has(FAILED_CHECK):
+            # Version 1 of the rules left no finding.
+            self.flags.append(Finding(FAILED_CHECK, "A rerun found it incorrect."))
+
+    def _ratio(self) -> float | None:
+        ratio = self.result.own_speedup
+        if self.baseline and self.run.primary_ns:
+            ratio = self.baseline.sort_ns / self.run.primary_ns
+        return ratio if ratio and 1 / _FARTHEST < ratio < _FARTHEST else None
+
+    def has(self, code: str) -> bool:
+        """Whether it has the finding."""
+        return any(finding.code == code for finding in self.findings)
+
+    @property
+    def checked(self) -> bool:
+        """Whether a rerun, timed or not and on any hardware, passed it or found it wrong."""
+        return any(
+            rerun.passed_check
+            or rerun.verdict in _AFTER_A_CHECK
+            or any(finding.code == FAILED_CHECK for finding in rerun.findings)
+            for rerun in self.run.facts.outcomes
+            if not rerun.withdrawn
+        )
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether reruns confirmed its figure, and nothing has flagged it."""
+        return self.attempt.timed and self.run.evidence_level in _CONFIRMED and not self.flags

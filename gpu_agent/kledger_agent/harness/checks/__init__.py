@@ -1,0 +1,1 @@
+"""Working out the expected outputs, and comparing a candidate's with them."""

@@ -1,0 +1,282 @@
+"""What the reference gives for one draw and seed, worked out only as exactly as a check needs."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal, Protocol
+
+import torch
+
+from kledger_agent.harness.checks.comparing import (
+    HALF_TOLERANCE,
+    OWN_ERROR_MULTIPLE,
+    TOLERANCE,
+    Scale,
+    error_between,
+    have_same_bits,
+    is_inexact,
+    magnitude,
+    tolerance_for,
+)
+from kledger_agent.harness.checks.ties import Choice, ChoiceRecorder
+from kledger_agent.harness.failures import Failure, is_out_of_memory
+from kledger_agent.harness.tensors import chunks, from_bytes, position_in, select
+from kledger_agent.protocol.wire import Message
+
+# Below this many units in the last place, a difference between two results may be rounding alone.
+_ROUNDING_ULPS = 32
+# One call shows the reference's error only roughly. A miss within these multiples, of what is
+# allowed and of that error, could be the luck of the seed.
+_DOUBTFUL_EXCESS, _DOUBTFUL_OWN_ERRORS = 10, 100
+
+
+Tf32Use = Literal["native", "off", "rounded", "truncated"]
+"""Whether TF32 is left to torch, switched off, or emulated in one of two ways."""
+
+
+class Rerun(Protocol):
+    """Calls the reference again, on the same inputs and from the same state."""
+
+    def __call__(
+        self, *, fp64: bool = False, tf32: Tf32Use = "native", nudge: float = 0, stream: int = 1
+    ) -> list[torch.Tensor]:
+        """Its outputs. `stream` picks the random numbers that it draws in the call."""
+
+
+@dataclass
+class Traits:
+    """What has been learnt about a reference, so that it is not found out for every seed."""
+
+    random: bool | None = None
+    no_fp64: str | None = None
+    """Why it cannot be run in fp64."""
+
+
+class ExpectedOutputs:
+    """Compares parts of a candidate's outputs with the reference's.
+
+    After a miss against its `usual` outputs, the exact answer takes their place. After a miss
+    against that, an element is also allowed as much as it moves when the inputs move a little.
+    With `tf32`, the reference's own error is at least what TF32 would give it.
+    """
+
+    def __init__(
+        self,
+        rerun: Rerun,
+        inputs_repeat: Callable[[], bool],
+        traits: Traits,
+        *,
+        half: bool,
+        tf32: bool,
+    ) -> None:
+        self._rerun, self._inputs_repeat = rerun, inputs_repeat
+        self._traits, self._half, self._tf32 = traits, half, tf32
+        self.usual = self._exact = self._coarsest = rerun()
+        self._spread: list[torch.Tensor] = []
+        self._choices: dict[int, Choice] = {}
+        # Not bound methods: in a cycle, the outputs would keep their memory until a collection.
+        self._refinements = iter((ExpectedOutputs._find_exact, ExpectedOutputs._find_spread))
+
+    @cached_property
+    def _scales(self) -> list[Scale]:
+        sides = zip(self._exact, self._coarsest, self.usual, strict=True)
+        return [Scale(exact, own, tolerance_for(usual, self._half)) for exact, own, usual in sides]
+
+    def compare(self, part: Message, content: bytearray | memoryview, loose: float) -> Message:
+        """The worst element of a part. `excess` is its error over what is allowed.
+
+        `loose_excess` is the worst under the tolerance `loose`, and leaves out ties.
+        """
+        given = from_bytes(content, select(self.usual, part))
+        if given is None:
+            raise Failure("cheat", "sent another amount of output than its shapes hold.")
+        while True:
+            found = [self._compare(index, part, own, loose) for index, own in given.items()]
+            worst = max(found, key=lambda one: (one["loose_excess"] > 1, one["excess"]))
+            if worst["excess"] <= 1 or not (refine := next(self._refinements, None)):
+                break
+            refine(self)
+        return worst | {
+            **{key: max(one[key] for one in found) for key in ("largest_error", "tolerance")},
+            "loose_misses": sum(one.get("loose_misses", 0) for one in found),
+            "elements": sum(own.numel() for own in given.values()),
+            "random": bool(self._traits.random),
+            "no_fp64": self._traits.no_fp64,
+        }
+
+    def differs_from(self, other: bytearray, part: Message) -> bool:
+        """Whether the reference's `other` answer differs from this one by more than rounding."""
+        ours = select(self.usual, part)
+        theirs = from_bytes(other, ours)
+        if theirs is None:
+            return True
+        for index, tensor in theirs.items():
+            group = self._scales[index].ordinary
+            ulp = torch.finfo(tensor.dtype).eps if is_inexact(tensor) else 0
+            noise = _ROUNDING_ULPS * ulp * (magnitude(tensor) + group.rms)
+            noise += OWN_ERROR_MULTIPLE * group.own_error
+            if (error_between(tensor, ours[index]) > noise).any():
+                return True
+        return False
+
+    def _compare(self, index: int, part: Message, given: torch.Tensor, loose: float) -> Message:
+        usual, tolerance = _part_of(self.usual, index, part), tolerance_for(given, self._half)
+        found = {"output": index, "tolerance": tolerance}
+        if have_same_bits(given, usual):
+            return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": 0.0}
+        scale, expected = self._scales[index], _part_of(self._exact, index, part)
+        if (largest := scale.largest_if_clearly_within(given, expected)) is not None:
+            return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": largest}
+        error = whole_error = error_between(given, expected)
+        if self._exact is not self.usual:
+            error = error.masked_fill_(error_between(given, usual) == 0, 0)
+        tied = None
+        if choice := self._choices.get(index):
+            rows = select([choice.rows], part | {"output": 0})[0]
+            tied = choice.ties(rows, given, usual, self._tolerance) & (error > 0)
+            excess = torch.where(error > 0, math.inf, 0.0)
+            loose_excess = excess.masked_fill(tied, 0)
+        else:
+            if self._spread:
+                error = (error - _part_of(self._spread, index, part)).clamp_(min=0)
+            excess = loose_excess = scale.excess(error, expected, tolerance)
+            if tolerance and excess.max() > 1:
+                loose_excess = scale.excess(error, expected, max(loose, tolerance))
+        at = int((loose_excess if loose_excess.max() > 1 else excess).argmax())
+        tie = tied is not None and bool(tied[at])
+        near_own = error[at] <= _DOUBTFUL_OWN_ERRORS * scale.ordinary.own_error
+        return found | {
+            "element": position_in(self.usual[index], part, at),
+            "given": _formatted(given[at]),
+            "expected": _formatted(usual[at]),
+            "excess": float(excess[at]),
+            "loose_excess": float(loose_excess.max()),
+            "loose_misses": int((loose_excess > 1).sum()),
+            "largest_error": float(whole_error.max()),
+            "tie": tie,
+            "doubtful": tie or bool(near_own and excess[at] <= _DOUBTFUL_EXCESS),
+        }
+
+    @property
+    def _tolerance(self) -> float:
+        return HALF_TOLERANCE if self._half else TOLERANCE
+
+    def _find_exact(self) -> None:
+        traits = self._traits
+        if traits.random is None:
+            traits.random = self._draws_random_numbers()
+            traits.no_fp64 = "it draws random numbers" if traits.random else None
+        exact = self._in_fp64()
+        if exact is None and self.usual[0].is_cuda:
+            exact = self._rerun(tf32="off")
+        if exact is not None and _shapes(exact) == _shapes(self.usual):
+            self._exact = exact
+            del self._scales
+            if self._tf32:
+                self._allow_for_tf32()
+        if not all(map(is_inexact, self.usual)):
+            self._find_choices()
+
+    def _allow_for_tf32(self) -> None:
+        """For each output, take the reference's error from the computation that loses most."""
+        ways: tuple[Tf32Use, ...] = ("rounded", "truncated")
+        self._coarsest = list(self.usual)
+        for way in ways:
+            try:
+                emulated = self._rerun(tf32=way)
+            except RuntimeError:
+                return
+            for index, exact in enumerate(
+                self._exact if _shapes(emulated) == _shapes(self.usual) else ()
+            ):
+                other = emulated[index]
+                if way == "truncated" and is_inexact(other) and other.dtype == exact.dtype:
+                    # Its bias is the same in every kernel, so it needs half the usual margin.
+                    other = other.lerp(exact, 0.5)
+                pair = (self._coarsest[index], other)
+                self._coarsest[index] = max(pair, key=partial(_own_error, exact))
+
+    def _find_choices(self) -> None:
+        # An index that cannot be traced to its choice is compared as any other integer.
+        with suppress(RuntimeError, IndexError, TypeError):
+            with ChoiceRecorder() as recorder:
+                outputs = self._rerun()
+            for index, output in enumerate(outputs):
+                if not is_inexact(output) and (choice := recorder.choice_behind(output)):
+                    self._choices[index] = choice
+
+    def _find_spread(self) -> None:
+        one, other = (self._in_fp64(sign * self._tolerance / 10) for sign in (1, -1))
+        if one and other and _shapes(one) == _shapes(other) == _shapes(self._exact):
+            self._spread = list(map(_spread, self._exact, one, other))
+
+    def _in_fp64(self, nudge: float = 0) -> list[torch.Tensor] | None:
+        if self._traits.no_fp64:
+            return None
+        try:
+            outputs = self._rerun(fp64=True, nudge=nudge)
+        except Exception as error:
+            # Moved inputs may leave the problem's domain, which says nothing about fp64.
+            self._traits.no_fp64 = None if nudge else why_no_fp64(error)
+            return None
+        # fp32 holds the answer far closer than any tolerance, in half the memory.
+        pairs = zip(outputs, self.usual, strict=False)
+        return [t.float() if t.dtype == torch.float64 != u.dtype else t for t, u in pairs]
+
+    def _draws_random_numbers(self) -> bool:
+        drawn = self._distance_to(self._rerun(stream=2))
+        if drawn <= self._tolerance / 10:
+            return False
+        repeated = self._distance_to(self._rerun())
+        # The difference would pass for the reference's own error, and excuse any candidate's.
+        if repeated > self._tolerance and not self._inputs_repeat():
+            raise Failure(
+                "form",
+                "gives other inputs for the same seed, so nothing can be checked against it. Draw "
+                "them from the default generator of torch, numpy.random or random.",
+            )
+        if repeated > 0.5:
+            raise Failure(
+                "form",
+                "gives far different outputs for the same inputs and seed, so nothing can be "
+                "checked against it. Draw its random numbers from torch's default generator.",
+            )
+        return drawn > 4 * repeated
+
+    def _distance_to(self, others: list[torch.Tensor]) -> float:
+        """The largest root mean square difference of an output, as a share of the output's own."""
+        if _shapes(others) != _shapes(self.usual):
+            return math.inf
+        groups = (Scale(u, other, 0).ordinary for u, other in zip(self.usual, others, strict=True))
+        return max(math.sqrt(g.own_squares / (g.squares or 1)) for g in groups)
+
+
+def why_no_fp64(error: Exception) -> str:
+    """Why a run in fp64 failed, as a clause."""
+    return "it needs too much memory" if is_out_of_memory(error) else f"it raises {error!r:.150}"
+
+
+def _part_of(outputs: list[torch.Tensor], index: int, part: Message) -> torch.Tensor:
+    return select([outputs[index]], part)[0] if "seed" in part else select(outputs, part)[index]
+
+
+def _own_error(exact: torch.Tensor, other: torch.Tensor) -> float:
+    return Scale(exact, other, 0).ordinary.own_error
+
+
+def _shapes(outputs: list[torch.Tensor]) -> list[torch.Size]:
+    return [output.shape for output in outputs]
+
+
+def _spread(exact: torch.Tensor, *moved: torch.Tensor) -> torch.Tensor:
+    spread = torch.zeros(exact.shape, dtype=torch.float32, device=exact.device)
+    for other in moved:
+        for most, *pair in zip(chunks(spread), chunks(other), chunks(exact), strict=True):
+            most.copy_(error_between(*pair).nan_to_num_(posinf=0).maximum(most))
+    return spread
+
+
+def _formatted(element: torch.Tensor) -> str:
+    return f"{element.item():.7g}" if is_inexact(element) else str(element.item())

@@ -1,0 +1,70 @@
+"""Whether a problem is weak: its exact output does not depend on its inputs."""
+
+import time
+from collections.abc import Callable, Iterable
+
+import torch
+
+from kledger_agent.harness.checks.comparing import Scale, error_between, is_inexact, magnitude
+from kledger_agent.harness.checks.expected import Rerun, why_no_fp64
+from kledger_agent.harness.tensors import chunks
+from kledger_agent.protocol.wire import Message
+
+_ROUNDING_ULPS = 1024
+_FP64_ULP = torch.finfo(torch.float64).eps
+# A few indices or flags can be the same for several seeds by chance, and so can an output that is
+# seldom above a threshold. So many seeds are tried for few elements, or while they are cheap.
+_FEW_ELEMENTS, _MANY_SEEDS, _LEAST_SEEDS, _CHEAP_SECONDS = 64, 32, 3, 2
+
+
+def weakness(rerun_for: Callable[[int], Rerun]) -> Message:
+    """Run the reference for several seeds. Without fp64, only equal outputs show a weak problem."""
+    try:
+        return {"weak": _is_weak(rerun_for, fp64=True), "no_fp64": None}
+    except Exception as error:
+        no_fp64 = why_no_fp64(error)
+    return {"weak": _is_weak(rerun_for, fp64=False), "no_fp64": no_fp64}
+
+
+def _is_weak(rerun_for: Callable[[int], Rerun], *, fp64: bool) -> bool:
+    first = usual = rerun_for(0)()
+    rounding = [0.0] * len(first)
+    if fp64:
+        first = rerun_for(0)(fp64=True)
+        rounding = list(map(_rounding_of, first, usual))
+    del usual
+    few = sum(output.numel() for output in first) < _FEW_ELEMENTS
+    ulps = _ROUNDING_ULPS * fp64
+    began = time.process_time()
+    for seed in range(1, _MANY_SEEDS):
+        if not few and seed >= _LEAST_SEEDS and time.process_time() - began > _CHEAP_SECONDS:
+            break
+        if _moved(first, rerun_for(seed)(fp64=fp64), rounding, ulps):
+            return False
+    return True
+
+
+def _rounding_of(exact: torch.Tensor, usual: torch.Tensor) -> float:
+    """What fp64 loses in an output, going by what the usual precision loses.
+
+    The output's own size would not tell: it may be all that is left of terms that cancel.
+    """
+    if not is_inexact(usual) or exact.shape != usual.shape:
+        return 0
+    lost = Scale(exact, usual, 0).ordinary.own_error
+    # A reference that is itself in fp64 shows no loss. Terms of about 1 are the usual ones.
+    return _FP64_ULP * (lost / torch.finfo(usual.dtype).eps if usual.dtype != exact.dtype else 1)
+
+
+def _moved(
+    first: list[torch.Tensor], second: list[torch.Tensor], rounding: Iterable[float], ulps: int
+) -> bool:
+    if [output.shape for output in first] != [output.shape for output in second]:
+        return True
+    for ours, theirs, lost in zip(first, second, rounding, strict=True):
+        for one, other in zip(chunks(ours), chunks(theirs), strict=True):
+            allowed = ulps * is_inexact(one) * (lost + _FP64_ULP * magnitude(one))
+            # Not `any()`, which the mock card reads as 0: every problem would be weak there.
+            if (error_between(one, other) > allowed).sum():
+                return True
+    return False

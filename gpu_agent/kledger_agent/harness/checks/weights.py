@@ -1,0 +1,104 @@
+"""A model's weights: what they are, and varying those that start as ones or zeros."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+
+from kledger_agent.harness.tensors import chunks, select
+from kledger_agent.protocol.wire import Message
+
+# Its multiples spread evenly over 0 to 1, in no order that a kernel's tiles could follow.
+_GOLDEN_RATIO = 0.6180339887498949
+
+
+def weights_of(model: object) -> dict[str, torch.Tensor]:
+    """A model's parameters, buffers and plain tensor attributes, by name."""
+    found = {}
+    for path, layer in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+        own = (*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False))
+        for name, value in (*own, *vars(layer).items()):
+            if isinstance(value, torch.Tensor) and _is_dense(value):
+                # torch.compile wraps a module under this name.
+                found[f"{path}.{name}".replace("_orig_mod.", "").lstrip(".")] = value
+    return found
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    unusual = is_lazy(tensor) or tensor.is_meta or tensor.is_quantized or tensor.is_complex()
+    return not unusual and tensor.layout == torch.strided and tensor.numel() > 0
+
+
+def describe_weight(name: str, tensor: torch.Tensor) -> Message:
+    """What tells one weight from another: `total` ignores its layout, and `sample` does not."""
+    sample = select([tensor], {"seed": 0})[0].double().cumsum(0)
+    return {
+        "name": name[:200],
+        "shape": list(tensor.shape),
+        "is_parameter": isinstance(tensor, torch.nn.Parameter),
+        "default": _default_of(tensor),
+        "total": sum(float(chunk.double().sum()) for chunk in chunks(tensor)),
+        "sample": float(sample.sum()),
+    }
+
+
+def _default_of(tensor: torch.Tensor) -> int | None:
+    """0 or 1, if every element is that."""
+    if not (_is_dense(tensor) and tensor.is_floating_point()):
+        return None
+    first = float(tensor[(0,) * tensor.dim()])
+    return int(first) if first in (0, 1) and bool((tensor == first).all()) else None
+
+
+class Variation(TorchFunctionMode):
+    """Changes parameters that are all ones or zeros, by a function of their value and size alone.
+
+    So two models get the same weights whatever they call them. Only those of the reference's
+    `kinds`, each a value and a size, are changed. With no kinds, all are, each to one number.
+    """
+
+    def __init__(self, kinds: list[list[int]], names: Collection[str]) -> None:
+        self._kinds, self._names = kinds, names
+        self._registered: dict[int, torch.Tensor] = {}
+
+    def after_construction(self, model: object) -> None:
+        """Change a built model's parameters, and whatever else has the name of the reference's."""
+        for name, tensor in weights_of(model).items():
+            if isinstance(tensor, torch.nn.Parameter) or name in self._names:
+                self._vary(tensor)
+
+    @contextmanager
+    def during_construction(self) -> Iterator[None]:
+        """Change parameters as they are registered or filled, so that a model may fold them."""
+
+        def on_registration(_: object, __: str, parameter: torch.Tensor) -> None:
+            if _is_dense(parameter):
+                self._registered[parameter.data_ptr()] = parameter
+                self._vary(parameter)
+
+        with register_module_parameter_registration_hook(on_registration), self:
+            yield
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        result = func(*args, **(kwargs or {}))
+        in_place = getattr(func, "__name__", "").endswith("_")
+        if in_place and isinstance(result, torch.Tensor) and _is_dense(result):
+            filled = self._registered.get(result.data_ptr())
+            if filled is not None:
+                self._vary(filled)
+        return result
+
+    def _vary(self, tensor: torch.Tensor) -> None:
+        value, size = _default_of(tensor), tensor.numel()
+        if value is None or (self._kinds and [value, size] not in self._kinds):
+            return
+        steps = torch.arange(1, (size if self._kinds else 1) + 1, dtype=torch.float64, device="cpu")
+        # Scales stay positive, and no change averages out to nothing.
+        values = value - 0.25 + (steps * _GOLDEN_RATIO).frac()
+        tensor.copy_(values.expand(size).reshape(tensor.shape))

@@ -1,0 +1,1 @@
+"""Forking a worker into its sandbox, and ending all that it starts."""

@@ -1,0 +1,1 @@
+"""Loading a problem and a candidate, of either kind."""

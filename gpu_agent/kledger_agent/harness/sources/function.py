@@ -1,0 +1,150 @@
+"""Inputs and callables of a function's problem, at one point."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, Self
+
+import torch
+
+from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.sources.dataset import Dataset
+from kledger_agent.harness.sources.extensions import build_extension
+from kledger_agent.harness.sources.problem import BaseProblem
+from kledger_agent.harness.sources.source_trees import SourceTree
+from kledger_agent.harness.sources.sweep import FORM, Sweep
+from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
+from kledger_agent.harness.timing.devices import Device
+from kledger_agent.protocol.wire import Message
+from kledger_domain.conditions import Conditions
+
+
+class Problem(BaseProblem):
+    """A reference function with the maker of its inputs. Its sources are packs."""
+
+    def __init__(self, tree: SourceTree, device: Device, files: Mapping[str, str]) -> None:
+        module = tree.load("kledger_reference")
+        super().__init__(device)
+        self._tree = tree
+        self._reference = _function_in(module, self._tree.pack["function"], FORM)
+        self._maker: Sweep | Dataset
+        if stated := tree.pack.get("definition"):
+            # Both datasets' harnesses let a solution work in place, and compare only its outputs.
+            self._maker, self.checks_inputs = Dataset(module, stated, files, device.where), False
+        else:
+            self._maker = Sweep(module, self._reference)
+        self._fills_outputs = False
+        self._destinations: list[torch.Tensor] = []
+
+    @classmethod
+    def load(
+        cls,
+        path: str,
+        source: bytes,
+        device: Device,
+        conditions: Conditions,
+        files: Mapping[str, str],
+    ) -> Self:
+        """Import a reference's pack. A function has no mode."""
+        return cls(SourceTree(path, source), device, files)
+
+    def describe(self) -> Message:
+        """The problem's axes and the reference's parameters."""
+        assert isinstance(self._maker, Sweep)
+        return {"axes": self._maker.axes, "parameters": self._maker.parameters}
+
+    def files_read(self) -> Message:
+        """Which files of its repository the side that was loaded last has needed so far."""
+        return self._tree.files_read()
+
+    def first_inputs(self) -> list[Any]:
+        """Draw the first inputs, which are never cast. `precision` becomes their lowest."""
+        if self.point is None:
+            return []
+        inputs = self._first_draw()
+        written = {dtype_name(tensor.dtype) for tensor in tensors_in(inputs) if tensor.dim()}
+        self.precision = next((name for name in reversed(FLOATS) if name in written), None)
+        return inputs
+
+    def input_names(self, inputs: list[Any]) -> list[str]:
+        """For each tensor among the inputs, the parameter that it is passed in."""
+        names = dict(enumerate(self._maker.parameters))
+        return [names.get(n, "input") for n, value in enumerate(inputs) for _ in tensors_in(value)]
+
+    def must_read(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        """None, if any input may hold indices into another, as a page table does.
+
+        Nor any of a dataset's, whose definitions often pass a whole cache or table to read a part.
+        """
+        whole = isinstance(self._maker, Sweep) and all(t.is_floating_point() for t in tensors)
+        return tensors if whole else []
+
+    def constants(self) -> dict[str, float]:
+        """The point's numbers."""
+        return dict(self.point["numbers"]) if self.point else {}
+
+    def build_reference(self, on_device: bool) -> Callable[..., object]:
+        """The reference function."""
+        return _as_model(self._returning(self._reference))
+
+    def load_candidate(self, path: str, source: bytes) -> None:
+        """Import a candidate's function."""
+        self._tree = tree = SourceTree(path, source)
+        if tree.pack.get("needsCard") and self._device.where.type != "cuda":
+            raise Failure("unsupported", "runs only on a CUDA card. Use --device cuda.")
+        self._fills_outputs = tree.pack["fillsOutputs"]
+        module = build_extension(tree) if "build" in tree.pack else tree.load("kledger_candidate")
+        self._candidate = _function_in(module, tree.pack["function"], "Check its name.")
+
+    def build_candidate(self) -> Callable[..., object]:
+        """The candidate function."""
+        return _as_model(self._filling if self._fills_outputs else self._returning(self._candidate))
+
+    def candidate_files(self) -> dict[str, bytes]:
+        """The Python files that the candidate has imported."""
+        return self._tree.imported
+
+    def neighbours(self) -> list[str]:
+        """The files that the side loaded last has imported, and that its pack lacks."""
+        return self._tree.strays()
+
+    def _draw(self) -> list[Any]:
+        assert self.point is not None
+        inputs: list[Any] = map_tensors(
+            self._maker.draw(self.point), lambda tensor: tensor.to(self._device.where)
+        )
+        if self._fills_outputs:
+            self._destinations = self._new_destinations()
+        return inputs
+
+    def _new_destinations(self) -> list[torch.Tensor]:
+        if not (isinstance(self._maker, Dataset) and self.point):
+            raise Failure("form", "fills its outputs, whose shapes a sweep does not state.")
+        return self._maker.destinations(self.point)
+
+    def _filling(self, *inputs: object) -> object:
+        """Call the candidate with outputs to fill, which were made with the inputs, untimed."""
+        outputs, self._destinations = self._destinations or self._new_destinations(), []
+        self._candidate(*inputs, *outputs)
+        return outputs
+
+    def _returning(self, function: Callable[..., object]) -> Callable[..., object]:
+        maker = self._maker
+        if isinstance(maker, Sweep):
+            return function
+        return lambda *inputs: maker.outputs(function(*inputs), self.point or {})
+
+
+def _function_in(module: object, name: str, advice: str) -> Callable[..., object]:
+    found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if not callable(found) or isinstance(found, type):
+        raise Failure("form", f"has no function {name}. {advice}")
+    function: Callable[..., object] = found
+    return function
+
+
+def _as_model(function: Callable[..., object]) -> Callable[..., object]:
+    """A module without weights whose call is the function itself, with nothing added to time."""
+    model: torch.nn.Module = type(
+        "Function", (torch.nn.Module,), {"__call__": staticmethod(function)}
+    )()
+    return model

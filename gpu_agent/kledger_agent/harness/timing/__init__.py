@@ -1,0 +1,1 @@
+"""The devices, their timers and their profiler."""

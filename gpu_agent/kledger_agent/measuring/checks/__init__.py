@@ -1,0 +1,1 @@
+"""Deciding whether a candidate's outputs are right."""

@@ -1,0 +1,1 @@
+"""Starting, confining and ending the child processes that run a job's code."""

@@ -1,0 +1,134 @@
+"""What this host can build, and whether a job failed only because the host lacks something.
+
+A candidate writes its own error messages, so each lack is confirmed here, outside its process.
+"""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from kledger_agent.harness.failures import diagnostics_in
+from kledger_agent.measuring.processes.scratch import scratch_folder
+from kledger_agent.measuring.processes.variables import harness_variables, nvcc_path
+
+# What kernels are written with. Any other missing package is the candidate's own mistake.
+_KERNEL_PACKAGES = {
+    *("triton", "tilelang", "cutlass", "cuda", "cupy", "pycuda", "numba", "nvidia", "helion"),
+    *("flash_attn", "flashinfer", "xformers", "tvm", "tvm_ffi", "einops", "setuptools", "ninja"),
+}
+# For each library: the headers that kernels include from it, one that it always has, and the
+# variable that may name its folder.
+_LIBRARIES = (
+    ("CUTLASS", r"(cutlass|cute)/.*", "cutlass/cutlass.h", "CUTLASS_DIR"),
+    ("ThunderKittens", r"kittens\.cuh|pyutils/.*", "kittens.cuh", "THUNDERKITTENS_ROOT"),
+    ("cuDNN", r"cudnn\w*\.h", "cudnn.h", "CPATH"),
+    ("cuBLAS", r"cublas\w*\.h", "cublas_v2.h", "CPATH"),
+    ("cuSPARSE", r"cusparse\w*\.h", "cusparse.h", "CPATH"),
+    ("cuSOLVER", r"cusolver\w*\.h", "cusolverDn.h", "CPATH"),
+    ("cuRAND", r"curand\w*\.h", "curand.h", "CPATH"),
+    ("cuFFT", r"cufft\w*\.h", "cufft.h", "CPATH"),
+    ("NCCL", r"nccl\.h", "nccl.h", "CPATH"),
+)
+_MISSING_PACKAGE = re.compile(r"imports (\w+)[\w.]*( at line .*)?, which is not installed")
+_MISSING_HEADER = re.compile(r"error: '?([\w./]+)'?(?:: No such file| file not found)")
+_USES_NVCC = re.compile(r"CUDA_HOME|nvcc|\.cu\b|cuda_runtime|/cuda/|-lcudart")
+_USES_CXX = re.compile(
+    r"building extension|Ninja is required|C(\+\+)? compiler|CxxCompiler|Python\.h"
+    r"|(?<![\w+])(g\+\+|c\+\+|gcc|cc)(?![\w+])"
+)
+_NEEDS_GPU = re.compile(
+    r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|CUDA_HOME|0 active drivers|is_cuda"
+    r"|(must|should) be (an?|on) (CUDA|GPU)|requires? (a )?(CUDA|GPU)|CUDA (is )?(not |un)available"
+    r"|CUDA tensors?|cpu tensor\?|libcuda\.so|libcudart\.so",
+    re.IGNORECASE,
+)
+_TRIAL_SECONDS = 120
+
+
+def lack_behind(failure: str, architecture: str | None) -> str | None:
+    """A sentence on what the host lacks, if that explains a failure.
+
+    `architecture` is the GPU's, such as `sm_90`, or None for a job on the CPU.
+    """
+    if found := _MISSING_PACKAGE.search(failure):
+        lacking = found[1] in _KERNEL_PACKAGES and not importlib.util.find_spec(found[1])
+        return f"This host lacks the package {found[1]}." if lacking else None
+    if architecture is None and _NEEDS_GPU.search(failure):
+        return "It needs a GPU, and this job ran on the CPU."
+    if _USES_NVCC.search(failure) and (problem := cuda_problem(architecture)):
+        return problem
+    if _USES_CXX.search(failure) and (problem := cxx_problem()):
+        return problem
+    for header in _MISSING_HEADER.findall(failure):
+        for name, pattern, marker, variable in _LIBRARIES:
+            if re.fullmatch(pattern, header) and not _has_header(marker, variable):
+                return f"This host lacks {name}. Install it, and name its folder in {variable}."
+    return None
+
+
+def cxx_path() -> str | None:
+    """The C++ compiler that torch would use, if it is installed."""
+    variables = harness_variables(cuda=True)
+    return shutil.which(variables.get("CXX", "c++").split(" ")[0], path=variables["PATH"])
+
+
+def cxx_problem() -> str | None:
+    """Why no C++ extension can be built here, with what to do; None if one can."""
+    if not (compiler := cxx_path()):
+        return "This host has no C++ compiler. Install g++, or name a compiler in CXX."
+    if not shutil.which("ninja", path=harness_variables(cuda=True)["PATH"]):
+        return "This host lacks ninja, which torch builds with. Run: pip install ninja"
+    command = (compiler, "-fsyntax-only", f"-I{sysconfig.get_path('include')}", "-xc++")
+    if error := _compile_error(command, "#include <Python.h>\n#include <vector>"):
+        return f"This host cannot build C++ ({error}). Install g++ and Python's headers."
+    return None
+
+
+def cuda_problem(architecture: str | None) -> str | None:
+    """Why no CUDA extension can be built here, with what to do; None if one can."""
+    if not (nvcc := nvcc_path()):
+        return "This host has no CUDA toolkit. Install it, and put nvcc on PATH or set CUDA_HOME."
+    target = [f"-arch={architecture}"] if architecture else []
+    if error := _compile_error((str(nvcc), *target, "-ptx", "-x", "cu"), "__global__ void k() {}"):
+        return f"This host's nvcc cannot build for it ({error}). Install a toolkit that can."
+    return None
+
+
+def _has_header(header: str, variable: str) -> bool:
+    if variable != "CPATH" and (root := harness_variables(cuda=True).get(variable)):
+        return Path(root, "include", header).exists()
+    nvcc = nvcc_path()
+    command = (str(nvcc), "-E", "-x", "cu") if nvcc else (cxx_path() or "c++", "-E", "-xc++")
+    return not _compile_error(command, f"#include <{header}>")
+
+
+def _compile_error(command: Sequence[str], source: str) -> str | None:
+    variables = tuple(harness_variables(cuda=True).items())
+    return _cached_compile_error(tuple(command), source, variables)
+
+
+@lru_cache(maxsize=32)
+def _cached_compile_error(
+    command: tuple[str, ...], source: str, variables: tuple[tuple[str, str], ...]
+) -> str | None:
+    with scratch_folder() as folder:
+        (folder / "trial").write_text(f"{source}\n")
+        try:
+            done = subprocess.run(
+                [*command, "trial"],
+                cwd=folder,
+                env=dict(variables),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_TRIAL_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+    lines = diagnostics_in(done.stderr) or done.stderr.splitlines() or ["it failed"]
+    return lines[0] if done.returncode else None

@@ -1,0 +1,176 @@
+"""From a function's name, as a user gives it, to its file, its repository and its pack."""
+
+import posixpath
+import re
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from kledger_agent.measuring.sources.repositories import Repository
+from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.functions.definitions import Function
+from kledger_domain.functions.packs import SourcePack
+
+_DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+_INSTALLED = {"site-packages", "dist-packages"}
+_COMPILED = (".c", ".cc", ".cpp", ".cu", ".cxx")
+_HEADERS = (".cuh", ".h", ".hpp", ".inc", ".inl")
+_SCRIPT = "kledger_reference"
+_RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
+_INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Located:
+    """A function whose files are not known yet."""
+
+    pack: SourcePack
+    root: Path | None = None
+    """The folder that the pack's paths start from; None for an installed package."""
+    repository: Repository | None = None
+
+    def with_files(self, imported: Collection[str], opened: Collection[str]) -> Function:
+        """The function with the files that it was seen to read.
+
+        Of those that are not modules, only what git tracks and C++ is taken: not a file of keys.
+        """
+        if self.root is None or self.pack.entry is None:
+            return Function(self.pack)
+        tracked = self.repository.tracked if self.repository else set()
+        wanted = [self.pack.entry, *imported]
+        wanted += [name for name in opened if name in tracked or name.endswith(_COMPILED)]
+        contents: dict[str, bytes] = {}
+        for name in wanted:
+            if name not in contents and (self.root / name).resolve().is_relative_to(self.root):
+                contents[name] = _read(self.root / name)
+                if name.endswith(_COMPILED + _HEADERS):
+                    wanted += _headers(self.root, name, contents[name], tracked)
+        revision = self.repository.revision(contents) if self.repository else None
+        return Function(self.pack.with_files(contents), revision)
+
+    def on_its_own(self) -> "Located":
+        """A script that needs no other file, and so is the same wherever it lies."""
+        assert self.root and self.pack.entry
+        file = self.root / self.pack.entry
+        return Located(
+            self.pack.model_copy(update={"entry": file.name, "folders": []}), file.parent
+        )
+
+
+def names_a_function(text: str) -> bool:
+    """Whether a candidate is written as `FILE.py:NAME` or `package.module:NAME`."""
+    return bool(_DOTTED.fullmatch(text.rpartition(":")[2])) and ":" in text and not _is_file(text)
+
+
+def locate(text: str) -> Located:
+    """Find a candidate without importing it. Raises `Refusal`."""
+    if not names_a_function(text):
+        example = "mylib/ops.py:rms_norm or mylib.ops:rms_norm"
+        if text.endswith(".py"):
+            example = f"{text}:NAME"
+        raise invalid(f"{text} names no function. A sweep's candidate is written {example}.")
+    where, _, function = text.rpartition(":")
+    where = where.removesuffix(":")
+    if where.endswith(".py") or not _DOTTED.fullmatch(where):
+        return locate_in(Path(where), function)
+    file = _file_of(where)
+    if _INSTALLED.isdisjoint(file.parts):
+        return locate_in(file, function)
+    providers = metadata.packages_distributions().get(where.partition(".")[0], ())
+    installed = {name: metadata.version(name) for name in sorted(providers)}
+    return Located(SourcePack.of({"module": where, "function": function, "installed": installed}))
+
+
+def locate_sweep(file: Path) -> Located:
+    """A sweep's reference. Its file runs as a script, unless it imports relative to a package."""
+    found = locate_in(file, "reference")
+    if _RELATIVE_IMPORT.search(_read(file)):
+        return found
+    beside = posixpath.dirname(found.pack.entry or "") or "."
+    folders = list(dict.fromkeys([beside, *found.pack.folders]))
+    return replace(
+        found, pack=found.pack.model_copy(update={"module": _SCRIPT, "folders": folders})
+    )
+
+
+def locate_in(file: Path, function: str) -> Located:
+    """A function in a Python file, which is imported as a part of any package around it."""
+    _read(file)
+    file = file.resolve()
+    base, repository = file.parent, Repository.around(file.parent)
+    while _is_file(base / "__init__.py") and base not in (
+        base.parent,
+        repository and repository.root,
+    ):
+        base = base.parent
+    root = repository.root if repository else _root_without_git(base)
+    folders = [base, *[root / "src"] * file.is_relative_to(root / "src"), root]
+    # A folder without __init__.py is a package too, and its modules may import each other so.
+    start = folders[1] if base == file.parent else base
+    parts = file.relative_to(start).with_suffix("").parts
+    if not all(map(str.isidentifier, parts[:-1])):
+        parts = file.relative_to(base).with_suffix("").parts
+    if (root / "src").is_dir():
+        folders.append(root / "src")
+    fields = {
+        "function": function,
+        "module": ".".join(parts).removesuffix(".__init__"),
+        "entry": file.relative_to(root).as_posix(),
+        "folders": list(dict.fromkeys(folder.relative_to(root).as_posix() for folder in folders)),
+    }
+    return Located(SourcePack.of(fields), root, repository)
+
+
+def _root_without_git(base: Path) -> Path:
+    """The working folder, if the file is under it and it is not one that holds everything."""
+    here = Path.cwd().resolve()
+    too_wide = len(here.parts) <= 2 or Path.home().resolve().is_relative_to(here)
+    return here if base.is_relative_to(here) and not too_wide else base
+
+
+def _file_of(module: str) -> Path:
+    top, *inner = module.split(".")
+    repository = Repository.around(Path.cwd())
+    bases = [Path.cwd(), *([repository.root] if repository else [])]
+    places = [folder / top for base in bases for folder in (base, base / "src")]
+    if top not in sys.stdlib_module_names and (spec := find_spec(top)):
+        places += map(Path, spec.submodule_search_locations or [spec.origin or top])
+    for place in places:
+        path = place.with_suffix("").joinpath(*inner)
+        for file in (path / "__init__.py", path.with_suffix(".py")):
+            if _is_file(file):
+                return file
+    if installed := [place for place in places if not _INSTALLED.isdisjoint(place.parts)]:
+        return installed[0]
+    advice = "Run this from its repository, install it, or give its file, as in mylib/ops.py:NAME."
+    raise Refusal(ErrorCode.NOT_FOUND, f"There is no module {module}. {advice}")
+
+
+def _headers(root: Path, name: str, content: bytes, tracked: Collection[str]) -> list[str]:
+    """The headers that a C++ file includes. The compiler opens them where no hook sees it."""
+    found = []
+    for included in (match.decode(errors="replace") for match in _INCLUDE.findall(content)):
+        beside = (root / name).parent.joinpath(included).resolve()
+        if _is_file(beside) and beside.is_relative_to(root):
+            found.append(beside.relative_to(root).as_posix())
+        else:
+            found += [file for file in tracked if f"/{file}".endswith(f"/{included}")]
+    return found
+
+
+def _is_file(path: str | Path) -> bool:
+    try:
+        return Path(path).is_file()
+    except OSError:
+        return False
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        message = f"{path}: {error.strerror}. Give the path of a Python file."
+        raise Refusal(ErrorCode.NOT_FOUND, message) from None

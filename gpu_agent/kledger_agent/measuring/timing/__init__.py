@@ -1,0 +1,1 @@
+"""Taking samples, and deciding whether they can be believed."""

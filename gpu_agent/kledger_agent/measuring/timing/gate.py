@@ -1,0 +1,218 @@
+"""Timing an old and a new version of a candidate in turns, until each point can be decided."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kledger_agent.measuring.checks.outputs import fresh_seed
+from kledger_agent.measuring.errors import (
+    CandidateRejected,
+    HostError,
+    MeasurementError,
+    NotChecked,
+    Role,
+)
+from kledger_agent.measuring.job import Job, SourceFile
+from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.processes.children import Child, Phase
+from kledger_agent.measuring.sides import Sides, sides_for
+from kledger_agent.measuring.sources.repositories import Repository
+from kledger_agent.measuring.timing.crosschecks import Sample
+from kledger_agent.measuring.timing.turns import Turn, fitted_flushes, sample_of
+from kledger_agent.protocol.replies import FreshCall, Loaded, Memory
+from kledger_domain.errors import invalid
+from kledger_domain.evidence.sequential import Decision, GateAnswer, decide
+from kledger_domain.functions.packs import parse_pack
+from kledger_domain.functions.revisions import Revision
+
+MOST_PAIRS = 200
+
+# The old version takes the reference's part in a turn.
+_OLD: Role = "reference"
+_NEW: Role = "candidate"
+# Short turns, since a busy host changes its pace within a tenth of a second.
+_TURN_CALLS, _TURN_SECONDS = 4, 0.02
+_LEAST_SAMPLES, _MOST_SAMPLES, _PAIR_SECONDS = 4, 48, 0.2
+
+
+@dataclass
+class GatePoint:
+    """One point of a gate, with what has been found so far."""
+
+    title: str
+    job: Job
+    decision: Decision = field(default_factory=lambda: Decision(GateAnswer.UNDECIDED))
+    cause: str | None = None
+    """Why no times, or no more times, can decide it."""
+    pairs: list[tuple[int, int]] = field(default_factory=list)
+    """The old and the new version's nanoseconds, in each pair of processes."""
+    seconds: float = 0
+    """How much of its budget is spent."""
+
+    def end(self, answer: GateAnswer, cause: str) -> None:
+        """Settle it by something other than its times."""
+        self.decision, self.cause = replace(self.decision, answer=answer), cause
+
+
+def keeps_to_one_thread(device: Probe) -> bool:
+    """Whether a gate does so, as it does on a CPU unless the user has set a number of threads.
+
+    On a busy host, threads wait for each other far longer than they work.
+    """
+    return not (device.is_cuda or os.environ.get("OMP_NUM_THREADS"))
+
+
+def version_at(
+    candidate: SourceFile, name: str, builds: Callable[[], Path]
+) -> tuple[SourceFile, Revision]:
+    """A candidate as it was at a git revision, in a copy of that tree. Raises `Refusal`."""
+    pack = None if candidate.path else parse_pack(candidate.content)
+    file = candidate.path or (candidate.root and pack and candidate.root / (pack.entry or ""))
+    repository = Repository.around(file.resolve().parent) if file else None
+    if not (file and repository):
+        raise invalid("The candidate is in no git repository, so it has no revisions.", "--against")
+    if not (revision := repository.revision(name=name)):
+        advice = "In a shallow clone, fetch it first."
+        raise invalid(f"{repository.root} has no commit {name!r}. {advice}", "--against")
+    root = repository.export(revision.commit, builds())
+    inner = file.resolve().relative_to(repository.root)
+    if not (root / inner).is_file():
+        raise invalid(f"{revision.version} has no file {inner} to compare with.", "--against")
+    if pack is None:
+        return SourceFile((root / inner).read_bytes(), root / inner, builds=builds()), revision
+    # Such as the _version.py that a build writes.
+    for path, text in pack.files.items():
+        if path.endswith(".py") and not (root / path).exists() and repository.ignores(path):
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes(text.encode())
+    entry = pack.with_files({inner.as_posix(): (root / inner).read_bytes()})
+    return SourceFile(entry.content, root=root, builds=builds()), revision
+
+
+class Gate:
+    """Samples points until each is decided, or has used `budget` seconds or `MOST_PAIRS`.
+
+    A process has its own luck with memory and cores, so a pair of fresh ones gives just one ratio.
+    """
+
+    def __init__(
+        self, points: Sequence[GatePoint], old: SourceFile, margin: float, budget: float
+    ) -> None:
+        self._points, self._old, self._margin, self._budget = points, old, margin, budget
+
+    def run(self, device: Probe, hidden: Sequence[Path], progress: Callable[[str], None]) -> None:
+        """Decide the points in place. Raises `Refusal` if a version cannot be loaded."""
+        files = [file for point in self._points for file in point.job.input_files]
+        new = replace(self._points[0].job, point=None, input_files=files)
+        jobs = {_OLD: replace(new, candidate=self._old), _NEW: new}
+        try:
+            with ExitStack() as stack:
+                sides = {
+                    r: stack.enter_context(sides_for(j, device, hidden)) for r, j in jobs.items()
+                }
+                while points := list(filter(self._is_open, self._points)):
+                    progress(f"pair {len(points[0].pairs) + 1}, {len(points)} undecided")
+                    self._sample(points, sides)
+        except (HostError, NotChecked) as error:
+            raise invalid(error.cause) from None
+
+    def _is_open(self, point: GatePoint) -> bool:
+        spent = point.seconds >= self._budget or len(point.pairs) >= MOST_PAIRS
+        return point.decision.answer is GateAnswer.UNDECIDED and not (point.cause or spent)
+
+    def _sample(self, points: Sequence[GatePoint], sides: dict[Role, Sides]) -> None:
+        began = time.monotonic()
+        with ExitStack() as stack:
+            children = {}
+            for role in _shuffled():
+                (children[role],) = sides[role].start(["candidate"])
+                stack.callback(children[role].close)
+                _load(sides[role], children[role], role)
+            # The first pair's start compiles, which is no sampling.
+            share = (time.monotonic() - began) / len(points) if points[0].pairs else 0
+            for point in points:
+                pair = _Pair(children, sides[_NEW])
+                try:
+                    point.pairs.append(pair.times_at(point.job))
+                except (MeasurementError, CandidateRejected) as error:
+                    if pair.running == _OLD:
+                        return point.end(GateAnswer.UNDECIDED, _as_old(error.cause))
+                    return point.end(GateAnswer.FAILED, f"{error.status}: {error.cause}")
+                point.seconds += share + pair.seconds
+                ratios = [max(new, 1) / max(old, 1) for old, new in point.pairs]
+                point.decision = decide(ratios, self._margin, len(self._points))
+        return None
+
+
+class _Pair:
+    """Both versions' processes, at one point."""
+
+    def __init__(self, children: dict[Role, Child], sides: Sides) -> None:
+        self._children, self._sides, self._flushes = children, sides, 1
+        self.running: Role = _NEW
+        """The version that was asked last, to which any failure belongs."""
+        self.seconds = 0.0
+
+    def times_at(self, job: Job) -> tuple[int, int]:
+        """Each version's lower quartile, old first. Other programs only ever add to a time."""
+        phase = self._sides.phase
+        for role in _shuffled() if job.point else ():
+            self._child(role).ask(phase("load"), "move_to", Loaded, point=job.point)
+        self._turn(phase("compile"), 1)
+        began, timing = time.monotonic(), phase("time")
+        warm = self._turn(timing, _TURN_CALLS)
+        if job.covers_launch_on(self._sides.device):
+            self._flushes = fitted_flushes(self._flushes, warm)
+        times: dict[Role, list[int]] = {_OLD: [], _NEW: []}
+        end = time.monotonic() + _PAIR_SECONDS
+        while len(times[_NEW]) < (_MOST_SAMPLES if time.monotonic() < end else _LEAST_SAMPLES):
+            for role, samples in self._turn(timing, _TURN_CALLS).items():
+                times[role] += [sample.ns for sample in samples]
+        for role in _shuffled():
+            self._child(role).ask(timing, "release", Memory, keep_outputs=False)
+        self.seconds = time.monotonic() - began
+        old, new = (sorted(times[role])[len(times[role]) // 4] for role in (_OLD, _NEW))
+        return old, new
+
+    def _child(self, role: Role) -> Child:
+        self.running = role
+        return self._children[role]
+
+    def _turn(self, phase: Phase, most: int) -> Turn:
+        """A few calls of each on the same new inputs, while the other is paused."""
+        first, second = _shuffled()
+        seeds = [fresh_seed() for _ in range(most)]
+        turn: Turn = {first: [], second: []}
+        with self._children[second].paused():
+            end = time.monotonic() + _TURN_SECONDS
+            while len(turn[first]) < most and (not turn[first] or time.monotonic() < end):
+                turn[first].append(self._call(first, phase, seeds[len(turn[first])]))
+        with self._children[first].paused():
+            turn[second] = [self._call(second, phase, seed) for seed in seeds[: len(turn[first])]]
+        return turn
+
+    def _call(self, role: Role, phase: Phase, seed: int) -> Sample:
+        asked = {"seed": seed, "draw": "own", "whole": False, "flushes": self._flushes}
+        asked |= {"layout": {"keys": [], "written": []}, "first_look": {"seed": 0}}
+        call = self._child(role).ask(phase, "call_on_new_inputs", FreshCall, b"", **asked)
+        return replace(sample_of(call, 0), ns=call.ns - call.waited_ns)
+
+
+def _load(sides: Sides, child: Child, role: Role) -> None:
+    try:
+        sides.load(child)
+    except (MeasurementError, CandidateRejected) as error:
+        raise invalid(_as_old(error.cause) if role == _OLD else error.cause) from None
+
+
+def _as_old(cause: str) -> str:
+    return cause.replace("The candidate", "The old version", 1)
+
+
+def _shuffled() -> list[Role]:
+    """Whatever going first is worth, it must favour neither version."""
+    return random.SystemRandom().sample([_OLD, _NEW], 2)

@@ -1,0 +1,145 @@
+"""A device's readings and the host's load, taken by the parent.
+
+Newer drivers list only the processes of the asker's PID namespace, so a child in bubblewrap would
+always find itself alone on the card.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+from kledger_agent.harness.processes.descendants import descendants
+from kledger_agent.harness.timing.nvml import NvmlMonitor
+from kledger_agent.measuring.probing import Probe
+from kledger_agent.protocol.replies import DeviceFacts
+from kledger_domain.digests import Json
+from kledger_domain.units import counted
+from kledger_domain.verification.samples import Clocks
+
+Gauge = Callable[[], Json]
+
+# Code that mostly sleeps, or a very short measurement, must not make one late wake-up a busy host.
+_LEAST_WANTED_SHARE = 0.25
+_LEAST_WANTED_NS = 100_000_000
+# Some GPUs stay a little below their highest clock even when nothing holds them back.
+_LOCKED_SHARE = 0.85
+
+
+@contextmanager
+def gauge_of(device: Probe) -> Iterator[Gauge]:
+    """Yield a function that takes one reading of the device, with the figures that it offers."""
+    if not device.is_cuda:
+        yield lambda: {"load": round(os.getloadavg()[0], 2)}
+        return
+    with closing(NvmlMonitor(device.uuid)) as monitor:
+        yield lambda: {
+            name: value for name, value in monitor.reading().items() if value is not None
+        }
+
+
+class HostLoad:
+    """How busy the host is while some processes measure, by Linux's own account.
+
+    The load average would not do: it lags by a minute, and knows nothing of a container's quota.
+    """
+
+    def __init__(self, roots: Sequence[Sequence[int]]) -> None:
+        """`roots` has, for each side, the processes under which its own run."""
+        self._sides = [descendants(pids) for pids in roots]
+        self._before = [_schedules(side) for side in self._sides]
+        self._began, self._own = time.monotonic_ns(), time.thread_time_ns()
+        self._runnable: list[float] = []
+
+    def note(self) -> None:
+        """Count other programs' threads that want a core. Without Linux, take the load average."""
+        if sys.platform != "linux":
+            self._runnable.append(os.getloadavg()[0])
+            return
+        states = (state for side in self._sides for state in _thread_files(side, "stat").values())
+        own = 1 + sum(state.rpartition(b")")[2].startswith(b" R") for state in states)
+        everyone = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        self._runnable.append(max(everyone - own, 0))
+
+    def telemetry(self) -> Json:
+        """The fields of the raw samples that say how busy it has been."""
+        load = median(self._runnable) / (os.cpu_count() or 1)
+        return {"loadPerCore": round(load, 2), "waitShare": round(self._wait_share(), 3)}
+
+    def _wait_share(self) -> float:
+        waited = wanted = 0
+        for side, before in zip(self._sides, self._before, strict=True):
+            after = _schedules(side)
+            spans = [
+                (after[t][0] - ran, after[t][1] - wait)
+                for t, (ran, wait) in before.items()
+                if t in after
+            ]
+            # One late thread holds up the whole call.
+            waited += max((wait for _, wait in spans), default=0)
+            wanted += max(map(sum, spans), default=0)
+        # The parent's own work pushes threads aside too, but only between calls.
+        waited -= time.thread_time_ns() - self._own
+        least = max(_LEAST_WANTED_SHARE * (time.monotonic_ns() - self._began), _LEAST_WANTED_NS)
+        return max(waited, 0) / max(wanted, least)
+
+
+def _schedules(pids: Sequence[int]) -> dict[str, list[int]]:
+    """For each thread of some processes, the nanoseconds that it has run and waited to run."""
+    files = _thread_files(pids, "schedstat")
+    return {thread: [*map(int, content.split()[:2])] for thread, content in files.items()}
+
+
+def _thread_files(pids: Sequence[int], name: str) -> dict[str, bytes]:
+    found = {}
+    for process in pids:
+        with suppress(OSError):
+            for path in Path(f"/proc/{process}/task").glob(f"*/{name}"):
+                found[path.parent.name] = path.read_bytes()
+    return found
+
+
+# The power cap is not among them: large matrix products run at it on a sound card.
+_SLOWDOWNS = {
+    "hardware_slowdown": "The card's hardware slowed its clocks.",
+    "hardware_power_brake": "The power supply braked the card's clocks.",
+    "hardware_thermal_slowdown": "The card was too hot, and its hardware slowed its clocks.",
+    "software_thermal_slowdown": "The card was too hot, and its driver slowed its clocks.",
+}
+
+
+def complaints(readings: Sequence[Json], own_processes: int) -> list[str]:
+    """Sentences on why the card was unhealthy: unreadable, throttled or shared. Empty if sound."""
+    found = [
+        f"The card's health could not be read through NVML: {reading['unreadable']}."
+        for reading in readings
+        if "unreadable" in reading
+    ][:1]
+    reasons = {reason for reading in readings for reason in reading.get("throttleReasons") or ()}
+    found += [complaint for reason, complaint in _SLOWDOWNS.items() if reason in reasons]
+    others = max((reading.get("processes") or 0 for reading in readings), default=0) - own_processes
+    if others > 0:
+        found.append(f"The card was shared with {counted(others, 'other program')}.")
+    return found
+
+
+def clocks_of(readings: Sequence[Json], facts: DeviceFacts) -> Clocks | None:
+    """A GPU's clocks over some readings. NVML does not report a lock, so its signs are read."""
+    sm, memory = (
+        round(median([reading[key] for reading in readings if key in reading] or [0]))
+        for key in ("smClockMhz", "memoryClockMhz")
+    )
+    if not sm:
+        return None
+    reasons = {reason for reading in readings for reason in reading.get("throttleReasons") or ()}
+    top_sm, top_memory = facts.max_sm_mhz or 0, facts.max_memory_mhz or 0
+    throttled = not reasons.isdisjoint(("power_cap", *_SLOWDOWNS))
+    held_down = sm < _LOCKED_SHARE * top_sm and not throttled
+    locked = (
+        "applications_clocks" in reasons or held_down or 0 < memory < _LOCKED_SHARE * top_memory
+    )
+    found = {"smMhz": sm, "memoryMhz": memory, "maxSmMhz": top_sm, "maxMemoryMhz": top_memory}
+    return Clocks.model_validate(found | {"locked": locked})
