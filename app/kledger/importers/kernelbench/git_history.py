@@ -1,19 +1,15 @@
-"""What git knows about a folder, asked in a way that runs nothing from the repository."""
+"""Reading a folder's git history without running any code from its repository."""
 
 import hashlib
-import os
-import subprocess
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
+from kledger_agent.git import git
+from kledger_domain.errors import Refusal
 from kledger_domain.manifests.fields import timestamp_of
 
-_TIMEOUT_SECONDS = 60
-# Only plumbing that reads commits and trees is used, which starts no filter, diff driver, hook or
-# monitor. A partial clone could still fetch, through a transport that its config chooses.
-_NO_FETCHING = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
 _OBJECT_HASHES = {40: "sha1", 64: "sha256"}
 
 
@@ -35,15 +31,14 @@ class GitHistory:
 
     def __init__(self, folder: Path) -> None:
         self.failure: str | None = None
-        """Why git gave no answer."""
+        """Why the last git command that failed did so."""
         self._folder = folder
         self.last_commit = cache(self._last_commit)
         self.blobs = cache(self._blobs)
 
     def resolve(self, abbreviated: str) -> str | None:
         """The full id of an abbreviated commit, or None if git does not know it."""
-        found = self._git("rev-parse", "--verify", "--quiet", f"{abbreviated}^{{commit}}")
-        return found.strip() or None
+        return self._git("rev-parse", "--verify", "--quiet", f"{abbreviated}^{{commit}}") or None
 
     def _last_commit(self, path: str) -> Commit | None:
         found = self._git("rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", path).split()
@@ -51,7 +46,7 @@ class GitHistory:
             return None
         seconds, commit = found[:2]
         is_root = len(self._git("rev-list", "-1", "--parents", commit, "--").split()) == 1
-        shallow = is_root and self._git("rev-parse", "--is-shallow-repository").strip() == "true"
+        shallow = is_root and self._git("rev-parse", "--is-shallow-repository") == "true"
         try:
             return Commit(commit, timestamp_of(datetime.fromtimestamp(int(seconds), UTC)), shallow)
         except (ValueError, OverflowError, OSError):
@@ -65,27 +60,16 @@ class GitHistory:
         return {name: about.split()[2] for about, name in entries}
 
     def _git(self, *arguments: str) -> str:
-        # GIT_DIR and its kin, set inside a hook for one, would point git at another repository.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GIT_") or name.startswith("GIT_CONFIG")
-        }
-        options = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=false")
+        """Run git, and return nothing if it fails.
+
+        Only commands that read commits and trees are used here, since those start none of the
+        repository's filters, diff drivers or hooks.
+        """
         try:
-            process = subprocess.run(
-                ["git", "-C", str(self._folder), *options, *arguments],
-                env=inherited | _NO_FETCHING,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            self.failure = f"git could not be run: {error}"
+            return git(self._folder, *arguments, trusted=False)
+        except Refusal as refusal:
+            self.failure = refusal.message.splitlines()[0]
             return ""
-        if process.returncode and process.stderr:
-            self.failure = "git says: " + process.stderr.decode(errors="replace").splitlines()[0]
-        return "" if process.returncode else os.fsdecode(process.stdout)
 
 
 def as_committed(content: bytes, blob: str | None) -> bytes | None:
