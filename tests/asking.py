@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from kledger import Refusal
-from kledger.client.results import mutation
+from kledger_domain.api_calls import mutation
 
 
 def run_of(client, ref, selection):

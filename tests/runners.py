@@ -11,7 +11,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from kledger import Client
 from kledger.client.direct import DatabaseTransport
-from kledger.client.results import mutation
 from kledger.ledger.access import authenticate
 from kledger_agent.connection import (
     CLAIM,
@@ -21,6 +20,7 @@ from kledger_agent.connection import (
     REGISTER_KEY,
     RELEASE,
 )
+from kledger_domain.api_calls import mutation
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact, parse_bundle
 from kledger_domain.limits import Limits
 from kledger_domain.manifests.envelope import artifact_ref, manifest

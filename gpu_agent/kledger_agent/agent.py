@@ -81,7 +81,7 @@ class Agent:
         self._beat_seconds = 5.0
         self.ended = 0
         self._key = key
-        registered = self._call(REGISTER_KEY, {"key": statements.public_key_of(self._key)})
+        registered = self._call(REGISTER_KEY, {"publicKey": statements.public_key_of(key)})
         self.runner: str = registered["principal"]["name"]
         self._spool = ResultSpool(state / "results" / slugify(self.runner))
 

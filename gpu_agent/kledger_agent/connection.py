@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
+from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, Unavailable
 
@@ -30,23 +31,14 @@ class Connection(Protocol):
         """Yield the data of each message of a subscription."""
 
 
-def _mutation(field: str, input_type: str, selection: str = "") -> str:
-    return (
-        f"mutation($input: {input_type}!) {{ {field}(input: $input) {{ {selection} {_ERRORS} }} }}"
-    )
-
-
-_ERRORS = "userErrors { code message field }"
 _ENDED = "rerun { state verdict reasons }"
-_JOB = "leaseSeconds job { bundle rerun { id ledger plan { document } } }"
-REGISTER_KEY = f"""mutation($key: String!) {{
-  registerRunnerKey(publicKey: $key) {{ principal {{ name }} {_ERRORS} }}
-}}"""
-CLAIM = _mutation("claimRerun", "ClaimRerunInput", _JOB)
-HEARTBEAT = _mutation("heartbeat", "HeartbeatInput")
-COMPLETE = _mutation("completeRerun", "CompleteRerunInput", _ENDED)
-FAIL = _mutation("failRerun", "GiveUpRerunInput", _ENDED)
-RELEASE = _mutation("releaseRerun", "GiveUpRerunInput")
+
+REGISTER_KEY = mutation("registerRunnerKey", "principal { name }", publicKey="String!")
+CLAIM = mutation("claimRerun", "leaseSeconds job { bundle rerun { id ledger plan { document } } }")
+HEARTBEAT = mutation("heartbeat")
+COMPLETE = mutation("completeRerun", _ENDED)
+FAIL = mutation("failRerun", _ENDED, "GiveUpRerunInput")
+RELEASE = mutation("releaseRerun", input_type="GiveUpRerunInput")
 
 
 def pauses() -> Iterator[float]:

@@ -11,7 +11,7 @@ from gql.transport.httpx import HTTPXAsyncTransport
 
 from kledger import Client
 from kledger.api.schema import graphql_schema
-from kledger.client.results import mutation
+from kledger_domain.api_calls import mutation
 from tests.asking import change, position, refused
 from tests.claims import H100, claim
 from tests.runners import new_token

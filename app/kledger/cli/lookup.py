@@ -83,7 +83,7 @@ def change(
     client: "Client", field: str, given: Json, selection: str = "", kind: str | None = None
 ) -> Any:
     """Run a mutation that takes `input`. Returns the one field of its payload that is selected."""
-    from kledger.client.results import mutation
+    from kledger_domain.api_calls import mutation
 
     payload = client.mutate(mutation(field, selection, kind), {"input": given})
     return payload.get(selection.partition(" ")[0])

@@ -1,25 +1,27 @@
 """One client for both ways to reach a ledger: its database, or its server."""
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from os import PathLike, fspath
 from typing import Protocol, Self
 
 from kledger.client import results
-from kledger.client.results import Attestation, Ingested, Rerun, Run, mutation
+from kledger.client.results import Attestation, Ingested, RerunSummary, RunSummary
+from kledger_domain.api_calls import data_of, mutation, payload_of
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 
 __all__ = ["Client"]
 
-_INGEST_FIELDS = "added unchanged warnings userErrors { code message field }"
-_INGEST = f"""mutation($bundles: [JSON!]!, $approve: Boolean!, $dry: Boolean!, $match: Boolean!) {{
-  ingestRuns(bundles: $bundles, approve: $approve, dryRun: $dry, matchFigures: $match) {{
-    {_INGEST_FIELDS} runs {{ id digest findings {{ code message }} }}
-  }}
-}}"""
-_REGISTER = f"""mutation($manifests: [JSON!]!, $dry: Boolean!) {{
-  registerDefinitions(manifests: $manifests, dryRun: $dry) {{ {_INGEST_FIELDS} }}
-}}"""
+_INGEST = mutation(
+    "ingestRuns",
+    "added unchanged warnings runs { id digest findings { code message } }",
+    bundles="[JSON!]!",
+    **dict.fromkeys(("approve", "dryRun", "matchFigures"), "Boolean!"),
+)
+_REGISTER = mutation(
+    "registerDefinitions", "added unchanged warnings", manifests="[JSON!]!", dryRun="Boolean!"
+)
 
 
 class Transport(Protocol):
@@ -87,32 +89,26 @@ class Client:
 
     def query(self, document: str, variables: Json | None = None) -> Json:
         """Run an operation and return the response's `data`. Its first error is raised."""
-        return results.data_of(self.execute(document, variables))
+        return data_of(self.execute(document, variables))
 
     def mutate(self, document: str, variables: Json | None = None) -> Json:
         """Run one mutation and return its payload. The first of its `userErrors` is raised."""
-        payload: Json = next(iter(self.query(document, variables).values()))
-        for error in payload.get("userErrors", ()):
-            raise results.refusal_of(error)
-        return payload
+        return payload_of(self.query(document, variables))
 
     def subscribe(self, document: str, variables: Json | None = None) -> Generator[Json]:
         """Yield each event's `data`. It starts at the first `next`: pass `after` to miss none."""
-        responses = self._transport.subscribe(document, variables or {})
-        try:
-            yield from map(results.data_of, responses)
-        finally:
-            responses.close()
+        with closing(self._transport.subscribe(document, variables or {})) as responses:
+            yield from map(data_of, responses)
 
-    def run(self, ref: str) -> Run | None:
+    def run(self, ref: str) -> RunSummary | None:
         """Find a run by its id, alias, digest or name. None if there is no such run."""
         found = self.query(f"query($ref: String!) {{ run(ref: $ref) {results.RUN} }}", {"ref": ref})
-        return Run.model_validate(found["run"]) if found["run"] else None
+        return RunSummary.model_validate(found["run"]) if found["run"] else None
 
-    def rerun(self, id: str) -> Rerun | None:
+    def rerun(self, id: str) -> RerunSummary | None:
         """Find a rerun by its id. None if there is no such rerun."""
         found = self.query(f"query($id: ID!) {{ rerun(id: $id) {results.RERUN} }}", {"id": id})
-        return Rerun.model_validate(found["rerun"]) if found["rerun"] else None
+        return RerunSummary.model_validate(found["rerun"]) if found["rerun"] else None
 
     def ingest(
         self,
@@ -123,12 +119,12 @@ class Client:
         match_figures: bool = False,
     ) -> Ingested:
         """Add runs. Valid bundles are kept, and the others are listed in `user_errors`."""
-        flags = {"approve": approve, "dry": dry_run, "match": match_figures}
+        flags = {"approve": approve, "dryRun": dry_run, "matchFigures": match_figures}
         return results.ingested(self.query(_INGEST, {"bundles": list(bundles), **flags}))
 
     def register(self, manifests: Sequence[Json], *, dry_run: bool = False) -> Ingested:
         """Add manifests other than runs. Invalid ones are listed in `user_errors`."""
-        given = {"manifests": list(manifests), "dry": dry_run}
+        given = {"manifests": list(manifests), "dryRun": dry_run}
         return results.ingested(self.query(_REGISTER, given))
 
     def attest(
@@ -155,11 +151,11 @@ class Client:
         document = mutation("addAttestation", f"attestation {results.ATTESTATION}")
         return Attestation.model_validate(self.mutate(document, {"input": given})["attestation"])
 
-    def request_rerun(self, run: str, *, any_hardware: bool = False) -> Rerun:
+    def request_rerun(self, run: str, *, any_hardware: bool = False) -> RerunSummary:
         """Queue a rerun of a run, or join the equal one that is open."""
         given = {"input": {"run": run, "anyHardware": any_hardware}}
         payload = self.mutate(mutation("requestRerun", f"rerun {results.RERUN}"), given)
-        return Rerun.model_validate(payload["rerun"])
+        return RerunSummary.model_validate(payload["rerun"])
 
     def log_export(self) -> Iterator[bytes]:
         """The log as JSON Lines, in pieces of any size."""

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 import orjson
 
-from kledger.client.results import data_of
+from kledger_domain.api_calls import data_of
 from kledger_domain.digests import Json
 from kledger_domain.errors import Unavailable, invalid
 

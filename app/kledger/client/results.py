@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from kledger_domain.api_calls import refusal_of
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, Unavailable
 
 RUN = """{
   id digest name title status observedAt hardware card headline primaryNs rank comparisonKey
@@ -35,7 +35,7 @@ class KeptRun(_Result):
     findings: list[Finding]
 
 
-class Run(KeptRun):
+class RunSummary(KeptRun):
     """One observation, with its rank and evidence level. The GraphQL type describes each field."""
 
     name: str
@@ -53,7 +53,7 @@ class Run(KeptRun):
     stale: bool
 
 
-class Rerun(_Result):
+class RerunSummary(_Result):
     """One controlled attempt to measure a claim again. It has a verdict once it is COMPLETED."""
 
     id: str
@@ -92,24 +92,6 @@ class Ingested(_Result):
     warnings: list[str]
 
 
-def refusal_of(error: Json) -> Refusal:
-    """The exception for a user error. A code that this client does not know becomes INVALID."""
-    # A newer server may know more codes than this client.
-    code = ErrorCode.__members__.get(error.get("code", ""), ErrorCode.INVALID)
-    return Refusal(code, error.get("message", "Refused."), error.get("field") or ())
-
-
-def data_of(response: Json) -> Json:
-    """A response's `data`. Its first error is raised, as `Refusal` or `Unavailable`."""
-    for error in response.get("errors") or ():
-        details = error.get("extensions", {}) | {"message": error["message"]}
-        if details.get("code") in ("UNAVAILABLE", "INTERNAL"):
-            raise Unavailable("The ledger", error["message"])
-        raise refusal_of(details)
-    data: Json = response["data"]
-    return data
-
-
 def ingested(data: Json) -> Ingested:
     """Parse an ingest's payload. An error that names no item refused them all, and is raised."""
     (payload,) = data.values()
@@ -117,10 +99,3 @@ def ingested(data: Json) -> Ingested:
         if not (error["field"] and error["field"][0].isdigit()):
             raise refusal_of(error)
     return Ingested.model_validate(payload)
-
-
-def mutation(field: str, selection: str = "", input_type: str | None = None) -> str:
-    """The text of a mutation that takes `$input`, whose type is by default named after it."""
-    kind = input_type or f"{field[0].upper()}{field[1:]}Input"
-    errors = "userErrors { code message field }"
-    return f"mutation($input: {kind}!) {{ {field}(input: $input) {{ {selection} {errors} }} }}"

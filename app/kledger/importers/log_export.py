@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kledger.client.results import mutation
 from kledger.importers.entries import (
     Entry,
     FileRefusal,
@@ -15,6 +14,7 @@ from kledger.importers.entries import (
     Skipped,
 )
 from kledger.importers.report import Report
+from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, VerificationError
 from kledger_domain.limits import Limits

@@ -14,6 +14,7 @@ from starlette.requests import Request as HttpRequest
 
 from kledger.api.callers import Caller
 from kledger.api.execution import Request, execute
+from kledger_domain.api_calls import data_of, payload_of
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, Unavailable, invalid
 from kledger_domain.units import is_position, time_in
@@ -54,20 +55,10 @@ class PageRequest:
 
     def mutate(self, name: str, /, **variables: Any) -> Json:
         """Run a mutation and return its payload. Raises what it refuses."""
-        payload: Json = next(iter(self._run(name, variables).values()))
-        for error in payload["userErrors"]:
-            raise Refusal(ErrorCode(error["code"]), error["message"], error["field"] or ())
-        return payload
+        return payload_of(self._run(name, variables))
 
     def _run(self, name: str, variables: Json) -> Json:
-        result = execute(self.caller, Request(DOCUMENTS[name], variables))
-        for error in result.errors:
-            details = error.extensions or {}
-            if details["code"] not in ErrorCode.__members__:
-                raise Unavailable("The ledger", error.message)
-            raise Refusal(ErrorCode(details["code"]), error.message, details.get("field", ()))
-        assert result.data is not None
-        return result.data
+        return data_of(execute(self.caller, Request(DOCUMENTS[name], variables)).document())
 
     def viewer(self) -> Json | None:
         """Who is signed in, with a maintainer's number of `openIssues`; or None.

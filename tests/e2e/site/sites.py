@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import httpx
 from playwright.sync_api import expect
 
-from kledger.client.results import mutation
 from kledger.ledger import Ledger
 from kledger.server.running import address_of, listen, serving
 from kledger.settings import Settings
+from kledger_domain.api_calls import mutation
 from kledger_domain.bundles import Artifact
 from kledger_domain.functions.revisions import Revision
 from kledger_domain.kernelbench.builtin import sample_bundles

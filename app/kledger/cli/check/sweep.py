@@ -11,9 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from kledger import Client
 from kledger.cli.lookup import nodes, require_run, runs_matching, title_of
 from kledger.cli.output import err, tell
-from kledger.client.results import mutation
 from kledger_agent.agent import Agent
 from kledger_agent.connection import Listener, persist
+from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.manifests import Hardware

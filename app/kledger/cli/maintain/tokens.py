@@ -7,11 +7,10 @@ import typer
 
 from kledger.cli.lookup import change
 from kledger.cli.options import Columns, Common, Reason, with_common
+from kledger_domain.api_calls import mutation
 
 _PRINCIPAL = "name role owner publicKey revoked distrusted revokedReason"
-_ROTATE = """mutation($name: String!) {
-  rotateToken(name: $name) { token userErrors { code message field } }
-}"""
+_ROTATE = mutation("rotateToken", "token", name="String!")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Who it stands for, in the log.")]
 
