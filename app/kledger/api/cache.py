@@ -5,9 +5,10 @@ head is read again for every hit, so a write through any process ends an entry a
 """
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from kledger.api.threads import ThreadPools
 from kledger.store.database import Database, Head
@@ -29,9 +30,7 @@ class AnswerCache:
     def __init__(self, database: Database, threads: ThreadPools, capacity: int) -> None:
         self._database = database
         self._threads = threads
-        self._capacity = capacity
-        self._used = 0
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: LRUCache[Hashable, _Entry] = LRUCache(capacity, lambda entry: entry.cost)
         self._next_head: asyncio.Task[Head] | None = None
         self._head_lock = asyncio.Lock()
 
@@ -41,27 +40,17 @@ class AnswerCache:
         if entry is None:
             return None
         head = await self._head()
-        if (
-            entry.version != (head.position, head.rebuilds)
-            or entry.valid_until <= self._database.now()
-        ):
-            return None
-        if key in self._entries:
-            self._entries.move_to_end(key)
-        return entry.content
+        is_current = entry.version == (head.position, head.rebuilds)
+        return entry.content if is_current and entry.valid_until > self._database.now() else None
 
     def put(self, key: Hashable, key_bytes: int, snapshot: Snapshot, content: bytes) -> None:
         """Keep a body read from `snapshot`, unless it is expired or over 1/8 of the capacity."""
         cost = key_bytes + len(content) + _ENTRY_OVERHEAD
         valid_until = snapshot.usage.valid_until
-        if old := self._entries.pop(key, None):
-            self._used -= old.cost
-        if cost * 8 <= self._capacity and valid_until > snapshot.now:
+        self._entries.pop(key, None)
+        if cost * 8 <= self._entries.maxsize and valid_until > snapshot.now:
             version = snapshot.position, snapshot.generation
             self._entries[key] = _Entry(version, valid_until, content, cost)
-            self._used += cost
-        while self._used > self._capacity:
-            self._used -= self._entries.popitem(last=False)[1].cost
 
     async def _head(self) -> Head:
         """The log's head, from a read begun after this call. Concurrent callers share one read."""

@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections import OrderedDict
 from typing import Any
 
+from cachetools import LRUCache
 from graphql import (
     DocumentNode,
     FragmentDefinitionNode,
@@ -146,31 +146,15 @@ _CACHED_TOKENS = 40_000
 _ENTRY_TOKENS = 100
 
 
-class _OperationCache:
-    """Recent operations, up to a number of tokens in all. The least recently used goes first."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[_Key, Operation] = OrderedDict()
-        self._tokens = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: _Key) -> Operation | None:
-        with self._lock:
-            if found := self._entries.get(key):
-                self._entries.move_to_end(key)
-            return found
-
-    def put(self, key: _Key, operation: Operation) -> None:
-        with self._lock:
-            if len(key[0]) <= _LONGEST_CACHED and key not in self._entries:
-                self._entries[key] = operation
-                self._tokens += operation.document.token_count + _ENTRY_TOKENS
-            while self._tokens > _CACHED_TOKENS:
-                _, oldest = self._entries.popitem(last=False)
-                self._tokens -= oldest.document.token_count + _ENTRY_TOKENS
+_cache: LRUCache[_Key, Operation] = LRUCache(
+    _CACHED_TOKENS, lambda operation: operation.document.token_count + _ENTRY_TOKENS
+)
+_cache_lock = threading.Lock()
 
 
-_cache = _OperationCache()
+def _cached(key: _Key) -> Operation | None:
+    with _cache_lock:
+        return _cache.get(key)
 
 
 class _InterruptibleContext(RuleContext):
@@ -201,7 +185,7 @@ _RULES = [
 
 def is_mutation(text: str, name: str | None, limits: Limits) -> bool:
     """Whether the text parses and the operation is a mutation, which may yet be invalid."""
-    if known := _cache.get((text, name, limits.max_query_tokens)):
+    if known := _cached((text, name, limits.max_query_tokens)):
         return known.kind is OperationType.MUTATION
     try:
         definition = get_operation_ast(parse(text, max_tokens=limits.max_query_tokens), name)
@@ -213,7 +197,7 @@ def is_mutation(text: str, name: str | None, limits: Limits) -> bool:
 def prepare(text: str, name: str | None, limits: Limits) -> Operation:
     """Parse and validate an operation, with a cache. Raises `Malformed` or `Refusal`."""
     key = text, name, limits.max_query_tokens
-    if known := _cache.get(key):
+    if known := _cached(key):
         return known
     try:
         document = parse(text, max_tokens=limits.max_query_tokens)
@@ -226,5 +210,7 @@ def prepare(text: str, name: str | None, limits: Limits) -> Operation:
         raise Malformed([error]) from None
     except RecursionError:
         raise limits.exceeded("max_query_depth", "The query is nested too deeply") from None
-    _cache.put(key, operation)
+    if len(text) <= _LONGEST_CACHED:
+        with _cache_lock:
+            _cache[key] = operation
     return operation

@@ -1,7 +1,7 @@
 """Uvicorn's protocols, with bounds on what a connection can make the process hold."""
 
 import asyncio
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
@@ -52,13 +52,12 @@ class _Backlog:
 class _Bounded(asyncio.Protocol):
     """The part of both protocols that enters a connection in the backlog while it is behind."""
 
-    settings: Settings
-    backlog: _Backlog
     transport: asyncio.Transport
     app: Any
 
-    def __init__(self, *arguments: Any, **named: Any) -> None:
-        super().__init__(*arguments, **named)
+    def __init__(self, settings: Settings, backlog: _Backlog, **given: Any) -> None:
+        super().__init__(**given)
+        self.settings, self.backlog = settings, backlog
         self._app, self.app = self.app, self._counting_app
 
     async def _counting_app(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -178,22 +177,7 @@ class _WebSocket(_Bounded, WebSocketsSansIOProtocol):
             self._message_bytes = 0
 
 
-class Protocols:
-    """Makes the protocols of one server. It is pickled, to reach each worker process."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._backlog = _Backlog(settings.max_unsent_bytes)
-
-    def http(self, **given: Any) -> asyncio.Protocol:
-        """The protocol of a new connection."""
-        return self._made(_Http, given)
-
-    def websocket(self, **given: Any) -> asyncio.Protocol:
-        """The protocol of a connection that is upgraded."""
-        return self._made(_WebSocket, given)
-
-    def _made(self, kind: Callable[..., _Bounded], given: dict[str, Any]) -> asyncio.Protocol:
-        protocol = kind(**given)
-        protocol.settings, protocol.backlog = self._settings, self._backlog
-        return protocol
+def protocols(settings: Settings) -> dict[str, Any]:
+    """Uvicorn's `http` and `ws` options. They can be pickled, to reach each worker process."""
+    shared = settings, _Backlog(settings.max_unsent_bytes)
+    return {"http": partial(_Http, *shared), "ws": partial(_WebSocket, *shared)}

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import json
 import os
 import signal
 import socket
@@ -19,15 +20,13 @@ from uvicorn.supervisors import Multiprocess
 from kledger.api.origins import AllowedOrigins
 from kledger.ledger import Ledger
 from kledger.server.app import App
-from kledger.server.connections import Protocols
+from kledger.server.connections import protocols
 from kledger.server.logs import logger, start_logging
 from kledger.server.metrics import SHARED_FOLDER
 from kledger.settings import Settings, read_settings
 from kledger_domain.errors import Unavailable
 
-_WORKER_DB = "KLEDGER_WORKER_DB"
-_WORKER_PRIVATE = "KLEDGER_WORKER_PRIVATE"
-_WORKER_ORIGINS = "KLEDGER_WORKER_ORIGINS"
+_WORKER_OPTIONS = "KLEDGER_WORKER_OPTIONS"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -54,11 +53,9 @@ def address_of(listener: socket.socket) -> str:
 
 
 def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
-    protocols: Any = Protocols(settings)
     return uvicorn.Config(
         app,
-        http=protocols.http,
-        ws=protocols.websocket,
+        **protocols(settings),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -79,7 +76,11 @@ def serve(
         start_logging()
         fields = {"url": address_of(listener), "db": ledger.database.name, "private": private}
         if workers > 1:
-            with _supervisor(db, listener, settings, workers, private, origins) as supervisor:
+            with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
+                os.environ[SHARED_FOLDER] = folder
+                os.environ[_WORKER_OPTIONS] = json.dumps([db, private, list(origins.values)])
+                config = _config(f"{__name__}:worker_app", settings, factory=True, workers=workers)
+                supervisor = Multiprocess(config, sockets=[listener])
                 logger.info("serving", extra=fields)
                 supervisor.run()
             return
@@ -106,22 +107,6 @@ def _tuned(app: App) -> App:
     return app
 
 
-@contextmanager
-def _supervisor(
-    db: str,
-    listener: socket.socket,
-    settings: Settings,
-    workers: int,
-    private: bool,
-    origins: AllowedOrigins,
-) -> Iterator[Multiprocess]:
-    with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
-        os.environ.update({SHARED_FOLDER: folder, _WORKER_DB: db, _WORKER_PRIVATE: "1" * private})
-        os.environ[_WORKER_ORIGINS] = " ".join(origins.values)
-        config = _config(f"{__name__}:worker_app", settings, factory=True, workers=workers)
-        yield Multiprocess(config, sockets=[listener])
-
-
 def worker_app() -> App:
     """Build the app in a worker process, which stops when its parent is gone."""
 
@@ -132,9 +117,9 @@ def worker_app() -> App:
 
     threading.Thread(target=exit_with, args=[os.getppid()], daemon=True).start()
     start_logging()
-    ledger = Ledger.open(os.environ[_WORKER_DB], read_settings())
-    origins = AllowedOrigins(os.environ[_WORKER_ORIGINS].split())
-    return _tuned(App(ledger, private=bool(os.environ[_WORKER_PRIVATE]), origins=origins))
+    db, private, origins = json.loads(os.environ[_WORKER_OPTIONS])
+    ledger = Ledger.open(db, read_settings())
+    return _tuned(App(ledger, private=private, origins=AllowedOrigins(origins)))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from cachetools import LRUCache
 from sqlalchemy import Integer, bindparam, cast, select
 
 from kledger.store.database import Reader
@@ -212,9 +213,8 @@ class StandingsCache:
     is stale, whichever process wrote, and a write to one group costs the others nothing.
     """
 
-    def __init__(self, most_runs: int = _MOST_CACHED_RUNS) -> None:
-        self._known: OrderedDict[tuple[Hashable, str], _Known] = OrderedDict()
-        self._room = most_runs
+    def __init__(self) -> None:
+        self._known: LRUCache[tuple[Hashable, str], _Known] = LRUCache(_MOST_CACHED_RUNS, _weight)
         self._lock = threading.Lock()
 
     def at(
@@ -233,27 +233,19 @@ class StandingsCache:
                     behind[group] = known
                 else:
                     found[group] = known.standings
-                    self._known.move_to_end((shelf, group))
         for bases in filter(None, (behind, unknown)):
             fresh = _caught_up(reader, position, bases)
-            self._keep(shelf, position, fresh)
+            with self._lock:
+                for group, standings in fresh.items():
+                    self._known[shelf, group] = _Known(standings, position)
             found |= fresh
         return found
 
-    def _keep(self, shelf: Hashable, position: int, fresh: dict[str, Standings]) -> None:
-        with self._lock:
-            for group, standings in fresh.items():
-                if old := self._known.pop((shelf, group), None):
-                    self._room += _weight(old.standings)
-                self._known[shelf, group] = _Known(standings, position)
-                self._room -= _weight(standings)
-            # A group that is too large by itself is the one that most needs keeping.
-            while self._room < 0 and len(self._known) > 1:
-                self._room += _weight(self._known.popitem(last=False)[1].standings)
 
-
-def _weight(standings: Standings) -> int:
-    return _GROUP_WEIGHT + len(standings.members) + len(standings.records) // 4
+def _weight(known: _Known) -> int:
+    """A group's cost in the cache. It is capped, since the largest groups most need caching."""
+    runs = len(known.standings.members) + len(known.standings.records) // 4
+    return min(_GROUP_WEIGHT + runs, _MOST_CACHED_RUNS)
 
 
 def _caught_up(reader: Reader, position: int, bases: dict[str, _Known]) -> dict[str, Standings]:
