@@ -178,7 +178,7 @@ class Runner(Script):
         key = Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
         super().__init__(key, hardware, device or f"GPU-{name}")
         self._leases = itertools.count()
-        client.mutate(REGISTER_KEY, {"key": statements.public_key_of(self.key)})
+        client.mutate(REGISTER_KEY, {"publicKey": statements.public_key_of(self.key)})
 
     @classmethod
     def on(cls, ledger, name="runner", owner=None, **options):

@@ -23,7 +23,7 @@ from kledger_agent.connection import (
     RELEASE,
     Connection,
     Listener,
-    persist,
+    retry,
 )
 from kledger_agent.controls.record import ControlRecord
 from kledger_agent.measuring import HostError, MeasurementError, Probe, rerun_claim
@@ -211,7 +211,7 @@ class Agent:
         self._say(f"{rerun['verdict'] or rerun['state']}. {' '.join(rerun['reasons'])}")
 
     def _call(self, document: str, variables: Json) -> Json:
-        return persist(
+        return retry(
             lambda: self._connection.mutate(document, variables),
             self._say,
             self._stopping,

@@ -4,7 +4,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
@@ -27,7 +27,7 @@ class Connection(Protocol):
     def mutate(self, document: str, variables: Json | None = None) -> Json:
         """Run a mutation and return its payload. A user error raises `Refusal`."""
 
-    def subscribe(self, document: str, variables: Json | None = None) -> Iterator[Json]:
+    def subscribe(self, document: str, variables: Json | None = None) -> Generator[Json]:
         """Yield the data of each message of a subscription."""
 
 
@@ -41,7 +41,7 @@ FAIL = mutation("failRerun", _ENDED, "GiveUpRerunInput")
 RELEASE = mutation("releaseRerun", input_type="GiveUpRerunInput")
 
 
-def pauses() -> Iterator[float]:
+def _backoff() -> Iterator[float]:
     """Seconds between retries: doubling, with jitter so that agents do not all retry at once."""
     pause = _FIRST_PAUSE_SECONDS
     while True:
@@ -49,7 +49,7 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
 
-def persist(
+def retry(
     call: Callable[[], T],
     say: Callable[[str], None],
     stopping: threading.Event,
@@ -59,7 +59,7 @@ def persist(
 
     Each of the agent's calls is safe to repeat.
     """
-    waits, reported, end = pauses(), False, time.monotonic() + patience
+    waits, reported, end = _backoff(), False, time.monotonic() + patience
     while True:
         try:
             return call()
@@ -75,39 +75,45 @@ def persist(
                 raise
 
 
-_EVENTS = "subscription($after: Long) { rerunEvents(after: $after) { position } }"
+def rerun_events(connection: Connection, selection: str, run: str | None = None) -> Generator[Json]:
+    """Subscribe to the rerun events, of one run or of all, that happen after this call."""
+    document = f"""subscription($after: Long, $run: String) {{
+      rerunEvents(after: $after, run: $run) {{ {selection} }}
+    }}"""
+    after = connection.query("{ position }")["position"]
+    return connection.subscribe(document, {"after": after, "run": run})
 
 
 class Listener:
-    """A thread that sets `news` whenever the queue may have changed."""
+    """A thread that sets `_changed` whenever the queue may have changed."""
 
     def __init__(self, connection: Connection) -> None:
-        self.news = threading.Event()
+        self._changed = threading.Event()
         self._connection = connection
         self._stopping = threading.Event()
         threading.Thread(target=self._listen, name="listener", daemon=True).start()
 
     def wait(self, seconds: float) -> None:
         """Block until the queue may have changed, for `seconds` at most."""
-        self.news.wait(seconds)
-        self.news.clear()
+        self._changed.wait(seconds)
+        self._changed.clear()
 
     def close(self) -> None:
         """Wake whoever waits. The thread itself ends at the next event."""
         self._stopping.set()
-        self.news.set()
+        self._changed.set()
 
     def _listen(self) -> None:
-        waits = pauses()
+        waits = _backoff()
         while not self._stopping.is_set():
             # The owner's next call meets the same trouble, and reports it.
             with suppress(Unavailable, Refusal):
-                after = self._connection.query("{ position }")["position"]
-                # One look at the queue makes up for all that happened before this position.
-                self.news.set()
-                for _ in self._connection.subscribe(_EVENTS, {"after": after}):
+                events = rerun_events(self._connection, "position")
+                # The queue may have changed before the subscription began.
+                self._changed.set()
+                for _ in events:
                     if self._stopping.is_set():
                         return
-                    self.news.set()
-                    waits = pauses()
+                    self._changed.set()
+                    waits = _backoff()
             self._stopping.wait(next(waits))

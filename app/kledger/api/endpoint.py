@@ -42,7 +42,7 @@ class Endpoint:
         self.ledger = ledger
         self.private = private
         self.threads = ThreadPools(ledger)
-        self.feed = SubscriptionFeed(ledger.database, self.threads)
+        self.feed = SubscriptionFeed(self.threads)
         self._cache = AnswerCache(
             ledger.database, self.threads, ledger.settings.response_cache_bytes
         )

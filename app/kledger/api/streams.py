@@ -14,8 +14,7 @@ from kledger.api.operations import Malformed, prepare
 from kledger.api.schema import graphql_schema
 from kledger.api.subscription import PAGE_SIZE, EventSource
 from kledger.api.threads import ThreadPools
-from kledger.store.database import Database
-from kledger.store.log import LogWatcher
+from kledger.store.log import AsyncLogWatcher
 from kledger_domain.errors import Unavailable, invalid
 
 # A page of heavy events ends early, since it is held until its slowest subscriber has taken it.
@@ -78,31 +77,12 @@ class _SharedRead:
 class SubscriptionFeed:
     """Delivers events to all of a process's subscribers, with one watcher of the log."""
 
-    def __init__(self, database: Database, threads: ThreadPools) -> None:
+    watcher: AsyncLogWatcher
+    """Set by the server once its event loop runs. Closing it ends every subscription."""
+
+    def __init__(self, threads: ThreadPools) -> None:
         self._threads = threads
-        self._position = 0
-        self._grown = asyncio.Event()
-        self._closed = False
         self._reading: dict[Hashable, _SharedRead] = {}
-        self._database = database
-
-    def start(self) -> None:
-        """Begin to watch the log. Call it in the event loop that serves the subscribers."""
-        call_soon = asyncio.get_running_loop().call_soon_threadsafe
-        self._watcher = LogWatcher(self._database, lambda head: call_soon(self._advance_to, head))
-
-    def close(self) -> None:
-        """End every subscription, so that no open stream holds up a shutdown."""
-        if not self._closed:
-            self._closed = True
-            self._watcher.close()
-            self._grown.set()
-
-    def _advance_to(self, position: int) -> None:
-        if position > self._position and not self._closed:
-            self._position = position
-            self._grown.set()
-            self._grown = asyncio.Event()
 
     async def follow(
         self, caller: Caller, stream: Stream, turn: asyncio.Lock
@@ -111,12 +91,9 @@ class SubscriptionFeed:
 
         It holds `turn` from reading a page until that is taken.
         """
-        self._advance_to(stream.head)
+        self.watcher.advance_to(stream.head)
         position = stream.start
-        while not self._closed:
-            if self._position <= position:
-                await self._grown.wait()
-                continue
+        while await self.watcher.wait_past(position):
             async with turn:
                 answers, reached = await self._whole_page(caller, stream, position)
                 for answer in answers:
@@ -143,7 +120,7 @@ class SubscriptionFeed:
         self, caller: Caller, stream: Stream, after: int
     ) -> tuple[list[OperationResult], int]:
         """Read the next page once for all who want it now, and stop when the last has left."""
-        key = (stream.sharing_key, after, self._position)
+        key = (stream.sharing_key, after, self.watcher.position)
         if key not in self._reading:
             self._reading[key] = _SharedRead(self._threads.read(caller.client, stream.page, after))
         shared = self._reading[key]

@@ -11,7 +11,7 @@ from kledger.api.callers import Caller, Root, RootValue
 from kledger.api.types.common import Long, resolver
 from kledger.api.types.events import RerunEvent
 from kledger.api.types.runs import Event
-from kledger.store.log import LogWatcher
+from kledger.store.log import AsyncLogWatcher
 from kledger.views.events import RERUN_TYPES, EventFilter, EventView, list_events
 from kledger.views.runs.lookup import require_run
 from kledger_domain.errors import invalid
@@ -50,19 +50,13 @@ class EventSource:
         return each(), max(snapshot.position, after) if is_last else events[-1].position
 
     async def __aiter__(self) -> AsyncIterator[RerunEvent]:
-        loop, grown, position = asyncio.get_running_loop(), asyncio.Event(), self.start
-        database = self.caller.ledger.database
-        with closing(LogWatcher(database, lambda _: loop.call_soon_threadsafe(grown.set))):
-            while True:
-                await grown.wait()
-                grown.clear()
+        position = self.start
+        with closing(AsyncLogWatcher(self.caller.ledger.database)) as watcher:
+            while await watcher.wait_past(position):
                 await asyncio.to_thread(self.caller.admit)
-                events, reached = await asyncio.to_thread(self.page, position)
+                events, position = await asyncio.to_thread(self.page, position)
                 for event in events:
                     yield RerunEvent.of(event)
-                if reached > position:
-                    position = reached
-                    grown.set()
 
 
 def _start(root: Root, after: int | None) -> int:

@@ -1,6 +1,5 @@
 """The API run in this process, on a database."""
 
-import threading
 from collections.abc import Generator, Iterator
 from typing import Self
 
@@ -21,8 +20,8 @@ class DatabaseTransport:
     def __init__(self, ledger: Ledger, actor: Actor = OPERATOR) -> None:
         self._ledger = ledger
         self._caller = Caller(ledger, direct=actor)
+        self._watchers: set[LogWatcher] = set()
         self._closed = False
-        self._waiting: set[threading.Event] = set()
 
     @classmethod
     def open(cls, db: str) -> Self:
@@ -40,20 +39,14 @@ class DatabaseTransport:
         except Exception as error:
             yield _document(failure(error))
             return
-        grown = threading.Event()
-        self._waiting.add(grown)
-        watcher = LogWatcher(self._ledger.database, lambda _: grown.set())
+        watcher, position = LogWatcher(self._ledger.database), stream.start
+        self._watchers.add(watcher)
         try:
-            position = stream.start
-            while not self._closed:
-                answers, reached = stream.page(position)
+            while not self._closed and watcher.wait_past(position):
+                answers, position = stream.page(position)
                 yield from map(_document, answers)
-                if reached == position:
-                    grown.wait()
-                    grown.clear()
-                position = reached
         finally:
-            self._waiting.discard(grown)
+            self._watchers.discard(watcher)
             watcher.close()
 
     def log_export(self) -> Iterator[bytes]:
@@ -63,8 +56,8 @@ class DatabaseTransport:
     def close(self) -> None:
         """End every subscription, and close the ledger."""
         self._closed = True
-        for waiting in list(self._waiting):
-            waiting.set()
+        for watcher in list(self._watchers):
+            watcher.close()
         self._ledger.close()
 
 

@@ -24,6 +24,7 @@ from kledger.ledger.reruns import release_expired, renew_all_leases
 from kledger.server.logs import log_request
 from kledger.server.metrics import Metrics
 from kledger.server.routes import plain_routes
+from kledger.store.log import AsyncLogWatcher
 from kledger_domain.errors import Unavailable
 
 _OWN_ROUTES = {"graphql", "healthz", "metrics", "checkpoint", "log", "artifacts"}
@@ -84,8 +85,8 @@ class App:
 
     @asynccontextmanager
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
-        self.endpoint.feed.start()
-        self._end_streams_on_signals()
+        self.endpoint.feed.watcher = watcher = AsyncLogWatcher(self.endpoint.ledger.database)
+        self._end_streams_on_signals(watcher)
         housekeeping = asyncio.create_task(expire_leases(self.endpoint))
         try:
             yield
@@ -93,10 +94,10 @@ class App:
             housekeeping.cancel()
             with suppress(asyncio.CancelledError):
                 await housekeeping
-            self.endpoint.feed.close()
+            watcher.close()
             self.endpoint.threads.close()
 
-    def _end_streams_on_signals(self) -> None:
+    def _end_streams_on_signals(self, watcher: AsyncLogWatcher) -> None:
         """End subscriptions on SIGINT and SIGTERM.
 
         Uvicorn waits for open responses before it tells the app, and a stream never ends.
@@ -107,7 +108,7 @@ class App:
         for number in (signal.SIGINT, signal.SIGTERM):
 
             def handle(*args: Any, previous: Any = signal.getsignal(number)) -> None:  # noqa: B008
-                loop.call_soon_threadsafe(self.endpoint.feed.close)
+                loop.call_soon_threadsafe(watcher.close)
                 if callable(previous):
                     previous(*args)
 

@@ -1,5 +1,6 @@
 """The append-only log, the Merkle tree that is stored with it, and noticing when it grows."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -93,22 +94,37 @@ logger = logging.getLogger(__name__)
 
 
 class LogWatcher:
-    """Calls `on_growth` with the log's position, from its own thread, whenever that has grown."""
+    """A thread that notices when the log grows, whichever process wrote to it.
 
-    def __init__(self, database: Database, on_growth: Callable[[int], object]) -> None:
+    Subscribers block in `wait_past`. `on_growth` is also called with each new position.
+    """
+
+    def __init__(
+        self, database: Database, on_growth: Callable[[int], object] | None = None
+    ) -> None:
         self._database = database
         self._on_growth = on_growth
         self._position = -1
+        self._changed = threading.Condition()
         self._wake = threading.Event()
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="tailer", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="log-watcher", daemon=True)
         self._database.on_append.append(self._wake.set)
         self._thread.start()
 
+    def wait_past(self, position: int) -> bool:
+        """Block until the log has events after `position`. Returns False once it is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._stopping or self._position > position)
+        return not self._stopping
+
     def close(self) -> None:
-        """Stop the thread, waiting up to a second for it to end."""
-        self._database.on_append.remove(self._wake.set)
-        self._stopping = True
+        """End every wait, and give the thread a second to stop. Repeating it is harmless."""
+        with self._changed:
+            if not self._stopping:
+                self._database.on_append.remove(self._wake.set)
+            self._stopping = True
+            self._changed.notify_all()
         self._wake.set()
         self._thread.join(timeout=1)
 
@@ -116,9 +132,9 @@ class LogWatcher:
         while not self._stopping:
             if not self._database.is_sqlite:
                 self._listen()
+            self._poll()
             self._wake.wait(_POLL_SECONDS if self._database.is_sqlite else 0.2)
             self._wake.clear()
-            self._poll()
 
     def _listen(self) -> None:
         """Wait on PostgreSQL's notifications until the connection is lost or the watcher stops."""
@@ -137,6 +153,39 @@ class LogWatcher:
     def _poll(self) -> None:
         with suppress(Unavailable):
             position = self._database.head().position
-            if position > self._position and not self._stopping:
-                self._position = position
-                self._on_growth(position)
+            with self._changed:
+                if position != self._position and not self._stopping:
+                    self._position = position
+                    self._changed.notify_all()
+                    if self._on_growth:
+                        self._on_growth(position)
+
+
+class AsyncLogWatcher:
+    """A `LogWatcher` for subscribers in an event loop. Create it inside that loop."""
+
+    def __init__(self, database: Database) -> None:
+        self.position = 0
+        self._closed = False
+        self._grown = asyncio.Event()
+        call_soon = asyncio.get_running_loop().call_soon_threadsafe
+        self._watcher = LogWatcher(database, lambda position: call_soon(self.advance_to, position))
+
+    def advance_to(self, position: int) -> None:
+        """Note that the log has reached a position, and wake the subscribers."""
+        if position > self.position:
+            self.position = position
+            self._grown.set()
+            self._grown = asyncio.Event()
+
+    async def wait_past(self, position: int) -> bool:
+        """Wait until the log has events after `position`. Returns False once it is closed."""
+        while self.position <= position and not self._closed:
+            await self._grown.wait()
+        return not self._closed
+
+    def close(self) -> None:
+        """End every wait, so that no open subscription holds up a shutdown."""
+        self._closed = True
+        self._watcher.close()
+        self._grown.set()

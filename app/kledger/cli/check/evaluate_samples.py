@@ -15,7 +15,7 @@ from kledger.cli.check.evaluate_files import Sample
 from kledger.cli.lookup import runs_matching
 from kledger.cli.maintain.approve import SOURCE_FILES, approve_all
 from kledger.cli.output import tell
-from kledger_agent.connection import persist
+from kledger_agent.connection import retry
 from kledger_agent.measuring import Probe
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
 from kledger_domain.digests import Json, digest
@@ -134,7 +134,7 @@ class Evaluator:
 
     def _record(self, bundle: Json) -> str | None:
         """Returns why a result was refused, if it was. A server that restarts is waited for."""
-        ingested = persist(
+        ingested = retry(
             lambda: self._client.ingest([bundle], approve=self._approve), tell, threading.Event()
         )
         self.refused += len(ingested.user_errors)

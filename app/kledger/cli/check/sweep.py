@@ -12,7 +12,7 @@ from kledger import Client
 from kledger.cli.lookup import nodes, require_run, runs_matching, title_of
 from kledger.cli.output import err, tell
 from kledger_agent.agent import Agent
-from kledger_agent.connection import Listener, persist
+from kledger_agent.connection import Listener, retry
 from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
@@ -147,7 +147,7 @@ class Sweep:
             while self.pending or self._open():
                 bar.update(task, total=self._total(), completed=self._ended())
                 # A sweep can take days, and outlasts a restart of the server.
-                persist(lambda: self._advance(agent, listener), tell, threading.Event())
+                retry(lambda: self._advance(agent, listener), tell, threading.Event())
 
     def _advance(self, agent: Agent | None, listener: Listener) -> None:
         if not (agent and self._open()):

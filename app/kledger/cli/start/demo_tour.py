@@ -11,6 +11,7 @@ from kledger.cli.output import say, tell
 from kledger.cli.read.history import history_of, print_history
 from kledger.cli.read.trend import print_trend, trends_of
 from kledger.cli.start.demo_library import RIGHT, WRONG, DemoLibrary
+from kledger_agent.connection import rerun_events
 from kledger_agent.measuring import Job, Probe, builtin_path
 from kledger_agent.measuring.processes.scratch import scratch_folder
 from kledger_agent.measuring.submissions import MeasuredRun, measure_job, read_source
@@ -23,9 +24,7 @@ from kledger_domain.verification.kinds.module import EAGER
 _CLAIM = "id title headline card evidenceLevel"
 _RECORDED = f"{_CLAIM} digest status operation {{ problemId }}"
 _LAST_POINTS = 30
-_EVENTS = f"""subscription($after: Long, $run: String) {{
-  rerunEvents(after: $after, run: $run) {{ position type summary rerun {{ {RERUN} }} }}
-}}"""
+_EVENT = f"position type summary rerun {{ {RERUN} }}"
 _ENDS = ("RerunCompleted", "RerunFailed", "RerunCancelled")
 
 
@@ -115,9 +114,8 @@ class DemoSteps:
 
     def _rerun(self, claim: Json, fits: bool) -> Json:
         self._show("{title}: {headline} on {card}, {evidenceLevel}.".format_map(claim))
-        variables = {"after": self._served.query("{ position }")["position"], "run": claim["id"]}
-        request = self._operator.request_rerun(claim["id"], any_hardware=not fits)
-        with closing(self._served.subscribe(_EVENTS, variables)) as events:
+        with closing(rerun_events(self._served, _EVENT, claim["id"])) as events:
+            request = self._operator.request_rerun(claim["id"], any_hardware=not fits)
             while True:
                 event = next(events)["rerunEvents"]
                 self._show(f"  {event['position']:>4}  {event['type']:<15} {event['summary']}")
