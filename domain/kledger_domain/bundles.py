@@ -9,7 +9,7 @@ from typing import Any, cast
 import orjson
 
 from kledger_domain.digests import Json, digest, digest_bytes
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import ErrorCode, Refusal, at_field, invalid
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import (
     KINDS,
@@ -117,10 +117,8 @@ def parse_bundle(document: object, limits: Limits) -> Bundle:
             raise invalid("Missing. A bundle needs run, protocol and environment.", key)
     parts: dict[str, Any] = {}
     for key, value in document.items():
-        try:
+        with at_field(key):
             parts[key] = _part(key, value, limits)
-        except Refusal as refusal:
-            raise refusal.under(key) from None
     bundle = Bundle(**parts)
     _check_names(bundle)
     return bundle
@@ -205,10 +203,8 @@ def _encoded_provenance(provenance: Provenance) -> bytes:
 
 
 def _artifact(index: int, document: object, limits: Limits) -> Artifact:
-    try:
+    with at_field(index):
         given = parse(_EncodedArtifact, document)
-    except Refusal as refusal:
-        raise refusal.under(index) from None
     if "\0" in given.name + given.media_type:
         raise invalid("Text holds a NUL character. Remove it.", index)
     try:

@@ -53,6 +53,25 @@ def invalid(message: str, *field: str | int) -> Refusal:
     return Refusal(ErrorCode.INVALID, message, field)
 
 
+def conflict(message: str, *field: str | int) -> Refusal:
+    """The refusal for a request that the ledger's present state does not allow."""
+    return Refusal(ErrorCode.CONFLICT, message, field)
+
+
+def not_found(message: str, *field: str | int) -> Refusal:
+    """The refusal for a name or id that the ledger does not know."""
+    return Refusal(ErrorCode.NOT_FOUND, message, field)
+
+
+@contextmanager
+def at_field(*field: str | int) -> Iterator[None]:
+    """Put `field` in front of the path of any `Refusal` that the block raises."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.under(*field) from None
+
+
 def source_unavailable(why: str) -> Refusal:
     """The refusal for a run whose definitions or files the ledger lacks."""
     advice = "Import a bundle or checkout that includes it: `kledger import PATH --approve`"

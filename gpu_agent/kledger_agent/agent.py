@@ -30,7 +30,7 @@ from kledger_agent.measuring import HostError, MeasurementError, Probe, rerun_cl
 from kledger_agent.measuring.rerun import JOB_KINDS
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable, conflict
 from kledger_domain.limits import Limits
 from kledger_domain.proofs import statements
 from kledger_domain.provenance import slugify
@@ -147,7 +147,7 @@ class Agent:
             except HostError as error:
                 self._release(held, f"{self.runner} cannot measure. {error.cause}")
                 problem = f"{error.cause} The rerun is back in the queue; this agent takes no more."
-                raise Refusal(ErrorCode.CONFLICT, problem) from None
+                raise conflict(problem) from None
             except (MeasurementError, Refusal) as error:
                 if self._cancel.wait(_SIGNAL_GAP_SECONDS):
                     self._release(held)

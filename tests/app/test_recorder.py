@@ -18,7 +18,7 @@ def test_recorder_returns_positions_and_refuses_a_version_that_is_taken(ledger, 
         for events in ([first], [second, second]):
             with pytest.raises(IntegrityError):
                 recorder.insert_events(events)
-        assert recorder.insert_events([second, third]) == [head + 1, head + 2]
-        assert recorder.max_notification_id() == head + 2
+        assert recorder.insert_events([second, third], actors=["a", "b"]) == [head + 1, head + 2]
+        assert transaction.head.position == head + 2
         versions = [event.originator_version for event in recorder.select_events(run, gt=1)]
         assert versions == [2, 3]

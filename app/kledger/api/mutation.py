@@ -1,11 +1,15 @@
 """The root of all writes. Each field runs one command of the ledger and returns what it changed."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import strawberry
 from strawberry.scalars import JSON
 
 from kledger.api.callers import RootValue
 from kledger.api.types import payloads as p
-from kledger.api.types.common import Long, PageInfo, UserError, resolver
+from kledger.api.types.common import F, Long, PageInfo, UserError, resolver
 from kledger.api.types.definitions import Artifact
 from kledger.api.types.filters import RunFilter, view_filter
 from kledger.api.types.principals import Principal
@@ -32,14 +36,33 @@ from kledger_domain.aggregates.principal import Role
 from kledger_domain.errors import ErrorCode
 
 
-def _copy_result(payload: p.RegisterDefinitionsPayload, result: definitions.IngestResult) -> None:
-    payload.added, payload.unchanged = result.added, result.unchanged
-    payload.warnings, payload.user_errors = result.warnings, [*map(UserError.of, result.refusals)]
+def _mutation(description: str) -> Callable[[F], F]:
+    """Declare a mutation field. A `Refusal` that it raises becomes its payload's user error."""
+
+    def decorate(method: Any) -> Any:
+        @wraps(method.__func__)
+        def guarded(*arguments: Any, **named: Any) -> Any:
+            with method.__func__.__annotations__["return"]() as refused:
+                return method(*arguments, **named)
+            return refused
+
+        return resolver(description)(staticmethod(guarded))
+
+    return decorate
+
+
+def _counts(result: definitions.IngestResult) -> dict[str, Any]:
+    counts = {"added": result.added, "unchanged": result.unchanged, "warnings": result.warnings}
+    return counts | {"user_errors": [*map(UserError.of, result.refusals)]}
+
+
+def _rerun(root: RootValue, id: str) -> Rerun | None:
+    return Rerun.of(find_rerun(root.after_write(), id))
 
 
 @strawberry.type(description="Writes need a token. Expected refusals come back as `userErrors`.")
 class Mutation:
-    @resolver(
+    @_mutation(
         "Contributor: add runs. `approve` (maintainer) lets agents execute the source files sent. "
         "`matchFigures` takes a run with a known external id, figures and module as unchanged."
     )
@@ -51,68 +74,53 @@ class Mutation:
         dry_run: bool = False,
         match_figures: bool = False,
     ) -> p.IngestRunsPayload:
-        with p.IngestRunsPayload() as payload:
-            flags = {"approve": approve, "dry_run": dry_run, "match_figures": match_figures}
-            result = ingest.ingest_runs(root.ledger, root.actor, bundles, **flags)
-            _copy_result(payload, result)
-            digests = [] if dry_run else result.digests
-            runs = fetch_runs(root.after_write(), set(digests))
-            payload.runs = [Run.of(runs[digest]) for digest in digests]
-        return payload
+        flags = {"approve": approve, "dry_run": dry_run, "match_figures": match_figures}
+        result = ingest.ingest_runs(root.ledger, root.actor, bundles, **flags)
+        digests = [] if dry_run else result.digests
+        runs = fetch_runs(root.after_write(), set(digests))
+        return p.IngestRunsPayload(runs=[Run.of(runs[d]) for d in digests], **_counts(result))
 
-    @resolver("Contributor: add manifests other than runs.")
+    @_mutation("Contributor: add manifests other than runs.")
     @staticmethod
     def register_definitions(
         root: RootValue, manifests: list[JSON], dry_run: bool = False
     ) -> p.RegisterDefinitionsPayload:
-        with p.RegisterDefinitionsPayload() as payload:
-            result = definitions.register_definitions(
-                root.ledger, root.actor, manifests, dry_run=dry_run
-            )
-            _copy_result(payload, result)
-        return payload
+        result = definitions.register_definitions(
+            root.ledger, root.actor, manifests, dry_run=dry_run
+        )
+        return p.RegisterDefinitionsPayload(**_counts(result))
 
-    @resolver("Contributor: say what you saw.")
+    @_mutation("Contributor: say what you saw.")
     @staticmethod
     def add_attestation(root: RootValue, input: p.AddAttestationInput) -> p.AddAttestationPayload:
-        with p.AddAttestationPayload() as payload:
-            text = posts.PostText(input.body, input.evidence_url, input.environment_summary)
-            id = posts.add_attestation(
-                root.ledger,
-                root.actor,
-                input.run,
-                input.type,
-                text,
-                input.observed_ns,
-                input.idempotency_key,
-            )
-            payload.attestation = Attestation.of(find_post(root.after_write(), id))
-        return payload
+        text = posts.PostText(input.body, input.evidence_url, input.environment_summary)
+        id = posts.add_attestation(
+            root.ledger,
+            root.actor,
+            input.run,
+            input.type,
+            text,
+            input.observed_ns,
+            input.idempotency_key,
+        )
+        post = find_post(root.after_write(), id)
+        return p.AddAttestationPayload(attestation=Attestation.of(post))
 
-    @resolver("Contributor: tell the maintainers what is wrong with a run.")
+    @_mutation("Contributor: tell the maintainers what is wrong with a run.")
     @staticmethod
     def report_issue(root: RootValue, input: p.ReportIssueInput) -> p.IssuePayload:
-        with p.IssuePayload() as payload:
-            text = posts.PostText(input.body, input.evidence_url)
-            id = posts.report_issue(
-                root.ledger, root.actor, input.run, input.category, text, input.idempotency_key
-            )
-            payload.issue = Issue.of(find_post(root.after_write(), id))
-        return payload
+        text = posts.PostText(input.body, input.evidence_url)
+        id = posts.report_issue(
+            root.ledger, root.actor, input.run, input.category, text, input.idempotency_key
+        )
+        return p.IssuePayload(issue=Issue.of(find_post(root.after_write(), id)))
 
-    @resolver("Contributor: queue a rerun, or join the equal one that is open.")
+    @_mutation("Contributor: queue a rerun, or join the equal one that is open.")
     @staticmethod
     def request_rerun(root: RootValue, input: p.RequestRerunInput) -> p.RequestRerunPayload:
-        with p.RequestRerunPayload() as payload:
-            id, payload.already_open = reruns.request_rerun(
-                root.ledger,
-                root.actor,
-                input.run,
-                any_hardware=input.any_hardware,
-                check_only=input.check_only,
-            )
-            payload.rerun = Rerun.of(find_rerun(root.after_write(), id))
-        return payload
+        flags = {"any_hardware": input.any_hardware, "check_only": input.check_only}
+        id, already_open = reruns.request_rerun(root.ledger, root.actor, input.run, **flags)
+        return p.RequestRerunPayload(rerun=_rerun(root, id), already_open=already_open)
 
     @resolver(
         "Contributor: `requestRerun` for each of the `first` runs that match, in order of "
@@ -146,191 +154,156 @@ class Mutation:
             payload.user_errors = [r for r in reasons if r.code is ErrorCode.LIMIT_EXCEEDED][:1]
         return payload
 
-    @resolver(
+    @_mutation(
         "Maintainer: call a rerun off. Requester: take back your request; the last cancels it."
     )
     @staticmethod
     def cancel_rerun(root: RootValue, input: p.ReasonedInput) -> p.RerunPayload:
-        with p.RerunPayload() as payload:
-            id = reruns.cancel_rerun(root.ledger, root.actor, input.id, input.reason)
-            payload.rerun = Rerun.of(find_rerun(root.after_write(), id))
-        return payload
+        id = reruns.cancel_rerun(root.ledger, root.actor, input.id, input.reason)
+        return p.RerunPayload(rerun=_rerun(root, id))
 
-    @resolver("Maintainer: let agents execute a run's source files.")
+    @_mutation("Maintainer: let agents execute a run's source files.")
     @staticmethod
     def approve_source(root: RootValue, run: str) -> p.ApproveSourcePayload:
-        with p.ApproveSourcePayload() as payload:
-            digests = definitions.approve_source(root.ledger, root.actor, run)
-            found = (find_artifact(root.after_write(), digest) for digest in digests)
-            payload.artifacts = [Artifact.of(file) for file in found if file]
-        return payload
+        digests = definitions.approve_source(root.ledger, root.actor, run)
+        found = (find_artifact(root.after_write(), digest) for digest in digests)
+        return p.ApproveSourcePayload(artifacts=[Artifact.of(file) for file in found if file])
 
-    @resolver(
+    @_mutation(
         "Maintainer: judge a result that another ledger leased. A repeat is harmless. "
         "`kledger import` verifies a log export, and sends every result in it."
     )
     @staticmethod
     def import_result(root: RootValue, input: p.ImportResultInput) -> p.ImportResultPayload:
-        with p.ImportResultPayload() as payload:
-            id, payload.verdict, payload.added = imported_results.import_result(
-                root.ledger,
-                root.actor,
-                input.bundle,
-                input.envelope,
-                key=input.key,
-                checkpoint=input.checkpoint,
-                dry_run=input.dry_run,
-            )
-            found = find_rerun(root.after_write(), id)
-            payload.rerun = Rerun.of(found if found and found.verdict else None)
-        return payload
+        id, verdict, added = imported_results.import_result(
+            root.ledger,
+            root.actor,
+            input.bundle,
+            input.envelope,
+            key=input.key,
+            checkpoint=input.checkpoint,
+            dry_run=input.dry_run,
+        )
+        found = find_rerun(root.after_write(), id)
+        rerun = Rerun.of(found if found and found.verdict else None)
+        return p.ImportResultPayload(rerun=rerun, verdict=verdict, added=added)
 
-    @resolver("Maintainer: take a run out of the ranking. Its links keep working.")
+    @_mutation("Maintainer: take a run out of the ranking. Its links keep working.")
     @staticmethod
     def retract_run(root: RootValue, input: p.RetractRunInput) -> p.RunPayload:
-        with p.RunPayload() as payload:
-            digest = corrections.retract_run(root.ledger, root.actor, input.run, input.reason)
-            payload.run = Run.of(run_by_digest(root.after_write(), digest))
-        return payload
+        digest = corrections.retract_run(root.ledger, root.actor, input.run, input.reason)
+        return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @resolver("Maintainer: put another run in a run's place.")
+    @_mutation("Maintainer: put another run in a run's place.")
     @staticmethod
     def supersede_run(root: RootValue, input: p.SupersedeRunInput) -> p.RunPayload:
-        with p.RunPayload() as payload:
-            digest = corrections.supersede_run(
-                root.ledger, root.actor, input.run, input.by, input.reason
-            )
-            payload.run = Run.of(run_by_digest(root.after_write(), digest))
-        return payload
+        digest = corrections.supersede_run(
+            root.ledger, root.actor, input.run, input.by, input.reason
+        )
+        return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @resolver("Maintainer: take back files and metadata that spoil a run or a shared definition.")
+    @_mutation("Maintainer: take back files and metadata that spoil a run or a shared definition.")
     @staticmethod
     def mend_run(root: RootValue, input: p.MendRunInput) -> p.RunPayload:
-        with p.RunPayload() as payload:
-            digest = mending.mend_run(
-                root.ledger, root.actor, input.run, input.detach, input.drop, input.reason
-            )
-            payload.run = Run.of(run_by_digest(root.after_write(), digest))
-        return payload
+        digest = mending.mend_run(
+            root.ledger, root.actor, input.run, input.detach, input.drop, input.reason
+        )
+        return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @resolver("Maintainer: answer an issue and close it.")
+    @_mutation("Maintainer: answer an issue and close it.")
     @staticmethod
     def resolve_issue(root: RootValue, input: p.ReasonedInput) -> p.IssuePayload:
-        with p.IssuePayload() as payload:
-            id = corrections.resolve_issue(root.ledger, root.actor, input.id, input.reason)
-            payload.issue = Issue.of(find_post(root.after_write(), id))
-        return payload
+        id = corrections.resolve_issue(root.ledger, root.actor, input.id, input.reason)
+        return p.IssuePayload(issue=Issue.of(find_post(root.after_write(), id)))
 
-    @resolver("Maintainer: stop serving an attestation's text.")
+    @_mutation("Maintainer: stop serving an attestation's text.")
     @staticmethod
     def hide_attestation(root: RootValue, input: p.ReasonedInput) -> p.AttestationPayload:
-        with p.AttestationPayload() as payload:
-            id = corrections.hide_attestation(root.ledger, root.actor, input.id, input.reason)
-            payload.attestation = Attestation.of(find_post(root.after_write(), id))
-        return payload
+        id = corrections.hide_attestation(root.ledger, root.actor, input.id, input.reason)
+        return p.AttestationPayload(attestation=Attestation.of(find_post(root.after_write(), id)))
 
-    @resolver("Maintainer: delete an attestation's or an issue's text from the database.")
+    @_mutation("Maintainer: delete an attestation's or an issue's text from the database.")
     @staticmethod
     def erase_text(root: RootValue, input: p.ReasonedInput) -> p.Outcome:
-        with p.Outcome() as payload:
-            corrections.erase_text(root.ledger, root.actor, input.id, input.reason)
-        return payload
+        corrections.erase_text(root.ledger, root.actor, input.id, input.reason)
+        return p.Outcome()
 
-    @resolver("Maintainer: create a principal and its token.")
+    @_mutation("Maintainer: create a principal and its token.")
     @staticmethod
     def create_token(root: RootValue, input: p.CreateTokenInput) -> p.TokenPayload:
-        with p.TokenPayload() as payload:
-            payload.token = principals.create_principal(
-                root.ledger, root.actor, input.name, input.role, input.owner, input.public_key
-            )
-        return payload
+        token = principals.create_principal(
+            root.ledger, root.actor, input.name, input.role, input.owner, input.public_key
+        )
+        return p.TokenPayload(token=token)
 
-    @resolver("Maintainer: replace a principal's token, and end its sessions.")
+    @_mutation("Maintainer: replace a principal's token, and end its sessions.")
     @staticmethod
     def rotate_token(root: RootValue, name: str) -> p.TokenPayload:
-        with p.TokenPayload() as payload:
-            payload.token = principals.rotate_token(root.ledger, root.actor, name)
-        return payload
+        return p.TokenPayload(token=principals.rotate_token(root.ledger, root.actor, name))
 
-    @resolver("Maintainer: end a principal for good.")
+    @_mutation("Maintainer: end a principal for good.")
     @staticmethod
     def revoke_principal(root: RootValue, input: p.RevokePrincipalInput) -> p.PrincipalPayload:
-        with p.PrincipalPayload() as payload:
-            name = principals.revoke_principal(
-                root.ledger, root.actor, input.name, input.reason, distrusted=input.distrusted
-            )
-            payload.principal = Principal.of(find_principal(root.after_write(), name))
-        return payload
+        name = principals.revoke_principal(
+            root.ledger, root.actor, input.name, input.reason, distrusted=input.distrusted
+        )
+        return p.PrincipalPayload(principal=Principal.of(find_principal(root.after_write(), name)))
 
-    @resolver("Maintainer: remake the views from the log. Writes wait.")
+    @_mutation("Maintainer: remake the views from the log. Writes wait.")
     @staticmethod
     def rebuild_views(root: RootValue) -> p.RebuildViewsPayload:
-        with p.RebuildViewsPayload() as payload:
-            require(root.actor, Role.MAINTAINER, "rebuild the views")
-            payload.events = Long(root.ledger.rebuild())
-        return payload
+        require(root.actor, Role.MAINTAINER, "rebuild the views")
+        return p.RebuildViewsPayload(events=Long(root.ledger.rebuild()))
 
-    @resolver("Runner: register an Ed25519 public key, in hex, once.")
+    @_mutation("Runner: register an Ed25519 public key, in hex, once.")
     @staticmethod
     def register_runner_key(root: RootValue, public_key: str) -> p.PrincipalPayload:
-        with p.PrincipalPayload() as payload:
-            name = principals.register_runner_key(root.ledger, root.actor, public_key)
-            payload.principal = Principal.of(find_principal(root.after_write(), name))
-        return payload
+        name = principals.register_runner_key(root.ledger, root.actor, public_key)
+        return p.PrincipalPayload(principal=Principal.of(find_principal(root.after_write(), name)))
 
-    @resolver("Runner: take a queued rerun under a lease.")
+    @_mutation("Runner: take a queued rerun under a lease.")
     @staticmethod
     def claim_rerun(root: RootValue, input: p.ClaimRerunInput) -> p.ClaimRerunPayload:
-        with p.ClaimRerunPayload() as payload:
-            actor, device = root.actor, reruns.AgentDevice.of(input.hardware, input.device)
-            id = reruns.claim_rerun(
-                root.ledger,
-                actor,
-                device,
-                input.lease,
-                wanted=input.rerun,
-                kinds=input.kinds,
-                rules=input.rules,
-            )
-            if id and (rerun := find_rerun(root.after_write(), id)):
-                bundle = job_document(rerun.run, rerun.plan)
-                payload.job = p.RerunJob(rerun=Rerun.of(rerun), bundle=JSON(bundle))
-            payload.lease_seconds = root.ledger.settings.lease_seconds
-        return payload
+        actor, device = root.actor, reruns.AgentDevice.of(input.hardware, input.device)
+        id = reruns.claim_rerun(
+            root.ledger,
+            actor,
+            device,
+            input.lease,
+            wanted=input.rerun,
+            kinds=input.kinds,
+            rules=input.rules,
+        )
+        job = None
+        if id and (rerun := find_rerun(root.after_write(), id)):
+            bundle = job_document(rerun.run, rerun.plan)
+            job = p.RerunJob(rerun=Rerun.of(rerun), bundle=JSON(bundle))
+        return p.ClaimRerunPayload(job=job, lease_seconds=root.ledger.settings.lease_seconds)
 
-    @resolver("Runner: be listed as connected, and keep a lease.")
+    @_mutation("Runner: be listed as connected, and keep a lease.")
     @staticmethod
     def heartbeat(root: RootValue, input: p.HeartbeatInput) -> p.Outcome:
-        with p.Outcome() as payload:
-            actor, device = root.actor, reruns.AgentDevice.of(input.hardware, input.device)
-            held = (input.rerun, input.lease or "") if input.rerun else None
-            reruns.heartbeat(root.ledger, actor, device, held, leaving=input.leaving)
-        return payload
+        actor, device = root.actor, reruns.AgentDevice.of(input.hardware, input.device)
+        held = (input.rerun, input.lease or "") if input.rerun else None
+        reruns.heartbeat(root.ledger, actor, device, held, leaving=input.leaving)
+        return p.Outcome()
 
-    @resolver("Runner: hand in a result. A repeat is harmless.")
+    @_mutation("Runner: hand in a result. A repeat is harmless.")
     @staticmethod
     def complete_rerun(root: RootValue, input: p.CompleteRerunInput) -> p.RerunPayload:
-        with p.RerunPayload() as payload:
-            id = reruns.complete_rerun(
-                root.ledger, root.actor, input.rerun, input.lease, input.bundle, input.envelope
-            )
-            payload.rerun = Rerun.of(find_rerun(root.after_write(), id))
-        return payload
+        id = reruns.complete_rerun(
+            root.ledger, root.actor, input.rerun, input.lease, input.bundle, input.envelope
+        )
+        return p.RerunPayload(rerun=_rerun(root, id))
 
-    @resolver("Runner: end a rerun with a cause and no verdict.")
+    @_mutation("Runner: end a rerun with a cause and no verdict.")
     @staticmethod
     def fail_rerun(root: RootValue, input: p.GiveUpRerunInput) -> p.RerunPayload:
-        with p.RerunPayload() as payload:
-            id = reruns.fail_rerun(root.ledger, root.actor, input.rerun, input.lease, input.reason)
-            payload.rerun = Rerun.of(find_rerun(root.after_write(), id))
-        return payload
+        id = reruns.fail_rerun(root.ledger, root.actor, input.rerun, input.lease, input.reason)
+        return p.RerunPayload(rerun=_rerun(root, id))
 
-    @resolver("Runner: return a rerun to the queue.")
+    @_mutation("Runner: return a rerun to the queue.")
     @staticmethod
     def release_rerun(root: RootValue, input: p.GiveUpRerunInput) -> p.RerunPayload:
-        with p.RerunPayload() as payload:
-            id = reruns.release_rerun(
-                root.ledger, root.actor, input.rerun, input.lease, input.reason
-            )
-            payload.rerun = Rerun.of(find_rerun(root.after_write(), id))
-        return payload
+        id = reruns.release_rerun(root.ledger, root.actor, input.rerun, input.lease, input.reason)
+        return p.RerunPayload(rerun=_rerun(root, id))

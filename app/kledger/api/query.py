@@ -225,17 +225,9 @@ class Query:
         after: str | None = None,
         as_of: AsOf | None = None,
     ) -> RerunConnection:
-        return RerunConnection.of(
-            rerun_views.list_reruns(
-                _at(root, as_of),
-                states=states,
-                ids=ids,
-                order=order_by,
-                newest_first=newest_first,
-                first=first,
-                after=after,
-            )
-        )
+        snapshot = _at(root, as_of)
+        page = rerun_views.list_reruns(snapshot, states, ids, order_by, newest_first, first, after)
+        return RerunConnection.of(page)
 
     @resolver("The agents that were heard from in the last week.")
     @staticmethod

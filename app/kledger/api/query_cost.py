@@ -56,11 +56,8 @@ class QueryCost:
         check = self._limits.check
         check("max_query_depth", extent.depth, "The query is {} levels deep")
         check("max_query_aliases", extent.aliases, "The query has {} aliases")
-        check(
-            "max_query_objects",
-            extent.objects,
-            "With its nested pages, the query could return {} objects",
-        )
+        what = "With its nested pages, the query could return {} objects"
+        check("max_query_objects", extent.objects, what)
         return extent
 
     def _selection(self, selection: SelectionSetNode, parent: Any, page: int) -> QuerySize:

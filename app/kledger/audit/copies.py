@@ -9,7 +9,7 @@ from kledger.settings import Settings
 from kledger.store import log, tables
 from kledger.store.database import Database, Transaction, pages
 from kledger.views import tables as view_tables
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import conflict
 from kledger_domain.proofs.checkpoints import Checkpoint
 
 _COPIED = (tables.events, tables.blobs, tables.texts, tables.tokens, *view_tables.ALL)
@@ -31,7 +31,7 @@ def empty_target(target: str, settings: Settings) -> Iterator[Transaction]:
             if transaction.head.position:
                 new_file = None
                 message = f"{database.name} already holds a ledger. Choose a new place."
-                raise Refusal(ErrorCode.CONFLICT, message)
+                raise conflict(message)
             yield transaction
     except BaseException:
         for suffix in ("", "-wal", "-shm", ".lock") if new_file else ():

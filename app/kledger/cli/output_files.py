@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import conflict, invalid
 
 PACKED_SUFFIXES = (".gz", ".zst")
 
@@ -47,7 +47,7 @@ def _refuse_database_or_key(path: Path) -> None:
         with path.open("rb") as file:
             if file.read(16).startswith((b"SQLite format 3", b"\x37\x7f\x06", b"-----BEGIN PRIVA")):
                 message = f"{path} is a database or a key, and would be lost. Choose another name."
-                raise Refusal(ErrorCode.CONFLICT, message)
+                raise conflict(message)
 
 
 def _pack(pieces: Iterable[bytes], file: IO[bytes], suffix: str) -> None:

@@ -1,10 +1,11 @@
 """Runs and definitions sent to a ledger in requests of bounded size."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
+from kledger.client import Client
 from kledger.importers.entries import Definition, Note, Rejected, Run
 from kledger.importers.report import Report
 from kledger_domain.bundles import parse_bundle
@@ -14,9 +15,6 @@ from kledger_domain.evidence.findings import derive_findings
 from kledger_domain.kernelbench.builtin import complete
 from kledger_domain.limits import MIB, Limits
 
-if TYPE_CHECKING:
-    from kledger import Client
-
 # Parsed, a batch takes some ten times its size; a larger one is no faster, and holds the lock.
 _MOST_BYTES = 8 * MIB
 _MOST_ENTRIES = 250
@@ -25,7 +23,7 @@ _MOST_ENTRIES = 250
 class Batches:
     """Gathers runs and definitions into requests, and records their outcomes in a report."""
 
-    def __init__(self, client: "Client", report: Report, limits: Limits, approve: bool) -> None:
+    def __init__(self, client: Client, report: Report, limits: Limits, approve: bool) -> None:
         self._client = client
         self._report = report
         self._limits = limits

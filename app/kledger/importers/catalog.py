@@ -19,7 +19,7 @@ from kledger.importers.entries import (
 )
 from kledger_domain.bundles import comparison_key, parse_sized_manifest
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import ErrorCode, Refusal, at_field, invalid
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import KINDS, BenchmarkRun
 from kledger_domain.manifests.fields import parse
@@ -80,7 +80,7 @@ class Catalog:
         table, row = _text(record.value, "table"), record.value["row"]
         if not isinstance(row, dict):
             raise invalid("Expected an object.", "row")
-        try:
+        with at_field("row"):
             if table == "benchmark_runs":
                 self._add_run(record.where, row)
             elif table in _ROLES:
@@ -92,8 +92,6 @@ class Catalog:
             else:
                 known = table in self._left_out or len(self._left_out) < _MOST_TABLES
                 self._left_out[table if known else "other tables"] += 1
-        except Refusal as refusal:
-            raise refusal.under("row") from None
 
     def entries(self, progress: Progress) -> Iterator[Entry]:
         """Yield the runs, the definitions that no run uses, then the faults. Call it last."""
@@ -142,10 +140,8 @@ class Catalog:
         return _Checked(item["manifest"], model, item.get("projectId"))
 
     def _parsed(self, document: Any, role: str, *field: str) -> Any:
-        try:
+        with at_field(*field):
             manifest = parse_sized_manifest(document, self._limits)
-        except Refusal as refusal:
-            raise refusal.under(*field) from None
         if KINDS[document["kind"]][0] != role:
             raise invalid(f"Expected the manifest of a {role}.", *field, "kind")
         return manifest

@@ -18,7 +18,7 @@ from kledger_domain.datasets.records import Definition, Harness, Solution, Trace
 from kledger_domain.datasets.solutions import implementation_of, pack_of, project_of
 from kledger_domain.datasets.traces import trace_bundle
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import Refusal, at_field, invalid
 from kledger_domain.functions.definitions import artifact_of
 from kledger_domain.limits import Limits
 from kledger_domain.manifests.fields import parse
@@ -159,10 +159,8 @@ class Datasets:
             advice = "Import the dataset's whole folder, or name that file in the same command."
             raise invalid(f"The trace names the {lacking}, which this import lacks. {advice}")
         pack, operation = pack_of(solution), problem.operation
-        try:
+        with at_field("workload"):
             workload = self.workload(problem, trace.workload, solution.harness, folder)
-        except Refusal as refusal:
-            raise refusal.under("workload") from None
         definitions = {
             "workload": workload,
             "implementation": implementation_of(solution, pack, operation),

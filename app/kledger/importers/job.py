@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from kledger.client import Client
 from kledger.importers.batches import Batches
 from kledger.importers.entries import (
     Definition,
@@ -26,16 +26,13 @@ from kledger.importers.report import Report
 from kledger_domain.limits import Limits
 from kledger_domain.units import counted, listed
 
-if TYPE_CHECKING:
-    from kledger import Client
-
 STANDARD_INPUT = "-"
 _MOST_REJECTED_IN_A_ROW = 10_000
 _MOST_NAMED = 10
 
 
 def import_paths(
-    client: "Client",
+    client: Client,
     paths: Sequence[str | Path],
     limits: Limits,
     options: Options | None = None,
@@ -62,7 +59,7 @@ def import_paths(
 
 
 class _Job:
-    def __init__(self, client: "Client", reader: Reader, batches: Batches, report: Report) -> None:
+    def __init__(self, client: Client, reader: Reader, batches: Batches, report: Report) -> None:
         self._client = client
         self._reader = reader
         self._batches = batches

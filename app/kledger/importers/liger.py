@@ -8,7 +8,7 @@ from kledger.importers.csv_tables import Table, dates_in, decimal_mark, number_i
 from kledger.importers.entries import Entry, Note, Options, Rejected, Run, Skipped, Source
 from kledger_domain import strict_json
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import Refusal, at_field, invalid
 from kledger_domain.harnesses.liger import TimedRow, liger_bundle
 from kledger_domain.limits import Limits
 from kledger_domain.manifests.fields import instant, parse, quoted, timestamp_of
@@ -54,15 +54,13 @@ def _typed(row: dict[str, str], mark: str | None, limits: Limits) -> Json:
     """A row with its numbers and its configuration parsed."""
     typed: Json = dict(row)
     for name, cell in row.items():
-        try:
+        with at_field(name):
             if name in _TIMES:
                 typed[name] = None if cell.lower() == "nan" else number_in(cell, mark)
             elif name == "x_value" and re.fullmatch(r"[\d\s.,'+-]+(?:[eE][+-]?\d+)?", cell):
                 typed[name] = size_in(cell, mark)
             elif name == _CONFIGURATION:
                 typed[name] = strict_json.loads(cell, limits) or {}
-        except Refusal as refusal:
-            raise refusal.under(name) from None
     return typed
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from kledger.client import Client
 from kledger.importers.entries import (
     Entry,
     FileRefusal,
@@ -19,9 +19,6 @@ from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, VerificationError
 from kledger_domain.limits import Limits
 from kledger_domain.units import counted
-
-if TYPE_CHECKING:
-    from kledger import Client
 
 _IMPORT = mutation("importResult", "added verdict")
 _UNKNOWN_KEY = ("key",)
@@ -69,7 +66,7 @@ def read_log(
         raise FileRefusal(f"The log does not verify, so none of it was taken. {error}") from None
 
 
-def send_results(client: "Client", log: SignedResults, report: Report) -> None:
+def send_results(client: Client, log: SignedResults, report: Report) -> None:
     """Have the ledger judge each result of a log, and report what became of it."""
     unknown_keys: Counter[str] = Counter()
     for position, result in log.results:

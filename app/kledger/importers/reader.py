@@ -4,10 +4,9 @@ import os
 import sys
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
 
 from kledger.importers.catalog import Catalog
 from kledger.importers.datasets import Datasets
@@ -51,7 +50,8 @@ class Reader:
     def read(self, source: Source) -> Generator[Entry, None, None]:
         """Yield a file's entries. A fault in the file is yielded as one too, not raised."""
         try:
-            with _opened(source) as file, closing(DiskBuffer()) as buffer:
+            opened = source.path.open("rb") if source.path else nullcontext(sys.stdin.buffer)
+            with opened as file, closing(DiskBuffer()) as buffer:
                 size = 0
                 if file.seekable():
                     check_packing(file, self._limits)
@@ -168,12 +168,3 @@ def _why_unrecognised(value: object) -> str:
         return "The object is empty."
     keys = ", ".join(repr(key[:40]) for key in list(value)[:5])
     return f"An object with {keys} is not recognised."
-
-
-@contextmanager
-def _opened(source: Source) -> Iterator[BinaryIO]:
-    if source.path is None:
-        yield sys.stdin.buffer
-    else:
-        with source.path.open("rb") as file:
-            yield file

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from kledger.importers.entries import LeftOut, Note, Rejected, Skipped
 from kledger_domain.digests import Json
 from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE
-from kledger_domain.units import counted
+from kledger_domain.units import counted, listed
 
 _MOST_LISTED = 100_000
 _MOST_PRINTED = 50
@@ -99,9 +99,9 @@ class Report:
 
     def rejection_lines(self) -> Iterator[str]:
         """A line for each of the first rejections, then how many more there are."""
-        listed = [item for item in self.problems if isinstance(item, Rejected)][:_MOST_PRINTED]
-        yield from (f"Rejected {item.where}: {item.reason}" for item in listed)
-        yield from _rest(self.rejected - sum(item.count for item in listed))
+        shown = [item for item in self.problems if isinstance(item, Rejected)][:_MOST_PRINTED]
+        yield from (f"Rejected {item.where}: {item.reason}" for item in shown)
+        yield from _rest(self.rejected - sum(item.count for item in shown))
 
     def summary_lines(self) -> Iterator[str]:
         """The lines on skipped entries, notes and findings, ending with the totals."""
@@ -135,12 +135,10 @@ class Report:
             if isinstance(item, Skipped):
                 file, _, entry = item.where.rpartition(": ")
                 groups[file, item.reason].append(entry)
-        listed = list(groups.items())[:_MOST_PRINTED]
-        for (file, reason), entries in listed:
-            more = len(entries) - _MOST_NAMED
-            names = ", ".join(entries[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
-            yield f"Skipped {len(entries):,} in {file} ({names}). {reason}"
-        yield from _rest(self.skipped - sum(len(entries) for _, entries in listed))
+        shown = list(groups.items())[:_MOST_PRINTED]
+        for (file, reason), entries in shown:
+            yield f"Skipped {len(entries):,} in {file} ({listed(entries, _MOST_NAMED)}). {reason}"
+        yield from _rest(self.skipped - sum(len(entries) for _, entries in shown))
 
     def _timing_file_warnings(self) -> Iterator[str]:
         for name, runs in self._baselines.items():

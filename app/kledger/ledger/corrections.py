@@ -10,7 +10,7 @@ from kledger.views.runs.view import run_by_digest
 from kledger_domain.aggregates import Rerun, Run
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.digests import id_from_digest
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import invalid, not_found
 from kledger_domain.limits import Limits
 
 
@@ -95,5 +95,5 @@ def _require_post(uow: UnitOfWork, post_id: str, *kinds: str) -> PostView:
     post = find_post(uow.snapshot, post_id.strip().lower())
     if post is None or post.kind not in kinds:
         message = f"No {' or '.join(kinds)} has this id. `kledger show REF` lists a run's."
-        raise Refusal(ErrorCode.NOT_FOUND, message, ("id",))
+        raise not_found(message, "id")
     return post

@@ -91,9 +91,7 @@ def define(uow: UnitOfWork, actor: Actor, outcome: Statement) -> bool:
     if known := uow.find(Definition, Definition.id_of(role, key)):
         known.annotate(name, document, project, by_maintainer=trusted)
     else:
-        uow.add(
-            Definition.register(name, role, key, document, by_maintainer=trusted, project=project)
-        )
+        uow.add(Definition(name, role, key, document, by_maintainer=trusted, project=project))
     return known is None
 
 
@@ -131,7 +129,7 @@ def register_definitions(
 def approve_file(uow: UnitOfWork, actor: Actor, digest: str, name: str) -> None:
     """Allow agents to execute the source file with this digest."""
     file = uow.find(Definition, Definition.id_of("file", digest)) or uow.add(
-        Definition.register(actor.name, "file", digest, {"name": name}, by_maintainer=True)
+        Definition(actor.name, "file", digest, {"name": name}, by_maintainer=True, project=None)
     )
     file.approve(actor.name)
 

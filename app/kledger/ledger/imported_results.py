@@ -25,7 +25,7 @@ from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.rerun import RerunState
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import short
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import conflict, invalid, not_found
 from kledger_domain.proofs import statements
 from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey
 from kledger_domain.verification.kinds import KINDS
@@ -68,7 +68,7 @@ def import_result(
         uow.transaction.keep = not dry_run
         run = run_by_digest(uow.snapshot, signed.claim)
         if run is None:
-            raise Refusal(ErrorCode.NOT_FOUND, "This ledger does not hold the claim.", ("claim",))
+            raise not_found("This ledger does not hold the claim.", "claim")
         if counted := _counted_as(run, result):
             return ImportedResult(counted.id, counted.verdict, added=False)
 
@@ -113,7 +113,7 @@ def _counted_as(run: RunView, result: Bundle) -> RerunView | None:
     )
     if counted or same_times or result.run.digest == run.digest:
         message = "The ledger already holds this measurement, and it cannot count twice."
-        raise Refusal(ErrorCode.CONFLICT, message, ("bundle",))
+        raise conflict(message, "bundle")
     return None
 
 
@@ -121,16 +121,15 @@ def _runner_with(snapshot: Snapshot, key: str) -> Actor:
     """The runner that a key belongs to: the first to have it, unless another is distrusted."""
     holders = holders_of_key(snapshot, key)
     if not holders:
-        raise Refusal(
-            ErrorCode.NOT_FOUND,
+        raise not_found(
             f"No runner of this ledger has the key {key}. Once its lab has confirmed that key, "
-            f"trust it and import again: kledger token create NAME --role runner --owner LAB "
+            "trust it and import again: kledger token create NAME --role runner --owner LAB "
             f"--key {key}",
-            ("key",),
+            "key",
         )
     runner = next((holder for holder in holders if holder.distrusted), holders[0])
     if runner.revoked:
-        raise Refusal(ErrorCode.CONFLICT, f"The runner {runner.name} is revoked.", ("runner",))
+        raise conflict(f"The runner {runner.name} is revoked.", "runner")
     return Actor(runner.name, Role.RUNNER, runner.owner)
 
 
@@ -147,7 +146,7 @@ def _plan(claim: Bundle, signed: statements.Signed, samples: RawSamples) -> Plan
             f"It was measured for version {rules} of the rules, and this ledger judges by version "
             f"{RULES_VERSION}. Upgrade the lab's KernelLedger, and have it measured again."
         )
-        raise Refusal(ErrorCode.CONFLICT, message, ("rules",))
+        raise conflict(message, "rules")
     plan = plan_claim(claim)
     if samples.ran.builtin:
         plan = replace(plan, builtin=KINDS[plan.kind].BUILTIN_MODULES.get(plan.reference))

@@ -12,7 +12,7 @@ from kledger_domain.aggregates import Definition
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.bundles import DEFINITION_ROLES
 from kledger_domain.digests import Json, short
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import invalid, not_found
 from kledger_domain.units import listed
 
 _METADATA = ("title", "description", "labels", "authors", "sourceRefs")
@@ -47,7 +47,7 @@ def mend_run(
             key = view.definition_key(role)
             known = uow.find(Definition, Definition.id_of(role, key)) if key else None
             if known is None:
-                raise Refusal(ErrorCode.NOT_FOUND, f"The run has no {role} here.", ("drop",))
+                raise not_found(f"The run has no {role} here.", "drop")
             document = known.described_as(_without(known.description, role, names))
             known.annotate(actor.name, document, known.project, by_maintainer=True, reason=reason)
     return view.digest
@@ -70,7 +70,7 @@ def _without(description: Json, role: str, names: Collection[str]) -> Json:
     for name in names:
         if name not in description:
             message = f"The {role} has no {name}. `kledger show REF --manifest` has its fields."
-            raise Refusal(ErrorCode.NOT_FOUND, message, ("drop",))
+            raise not_found(message, "drop")
     return {name: value for name, value in description.items() if name not in names}
 
 
@@ -85,5 +85,5 @@ def _attached(run: RunView, wanted: str) -> list[str]:
             f"{wanted[:200]!r} is not an attachment of this run, which has {names}. "
             "A file that its manifests name is part of the claim, and stays."
         )
-        raise Refusal(ErrorCode.NOT_FOUND, message, ("detach",))
+        raise not_found(message, "detach")
     return found

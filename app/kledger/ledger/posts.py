@@ -15,7 +15,7 @@ from kledger.views.runs.posts import count_posts_after, find_post
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import digest_bytes, id_from_names
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import conflict, invalid
 from kledger_domain.proofs.entries import DAY_MICROS
 
 _MAX_URL_CHARS = 2000
@@ -101,7 +101,7 @@ def _already_posted(uow: UnitOfWork, post: UUID, run_digest: str) -> bool:
     first = find_post(uow.snapshot, str(post))
     if first and first.run_digest != run_digest:
         message = "This key was already used for another run. Choose a new one."
-        raise Refusal(ErrorCode.CONFLICT, message, ("idempotencyKey",))
+        raise conflict(message, "idempotencyKey")
     return first is not None
 
 

@@ -13,7 +13,7 @@ from kledger.views.snapshot import Snapshot
 from kledger_domain.aggregates import Principal, Rerun
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.aggregates.rerun import RerunState
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import Refusal, conflict, not_found
 from kledger_domain.proofs.statements import check_public_key, public_key_of
 
 _LOCAL_RUNNER = "local-runner"
@@ -38,7 +38,7 @@ def create_principal(
     with ledger.write(actor) as uow:
         if uow.find(Principal, principal.id):
             message = f"The name {name} is taken. Choose another, or `kledger token rotate {name}`."
-            raise Refusal(ErrorCode.CONFLICT, message, ("name",))
+            raise conflict(message, "name")
         if public_key is not None:
             check_public_key(public_key)
             principal.register_key(actor.name, public_key)
@@ -54,7 +54,7 @@ def rotate_token(ledger: Ledger, actor: Actor | None, name: str) -> str:
         principal = _require_principal(uow, name)
         if principal.revoked:
             message = f"{name} is revoked for good. Create a token under a new name."
-            raise Refusal(ErrorCode.CONFLICT, message, ("name",))
+            raise conflict(message, "name")
         tokens.discard_all(uow.transaction, principal.name)
         return tokens.issue(uow.transaction, principal.name, "bearer")
 
@@ -99,7 +99,7 @@ def holders_of_key(snapshot: Snapshot, public_key: str) -> list[PrincipalView]:
 
 def _key_taken(holder: str, advice: str) -> Refusal:
     message = f"A key belongs to one runner, and this is the key of {holder}. {advice}"
-    return Refusal(ErrorCode.CONFLICT, message, ("publicKey",))
+    return conflict(message, "publicKey")
 
 
 def local_runner(ledger: Ledger) -> tuple[Actor, Path]:
@@ -127,7 +127,7 @@ def _require_principal(uow: UnitOfWork, name: str) -> Principal:
     principal = uow.find(Principal, Principal.id_of(name))
     if principal is None:
         message = f"Nobody is called {name[:80]!r}. `kledger token list` has the names."
-        raise Refusal(ErrorCode.NOT_FOUND, message, ("name",))
+        raise not_found(message, "name")
     return principal
 
 

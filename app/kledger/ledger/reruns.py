@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kledger.ledger.access import THE_LEDGER, Actor, require
 from kledger.ledger.corrections import checked_reason
@@ -20,7 +20,7 @@ from kledger.views.reruns.view import (
     require_rerun,
     reruns_in_state,
 )
-from kledger.views.runs.bundles import claim_of, plan_of
+from kledger.views.runs.bundles import claim_of, claim_with_samples, plan_of
 from kledger.views.runs.lookup import require_run
 from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot
@@ -29,7 +29,7 @@ from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.rerun import RerunState, Result
 from kledger_domain.bundles import Bundle, parse_bundle
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import Refusal, at_field, conflict, invalid
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import Hardware
 from kledger_domain.manifests.fields import parse
@@ -53,10 +53,8 @@ class AgentDevice:
         """Validate the hardware and UUID that an agent sent. Raises `Refusal`."""
         if not (0 < len(uuid) <= 200 and uuid.isprintable()):
             raise invalid("Give the device's UUID, in up to 200 characters.", "device")
-        try:
+        with at_field("hardware"):
             parsed = parse(Hardware, hardware)
-        except Refusal as refusal:
-            raise refusal.under("hardware") from None
         if not parsed.label.isprintable() or len(str(parsed.document())) > 1000:
             raise invalid("Describe the hardware in short, printable text.", "hardware")
         return cls(parsed, uuid)
@@ -74,10 +72,8 @@ def request_rerun(
     actor = require(actor, Role.CONTRIBUTOR, "request a rerun")
     with ledger.write(actor) as uow:
         run = require_run(uow.snapshot, ref)
-        try:
+        with at_field("run"):
             plan = without_times(plan_of(run)) if check_only else plan_of(run)
-        except Refusal as refusal:
-            raise refusal.under("run") from None
         for rerun in open_reruns_of(uow.snapshot, run):
             if (rerun.any_hardware, rerun.check_only) == (any_hardware, check_only):
                 uow.get(Rerun, rerun.id).join(actor.name)
@@ -124,12 +120,12 @@ def claim_rerun(
     if RULES_VERSION not in rules:
         older = "this agent" if max(rules, default=0) < RULES_VERSION else "the ledger's server"
         message = f"This ledger judges by version {RULES_VERSION} of the rules. Upgrade {older}."
-        raise Refusal(ErrorCode.CONFLICT, message, ("rules",))
+        raise conflict(message, "rules")
     offer = Offer(device.hardware, kinds)
     with ledger.write(actor) as uow:
         runner = find_principal(uow.snapshot, actor.name)
         if not (runner and runner.public_key):
-            raise Refusal(ErrorCode.CONFLICT, "Register a signing key first: registerRunnerKey.")
+            raise conflict("Register a signing key first: registerRunnerKey.")
         _note_agent(uow, actor, device)
         _release_expired(uow)
         for running in reruns_in_state(uow.snapshot, RerunState.RUNNING):
@@ -158,7 +154,7 @@ def _next_rerun(snapshot: Snapshot, offer: Offer, wanted: str | None) -> RerunVi
     if rerun.state is not RerunState.QUEUED:
         return None
     if objection := offer.objection(rerun.needs):
-        raise Refusal(ErrorCode.CONFLICT, objection)
+        raise conflict(objection)
     return rerun
 
 
@@ -191,11 +187,8 @@ def complete_rerun(
     result = parse_result(document, ledger.settings)
     with ledger.write(actor) as uow:
         rerun, lease = _leased(uow, actor, rerun_id, lease_id)
-        run, runner = (
-            require_rerun(uow.snapshot, rerun_id).run,
-            uow.get(Principal, Principal.id_of(actor.name)),
-        )
-        key = runner.public_key or ""
+        run = require_rerun(uow.snapshot, rerun_id).run
+        key = uow.get(Principal, Principal.id_of(actor.name)).public_key or ""
         signed = statements.verify(envelope, key, rerun_id, lease, claim_of(run), result)
         if rerun.state is not RerunState.RUNNING:
             return rerun_id
@@ -214,10 +207,8 @@ def complete_rerun(
 
 def parse_result(document: object, limits: Limits) -> Bundle:
     """Read a result's run and its samples: a runner may add nothing else that a bundle carries."""
-    try:
+    with at_field("bundle"):
         sent = parse_bundle(document, limits)
-    except Refusal as refusal:
-        raise refusal.under("bundle") from None
     samples = [file for file in sent.artifacts if file.digest == sent.run.spec.samples_digest]
     if not samples:
         raise invalid("The result must carry the raw samples that it names.", "artifacts")
@@ -230,8 +221,7 @@ def parse_result(document: object, limits: Limits) -> Bundle:
 def judge(uow: UnitOfWork, run: RunView, result: Bundle, lease: Lease) -> Judged:
     """Judge a result by this ledger's band and findings. Raises `Refusal` or `WrongWorkload`."""
     claim, findings = claim_of(run), run.finding_codes.split()
-    samples = run.artifact(claim.run.spec.samples_digest)
-    facts = facts_about(replace(claim, artifacts=(samples.whole(),) if samples else ()), result)
+    facts = facts_about(claim_with_samples(run), result)
     return judge_result(claim, findings, result, lease, uow.settings.tolerance, facts)
 
 
@@ -252,7 +242,7 @@ def _refuse_replay(uow: UnitOfWork, result: Bundle) -> None:
         timed and find_artifact(uow.snapshot, result.artifacts[0].digest)
     ):
         message = "The ledger already holds this measurement. Each rerun needs a new one."
-        raise Refusal(ErrorCode.CONFLICT, message, ("bundle",))
+        raise conflict(message, "bundle")
 
 
 def fail_rerun(

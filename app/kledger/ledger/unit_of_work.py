@@ -5,15 +5,17 @@ from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
+from eventsourcing.application import Repository
 from eventsourcing.domain import Aggregate
+from eventsourcing.persistence import EventStore, JSONTranscoder
 
 from kledger.ledger.access import Actor, require_unrevoked
 from kledger.settings import DEFAULT_SITE, Settings
 from kledger.store import heartbeats
 from kledger.store.database import Clock, Database, Head, Transaction
 from kledger.store.keys import Signer
-from kledger.store.mapper import Recorded
-from kledger.store.recorder import Aggregates
+from kledger.store.mapper import EventMapper, Recorded
+from kledger.store.recorder import Recorder
 from kledger.views import projection, tables
 from kledger.views.snapshot import Snapshot
 from kledger.views.standings import StandingsCache
@@ -37,7 +39,9 @@ class UnitOfWork:
         self.settings = settings
         self.snapshot = self._snapshot()
         """The ledger as of the last `record`."""
-        self._application = Aggregates(transaction)
+        self._recorder = Recorder(transaction)
+        self._events = EventStore(EventMapper(JSONTranscoder()), self._recorder)
+        self._repository = Repository(self._events)
         self._touched: dict[UUID, Any] = {}
 
     def _snapshot(self) -> Snapshot:
@@ -46,14 +50,14 @@ class UnitOfWork:
 
     def prefetch(self, ids: Collection[UUID]) -> None:
         """Read many aggregates' events at once, so that `find` needs no query for each."""
-        self._application.recorder.prefetch(ids)
+        self._recorder.prefetch(ids)
 
     def find(self, kind: type[A], aggregate_id: UUID) -> A | None:
         """Load an aggregate and track its changes; None if none of this kind has the id."""
         if aggregate_id not in self._touched:
-            if not self._application.recorder.select_events(aggregate_id, limit=1):
+            if not self._recorder.select_events(aggregate_id, limit=1):
                 return None
-            self._touched[aggregate_id] = self._application.repository.get(aggregate_id)
+            self._touched[aggregate_id] = self._repository.get(aggregate_id)
         found = self._touched[aggregate_id]
         return found if isinstance(found, kind) else None
 
@@ -71,7 +75,7 @@ class UnitOfWork:
         """Begin adding to the posts of a run, which must exist and must not be loaded as well."""
         run_id = id_from_digest(digest)
         assert run_id not in self._touched
-        discussion = Discussion(digest, self._application.recorder.last_version(run_id))
+        discussion = Discussion(digest, self._recorder.last_version(run_id))
         self._touched[run_id] = discussion
         return discussion
 
@@ -86,9 +90,8 @@ class UnitOfWork:
         events = [event for touched in self._touched.values() for event in touched.collect_events()]
         self._touched.clear()
         if events:
-            # `Application.save` does no more here, and its protocol checks slow a large batch.
-            self._application.events.put(events, actors=[event.actor for event in events])
-            entries = self._application.recorder.appended
+            self._events.put(events, actors=[event.actor for event in events])
+            entries = self._recorder.appended
             projection.project(self.transaction, list(map(Recorded, entries, events)))
             self.snapshot = self._snapshot()
         for event in events:
@@ -143,16 +146,10 @@ class Ledger:
         """Take a snapshot at the log's end. Links start with `site`, unless `public_url` is set."""
         head = self._check_views_version(self.database.head())
         site = (self.settings.public_url or site or DEFAULT_SITE).rstrip("/")
-        snapshot = Snapshot(
-            self.database,
-            head.position,
-            self.database.now(),
-            self.settings,
-            site,
-            standings=self._standings,
+        position, now = head.position, self.database.now()
+        return Snapshot(
+            self.database, position, now, self.settings, site, self._standings, head.rebuilds
         )
-        snapshot.generation = head.rebuilds
-        return snapshot
 
     @contextmanager
     def write(self, actor: Actor) -> Iterator[UnitOfWork]:

@@ -15,7 +15,7 @@ from kledger.api.responses import refused
 from kledger.audit.exports import log_lines
 from kledger.server.metrics import Metrics
 from kledger.views.definitions import find_artifact
-from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+from kledger_domain.errors import Refusal, Unavailable, not_found
 
 _SECURITY_HEADERS = {
     "cache-control": "no-store",
@@ -54,7 +54,7 @@ def plain_routes(endpoint: Endpoint, metrics: Metrics) -> list[Route]:
         digest = request.path_params["digest"]
         found = find_artifact(ledger.snapshot(), digest) if digest.isprintable() else None
         if found is None:
-            raise Refusal(ErrorCode.NOT_FOUND, "No artifact has this digest.")
+            raise not_found("No artifact has this digest.")
         return Response(found.content, 200, _attachment(found.name), "application/octet-stream")
 
     def reading(respond: Callable[[Request], Response]) -> Callable[[Request], Awaitable[Response]]:

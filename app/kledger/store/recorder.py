@@ -1,27 +1,22 @@
-"""The eventsourcing application, recording into the transaction that holds the write lock.
+"""The eventsourcing library's recorder, writing inside the transaction that holds the write lock.
 
-The library's own recorders leave gaps in their ids after a conflict, and positions must be dense
-to number the Merkle leaves.
+The library's own recorders leave gaps in their ids after a conflict. Positions here number the
+Merkle leaves, so they must have no gaps.
 """
 
 from collections.abc import Collection, Sequence
 from typing import Any
 from uuid import UUID
 
-from eventsourcing.application import Application
 from eventsourcing.persistence import (
-    ApplicationRecorder,
+    AggregateRecorder,
     IntegrityError,
-    Notification,
     StoredEvent,
-    Subscription,
 )
-from eventsourcing.utils import Environment, EnvType
 from sqlalchemy import bindparam, select
 
 from kledger.store import log
 from kledger.store.database import Transaction
-from kledger.store.mapper import EventMapper, decode
 from kledger.store.tables import among, events
 from kledger_domain.proofs.entries import Entry
 
@@ -38,29 +33,22 @@ _LAST_VERSION = (
 )
 
 
-def _notification(entry: Entry) -> Notification:
-    return Notification(entry.aggregate, entry.version, entry.topic, entry.state, entry.position)
-
-
-def _actor_of(entry: Entry) -> str:
-    return decode(entry).event.actor
-
-
-class Recorder(ApplicationRecorder):
+class Recorder(AggregateRecorder):
     """Reads and appends aggregates' events within one write transaction."""
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._streams: dict[str, list[Notification]] = {}
+        self._streams: dict[str, list[StoredEvent]] = {}
         self.appended: list[Entry] = []
 
     def prefetch(self, ids: Collection[UUID | str]) -> None:
         """Read many aggregates' events in one statement."""
-        streams: dict[str, list[Notification]] = {
+        streams: dict[str, list[StoredEvent]] = {
             key: [] for key in map(str, ids) if key not in self._streams
         }
         for row in self._transaction.rows_for(_OF_AGGREGATES, streams):
-            streams[row.aggregate].append(_notification(Entry(*row)))
+            stored = StoredEvent(row.aggregate, row.version, row.topic, row.state)
+            streams[row.aggregate].append(stored)
         self._streams.update(streams)
 
     def select_events(
@@ -88,7 +76,10 @@ class Recorder(ApplicationRecorder):
         return row.version if row else 0
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> list[int]:
-        """Append events, and return their positions. A taken version raises `IntegrityError`."""
+        """Append events by the `actors` in `kwargs`, and return their positions.
+
+        A version that is already taken raises `IntegrityError`.
+        """
         transaction = self._transaction
         last = {key: self.last_version(key) for key in {e.originator_id for e in stored_events}}
         for event in stored_events:
@@ -100,52 +91,7 @@ class Recorder(ApplicationRecorder):
             Entry(at, transaction.now, e.topic, str(e.originator_id), e.originator_version, e.state)
             for at, e in enumerate(stored_events, transaction.head.position + 1)
         ]
-        log.append(transaction, entries, kwargs.get("actors") or map(_actor_of, entries))
+        log.append(transaction, entries, kwargs["actors"])
         self._streams.clear()
         self.appended = entries
         return [entry.position for entry in entries]
-
-    def select_notifications(
-        self,
-        start: int | None,
-        limit: int,
-        stop: int | None = None,
-        topics: Sequence[str] = (),
-        *,
-        inclusive_of_start: bool = True,
-    ) -> Sequence[Notification]:
-        """Not supported: the library requires the method, and nothing calls it."""
-        raise NotImplementedError("Readers follow the log by position, through store.log.")
-
-    def subscribe(
-        self, gt: int | None = None, topics: Sequence[str] = ()
-    ) -> Subscription[ApplicationRecorder]:
-        """Not supported: the library requires the method, and nothing calls it."""
-        raise NotImplementedError("Readers follow the log by position, through store.log.")
-
-    def max_notification_id(self) -> int | None:
-        """Return the log's last position, or None if the log is empty."""
-        return self._transaction.head.position or None
-
-
-class Aggregates(Application[UUID]):
-    """The eventsourcing application that loads and saves aggregates in one write transaction."""
-
-    recorder: Recorder
-
-    def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
-        super().__init__()
-
-    def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
-        """Give the library no settings, or it would take another application's from os.environ."""
-        # The library would otherwise take settings meant for another application from os.environ.
-        return Environment(name, {})
-
-    def construct_mapper(self) -> EventMapper:
-        """Use the plain JSON mapper in place of the library's."""
-        return EventMapper(self.construct_transcoder())
-
-    def construct_recorder(self) -> Recorder:
-        """Record into this application's transaction."""
-        return Recorder(self._transaction)

@@ -64,22 +64,9 @@ class ManifestView:
         self.model = decode_manifest(document)
         self.name: str = self.model.metadata.name
         self.title: str | None = self.model.metadata.title
-
-    @property
-    def description(self) -> str | None:
-        """The description in the manifest's metadata, if it has one."""
-        description: str | None = self.model.metadata.description
-        return description
-
-    @property
-    def authors(self) -> list[Author]:
-        """Those whom the manifest's metadata credits."""
-        return self.model.metadata.authors or []
-
-    @property
-    def source_refs(self) -> list[SourceRef]:
-        """The links to its origin in the manifest's metadata."""
-        return self.model.metadata.source_refs or []
+        self.description: str | None = self.model.metadata.description
+        self.authors: list[Author] = self.model.metadata.authors or []
+        self.source_refs: list[SourceRef] = self.model.metadata.source_refs or []
 
     @lazy
     def manifest(self) -> Json:
@@ -172,31 +159,14 @@ class ImplementationView(ManifestView):
 
     model: ImplementationRevision
 
-    @property
-    def language(self) -> str:
-        """The language that the code is written in."""
-        return self.model.spec.callable.language
-
-    @property
-    def interface(self) -> str | None:
-        """How the code is called, if the manifest says."""
-        return self.model.spec.callable.interface
-
-    @property
-    def revision(self) -> str | None:
-        """The project's commit, or else its version, or None."""
-        revision = self.model.spec.project_revision
-        return revision.commit or revision.version
-
-    @property
-    def license(self) -> str | None:
-        """The concluded licence, or else the declared one, or None."""
-        return self.model.spec.licensing.concluded or self.model.spec.licensing.declared
-
-    @property
-    def source_digest(self) -> str | None:
-        """The digest of the source file, if the manifest names one; it may not be stored."""
-        return self.model.source_digest
+    def __init__(self, snapshot: Snapshot, digest: str, document: bytes) -> None:
+        super().__init__(snapshot, digest, document)
+        spec = self.model.spec
+        self.language = spec.callable.language
+        self.interface = spec.callable.interface
+        self.revision = spec.project_revision.commit or spec.project_revision.version
+        self.license = spec.licensing.concluded or spec.licensing.declared
+        self.source_digest = self.model.source_digest
 
 
 class ProjectView(ManifestView):
@@ -323,7 +293,7 @@ class ArtifactView:
         self.name: str = name or row.name
         self.media_type: str = row.media_type
         self.size: int = row.size
-        self.approved = row.approved_since is not None and row.approved_since <= snapshot.position
+        self.approved = snapshot.has_reached(row.approved_since)
         self._approved = noted(snapshot, row.approved_since if self.approved else None)
         self.role = role
         self.url = f"{snapshot.site}/artifacts/{self.digest}"

@@ -191,18 +191,24 @@ class HistoryView:
 HISTORY = RowsOfRuns(history, (history.c.position <= bindparam("position"),), HistoryView)
 
 
+# The summaries that only quote the event's own fields.
+_SUMMARIES: dict[type, str] = {
+    Run.FindingRecorded: "Recorded {code}: {message}",
+    Run.AttestationHidden: "Hid an attestation's text: {reason}",
+    Run.TextErased: "Erased a text: {reason}",
+    Run.IssueResolved: "Resolved an issue: {reason}",
+    Run.Retracted: "Retracted: {reason}",
+    Rerun.Joined: "Asked for the same rerun.",
+    Rerun.Left: "Took back a request for the rerun, which others still want: {reason}",
+    Rerun.Released: "Returned the rerun to the queue: {reason}",
+    Rerun.Failed: "The rerun failed, with no verdict: {reason}",
+    Rerun.Cancelled: "Cancelled the rerun: {reason}",
+    Principal.KeyRegistered: "Registered the signing key of {name}.",
+}
+
+
 def summary_of(event: DomainEvent) -> str:
     """Describe an event in words, for logs and histories."""
-    if isinstance(event, Run.Event):
-        return _of_run(event)
-    if isinstance(event, Rerun.Event):
-        return _of_rerun(event)
-    if isinstance(event, Definition.Event):
-        return _of_definition(event)
-    return _of_principal(event)
-
-
-def _of_run(event: Run.Event) -> str:
     match event:
         case Run.Created():
             metadata, files = event.manifest["metadata"], event.details.artifacts
@@ -222,73 +228,41 @@ def _of_run(event: Run.Event) -> str:
             taken = [counted(len(event.detached), "file")] if event.detached else []
             taken += ["metadata"] if event.metadata else []
             return f"Took {' and '.join(taken)} off the run: {event.reason}"
-        case Run.FindingRecorded():
-            return f"Recorded {event.code}: {event.message}"
         case Run.AttestationAdded():
             observed = f", observed {duration(event.observed_ns)}" if event.observed_ns else ""
             return f"Attested: {words(event.type)}{observed}."
-        case Run.AttestationHidden():
-            return f"Hid an attestation's text: {event.reason}"
-        case Run.TextErased():
-            return f"Erased a text: {event.reason}"
         case Run.IssueReported():
             return f"Reported an issue: {words(event.category)}."
-        case Run.IssueResolved():
-            return f"Resolved an issue: {event.reason}"
-        case Run.Retracted():
-            return f"Retracted: {event.reason}"
         case Run.Superseded():
             ending = f": {event.reason}" if event.reason else "."
             return f"Superseded by {short(event.by)}{ending}"
-    raise TypeError(event)
-
-
-def _of_rerun(event: Rerun.Event) -> str:
-    match event:
         case Rerun.Created():
-            label = _card(event.hardware)
+            label = _gpu_name(event.hardware)
             return f"Requested a rerun on {'any hardware' if event.any_hardware else label}."
-        case Rerun.Joined():
-            return "Asked for the same rerun."
-        case Rerun.Left():
-            return f"Took back a request for the rerun, which others still want: {event.reason}"
         case Rerun.Claimed() if imported := event.lease.imported:
             return (
-                f"Measured it for another ledger, on {_card(event.lease.hardware)}. "
+                f"Measured it for another ledger, on {_gpu_name(event.lease.hardware)}. "
                 f"Imported by {imported.actor} from the ledger {imported.origin}."
             )
         case Rerun.Claimed():
-            return f"Took the rerun, on {_card(event.lease.hardware)}."
-        case Rerun.Released():
-            return f"Returned the rerun to the queue: {event.reason}"
+            return f"Took the rerun, on {_gpu_name(event.lease.hardware)}."
         case Rerun.Completed():
             return f"{event.judgement.verdict}. {' '.join(event.judgement.reasons)}"
-        case Rerun.Failed():
-            return f"The rerun failed, with no verdict: {event.reason}"
-        case Rerun.Cancelled():
-            return f"Cancelled the rerun: {event.reason}"
-    raise TypeError(event)
-
-
-def _card(hardware: Json) -> str:
-    return card_name(Hardware.model_validate(hardware).label)
-
-
-def _of_definition(event: Definition.Event) -> str:
-    if not isinstance(event, Definition.Created | Definition.Annotated):
-        return f"Approved the source file {short(event.key)} for agents to run."
-    named = event.document.get("metadata", event.document)
-    if isinstance(event, Definition.Annotated) and event.reason:
-        return f"Mended the {event.role} {named.get('title', named['name'])}: {event.reason}"
-    verb = "Registered" if isinstance(event, Definition.Created) else "Annotated"
-    return f"{verb} the {event.role} {named.get('title', named['name'])}."
-
-
-def _of_principal(event: Principal.Event) -> str:
-    match event:
+        case Definition.Created() | Definition.Annotated():
+            named = event.document.get("metadata", event.document)
+            what = f"the {event.role} {named.get('title', named['name'])}"
+            if isinstance(event, Definition.Created):
+                return f"Registered {what}."
+            return f"Corrected {what}: {event.reason}" if event.reason else f"Annotated {what}."
+        case Definition.Approved():
+            return f"Approved the source file {short(event.key)} for agents to run."
         case Principal.Created():
             return f"Created the {words(event.role)} {event.name}, owned by {event.owner}."
         case Principal.Revoked():
             withdrawn = " as distrusted, which withdraws its results" if event.distrusted else ""
             return f"Revoked {event.name}{withdrawn}: {event.reason}"
-    return f"Registered the signing key of {event.name}."
+    return _SUMMARIES[type(event)].format_map(vars(event))
+
+
+def _gpu_name(hardware: Json) -> str:
+    return card_name(Hardware.model_validate(hardware).label)

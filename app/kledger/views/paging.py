@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import orjson
 from sqlalchemy import (
@@ -58,6 +58,12 @@ def check_size(snapshot: Snapshot, first: int) -> None:
     if first < 0:
         raise invalid("A page cannot have fewer than 0 items.", "first")
     snapshot.settings.check("max_page_size", first, "The page would have {} items", ("first",))
+
+
+def latest(snapshot: Snapshot, items: Sequence[T], first: int) -> Sequence[T]:
+    """Return the last `first` items of a list, after checking `first` as a page size."""
+    check_size(snapshot, first)
+    return items[max(len(items) - first, 0) :]
 
 
 def encode_cursor(order: str, values: Sequence[object]) -> str:
@@ -172,6 +178,13 @@ def _first_of_each(
     return select(numbered).where(numbered.c.place <= limit).order_by(numbered.c.place)
 
 
+class _Run(Protocol):
+    snapshot: Snapshot
+    seq: int
+
+    def seqs(self) -> list[int]: ...
+
+
 class RowsOfRuns(Generic[T]):
     """Pages of the rows that belong to runs, fetched for many runs at once."""
 
@@ -205,15 +218,10 @@ class RowsOfRuns(Generic[T]):
         return {row[0]: row[1] for row in snapshot.rows_for(self._counts, seqs)}
 
     def page(
-        self,
-        snapshot: Snapshot,
-        seq: int,
-        others: Callable[[], Collection[int]],
-        first: int,
-        after: str | int | None,
-        newest_first: bool = False,
+        self, run: _Run, first: int, after: str | int | None, newest_first: bool = False
     ) -> Page[T]:
-        """Return a page of one run's rows after a cursor or position, preloading the `others`."""
+        """Return a page of one run's rows. Those of the answer's other runs load with it."""
+        snapshot, seq, others = run.snapshot, run.seq, run.seqs
         check_size(snapshot, first)
         start = decode_cursor("position", after, [int])[0] if isinstance(after, str) else after or 0
         found = snapshot.load(self._fetch, seq, others, first, start, newest_first) or []

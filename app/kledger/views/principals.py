@@ -49,16 +49,16 @@ class PrincipalView:
     """A maintainer, contributor or runner, as of the snapshot's position."""
 
     def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
-        def happened(since: int | None) -> bool:
-            return since is not None and since <= snapshot.position
 
         self.snapshot = snapshot
         self.name: str = row.name
         self.role = Role(row.role)
         self.owner: str = row.owner
-        self.public_key: str | None = row.public_key if happened(row.key_since) else None
-        self.revoked = happened(row.revoked_since)
-        self.distrusted = happened(row.distrusted_since)
+        self.public_key: str | None = (
+            row.public_key if snapshot.has_reached(row.key_since) else None
+        )
+        self.revoked = snapshot.has_reached(row.revoked_since)
+        self.distrusted = snapshot.has_reached(row.distrusted_since)
         reason = row.distrusted_reason if self.distrusted else row.revoked_reason
         self.revoked_reason: str | None = reason if self.revoked else None
 

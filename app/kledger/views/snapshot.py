@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -48,30 +48,23 @@ class ReadUsage:
     blob_bytes: int = 0
 
 
+@dataclass(eq=False)
 class Snapshot:
     """A reader of the views at one log position, with the cache of what one answer has loaded."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        position: int,
-        now: int,
-        settings: Settings,
-        site: str,
-        *,
-        live: bool = True,
-        standings: StandingsCache | None = None,
-    ) -> None:
-        self.reader = reader
-        self.position = position
-        self.now = now
-        self.settings = settings
-        self.site = site
-        self.generation = 0
-        """How often the views had been rebuilt."""
-        self.live = live
-        # A write's own snapshot must share none: its positions may be rolled back and used again.
-        self._standings = standings or StandingsCache()
+    reader: Reader
+    position: int
+    now: int
+    settings: Settings
+    site: str
+    standings: StandingsCache = field(default_factory=StandingsCache)
+    """A write's snapshot gets its own, since its positions may be rolled back and used again."""
+    generation: int = 0
+    """How many times the views had been rebuilt."""
+    live: bool = True
+    """False for a snapshot of the past."""
+
+    def __post_init__(self) -> None:
         self.usage = ReadUsage()
         self.seen: defaultdict[type, list[Any]] = defaultdict(list)
         """The views made so far, by class. A loader fetches for all of them at once."""
@@ -106,17 +99,11 @@ class Snapshot:
             now = log.read_at(self.reader, [position])[position].time if position else 0
         else:
             raise invalid(f"The log's positions run from 0 to {self.position}.", "asOf", "position")
-        past = Snapshot(
-            self.reader,
-            position,
-            now,
-            self.settings,
-            self.site,
-            live=False,
-            standings=self._standings,
-        )
-        past.generation = self.generation
-        return self.adopt(past)
+        return self.adopt(replace(self, position=position, now=now, live=False))
+
+    def has_reached(self, position: int | None) -> bool:
+        """Whether the event at `position` had happened by this snapshot. False for None."""
+        return position is not None and position <= self.position
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
         """Run a SELECT, with this snapshot's position as its `position` parameter."""
@@ -149,7 +136,7 @@ class Snapshot:
 
     def standings_of(self, groups: Collection[str]) -> dict[str, Standings]:
         """Return comparison groups' standings. Reading the past leaves the present's cached."""
-        return self._standings.at(self.reader, self.position, groups, (self.generation, self.live))
+        return self.standings.at(self.reader, self.position, groups, (self.generation, self.live))
 
     def changes_at(self, time: int) -> None:
         """Note that the clock alone will change this answer, at the given time."""
@@ -163,8 +150,8 @@ class Snapshot:
         self.settings.check("max_request_bytes", self.usage.blob_bytes, what)
 
 
-def given_micros(time: datetime, *field: str) -> int:
-    """A time from a request, in microseconds. One without a zone is refused at `field`."""
+def given_micros(time: datetime, *path: str) -> int:
+    """A time from a request, in microseconds. One without a zone is refused at `path`."""
     if time.utcoffset() is None:
-        raise invalid(f"The time has no zone. For UTC, write {time.isoformat()}Z.", *field)
+        raise invalid(f"The time has no zone. For UTC, write {time.isoformat()}Z.", *path)
     return to_micros(time)

@@ -16,7 +16,7 @@ from kledger.api.callers import Caller
 from kledger.api.execution import Request, execute
 from kledger_domain.api_calls import data_of, payload_of
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, Unavailable, invalid
+from kledger_domain.errors import Refusal, Unavailable, invalid
 from kledger_domain.units import is_position, time_in
 
 _TEXT = "\n".join(
@@ -82,6 +82,11 @@ class PageRequest:
     def page_size(self, usual: int) -> int:
         """How many rows of a list to ask for."""
         return max(1, min(usual // self.shortening, self.caller.ledger.settings.max_page_size))
+
+    def paging(self, usual: int) -> Json:
+        """The `first`, `after` and `asOf` variables of a query for one page of a list."""
+        after = self.parameter("after")
+        return {"first": self.page_size(usual), "after": after, "asOf": self.as_of}
 
     def path_part(self, name: str) -> str:
         """A parameter of the path."""
@@ -167,8 +172,3 @@ def address(*parts: str, **given: object) -> str:
     """An address on this site, from path segments and query parameters. None leaves a name out."""
     query = urlencode({name: value for name, value in given.items() if value is not None}, True)
     return "/" + "/".join(quote(part, safe=":") for part in parts) + (f"?{query}" if query else "")
-
-
-def missing(message: str) -> Refusal:
-    """A NOT_FOUND refusal, which the site shows as a 404 page."""
-    return Refusal(ErrorCode.NOT_FOUND, message)

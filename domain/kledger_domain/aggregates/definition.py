@@ -1,6 +1,6 @@
 """Something that many runs name, stored once: a manifest, a publisher or a source file."""
 
-from typing import Self
+from typing import Any
 from uuid import UUID
 
 from eventsourcing.domain import Aggregate
@@ -84,28 +84,8 @@ class Definition(Aggregate):
         """The aggregate's id, which is the same in every ledger."""
         return id_from_names(role, key)
 
-    @classmethod
-    def register(
-        cls,
-        actor: str,
-        role: str,
-        key: str,
-        document: Json,
-        *,
-        by_maintainer: bool,
-        project: str | None = None,
-    ) -> Self:
-        """Create a definition that the ledger does not hold yet."""
-        return cls._create(
-            cls.Created,
-            id=cls.id_of(role, key),
-            actor=actor,
-            role=role,
-            key=key,
-            document=document,
-            by_maintainer=by_maintainer,
-            project=project,
-        )
+    # The library calls this, and records `Created`, when the class is instantiated.
+    create_id = id_of
 
     @property
     def description(self) -> Json:
@@ -147,18 +127,13 @@ class Definition(Aggregate):
         if (document, project) != (self.document, self.project) or (
             by_maintainer and not self.by_maintainer
         ):
-            self.trigger_event(
-                self.Annotated,
-                actor=actor,
-                role=self.role,
-                key=self.key,
-                document=document,
-                by_maintainer=by_maintainer,
-                project=project,
-                reason=reason,
-            )
+            stated = {"document": document, "by_maintainer": by_maintainer, "project": project}
+            self._record(self.Annotated, actor, reason=reason, **stated)
 
     def approve(self, actor: str) -> None:
         """Allow agents to execute this source file. A repeat changes nothing."""
         if not self.approved:
-            self.trigger_event(self.Approved, actor=actor, role=self.role, key=self.key)
+            self._record(self.Approved, actor)
+
+    def _record(self, event: "type[Definition.Event]", actor: str, **fields: Any) -> None:
+        self.trigger_event(event, actor=actor, role=self.role, key=self.key, **fields)

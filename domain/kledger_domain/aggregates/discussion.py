@@ -6,7 +6,7 @@ from uuid import UUID
 
 from kledger_domain.aggregates.run import AttestationType, IssueCategory, Run
 from kledger_domain.digests import id_from_digest
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import conflict
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Discussion:
     def resolve_issue(self, actor: str, post: Post, reason: str) -> None:
         """Close an issue. Raises `Refusal` if it is not open."""
         if post.resolved:
-            raise Refusal(ErrorCode.CONFLICT, "This issue is already resolved.")
+            raise conflict("This issue is already resolved.")
         self._record(Run.IssueResolved, actor, post=post.id, reason=reason)
 
     def hide(self, actor: str, post: Post, reason: str) -> None:

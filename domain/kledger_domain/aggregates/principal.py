@@ -8,7 +8,7 @@ from uuid import UUID
 from eventsourcing.domain import Aggregate
 
 from kledger_domain.digests import id_from_names
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import conflict, invalid
 
 LOCAL = "local"
 """The actor who opens the database directly."""
@@ -101,11 +101,10 @@ class Principal(Aggregate):
                 self.KeyRegistered, actor=actor, name=self.name, public_key=public_key
             )
         elif self.public_key != public_key:
-            raise Refusal(
-                ErrorCode.CONFLICT,
+            raise conflict(
                 f"The runner {self.name} has already registered another key. Start the agent with "
                 "the --state-dir that holds that key, or create a new runner for this host.",
-                ("publicKey",),
+                "publicKey",
             )
 
     def revoke(self, actor: str, reason: str, *, distrusted: bool) -> None:

@@ -9,7 +9,7 @@ from eventsourcing.domain import Aggregate
 
 from kledger_domain.aggregates.principal import LEDGER
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import conflict
 from kledger_domain.manifests import Hardware
 from kledger_domain.verification.verdicts import Judgement, Lease, Plan
 
@@ -73,7 +73,7 @@ class Rerun(Aggregate):
         def advance(self, progress: Progress) -> None:
             """Bring `progress` to just after this event. Raises `Refusal` if it cannot follow."""
             if progress.state not in self.FROM:
-                raise Refusal(ErrorCode.CONFLICT, f"The rerun is already {progress.state}.")
+                raise conflict(f"The rerun is already {progress.state}.")
             progress.state, progress.last_actor = self.TO or progress.state, self.actor
             match self:
                 case Rerun.Created() | Rerun.Joined():
@@ -185,10 +185,9 @@ class Rerun(Aggregate):
         lease = self.progress.lease
         stands = self.state is RerunState.RUNNING or self.progress.last_actor == runner
         if not (lease and stands and (lease.runner, lease.id) == (runner, lease_id)):
-            raise Refusal(
-                ErrorCode.CONFLICT,
+            raise conflict(
                 f"This lease is not held: the rerun is {self.state} without it. Drop the job.",
-                ("lease",),
+                "lease",
             )
         return lease
 

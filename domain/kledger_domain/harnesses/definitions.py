@@ -105,9 +105,8 @@ class Benchmark:
         `who` tells apart the runs of one workload and card. No date or file name enters its id.
         """
         digests = digests_of(definitions)
-        setting = digest({key: digests[key] for key in ("workloadDigest", "environmentDigest")})[
-            7:23
-        ]
+        same_setting = {key: digests[key] for key in ("workloadDigest", "environmentDigest")}
+        setting = digest(same_setting)[7:23]
         place = f"{self.name[:200]}/{who[:250]}/{setting}"
         native = {"source": source["slug"], "benchmark": self.name[:200], "externalId": place}
         spec = digests | observed | {"status": "passed"}

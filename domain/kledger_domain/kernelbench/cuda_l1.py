@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from kledger_domain.bundles import Artifact
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal
+from kledger_domain.errors import at_field
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS
 from kledger_domain.kernelbench.definitions import PYTHON, ModuleFile, Problem, implementation_of
 from kledger_domain.kernelbench.module_reader import read_module
@@ -145,8 +145,6 @@ def release_bundle(release: Release, row: ReleaseRow) -> Json:
 
 
 def _problem(level: int, reference: Artifact) -> Problem:
-    try:
+    with at_field("ref_code"):
         shape = read_module(reference.content)
-    except Refusal as refusal:
-        raise refusal.under("ref_code") from None
     return Problem(level, ModuleFile.of(reference.name, reference.content), shape, commit=None)

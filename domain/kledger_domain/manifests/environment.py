@@ -4,7 +4,6 @@ from typing import Literal
 
 from kledger_domain.manifests.envelope import Manifest
 from kledger_domain.manifests.fields import (
-    AboveZero,
     Digest,
     Opt,
     Positive,
@@ -14,6 +13,7 @@ from kledger_domain.manifests.fields import (
     Text500,
     Token,
 )
+from kledger_domain.manifests.protocol import DevicePolicy
 
 CPU_FORM_FACTOR = "CPU"
 
@@ -67,12 +67,9 @@ class Software(Strict):
     libraries: Opt[dict[Token, Text100]] = None
 
 
-class DeviceSettings(Strict):
+class DeviceSettings(DevicePolicy):
     """How the device was set up when the time was taken."""
 
-    clocks_locked: Opt[bool] = None
-    power_limit_watts: Opt[AboveZero] = None
-    persistence_mode: Opt[bool] = None
     ecc_enabled: Opt[bool] = None
     environment_variables: Opt[dict[Text200, Text500]] = None
 

@@ -31,8 +31,9 @@ def statement(
 
     `ledger` is the origin of the ledger that leased the rerun.
     """
-    sources = (plan.reference, plan.candidate)
-    return _statement(rerun, lease, claim, result, sources, ledger=ledger, plan=plan_document(plan))
+    signed = _statement(rerun, lease, claim, result, (plan.reference, plan.candidate))
+    signed["predicate"] |= {"ledger": ledger, "plan": plan_document(plan)}
+    return signed
 
 
 def plan_document(plan: Plan) -> Json:
@@ -42,12 +43,7 @@ def plan_document(plan: Plan) -> Json:
 
 
 def _statement(
-    rerun: str,
-    lease: str,
-    claim: Bundle,
-    result: Bundle,
-    sources: tuple[str, str | None],
-    **more: object,
+    rerun: str, lease: str, claim: Bundle, result: Bundle, sources: tuple[str, str | None]
 ) -> Json:
     return {
         "_type": "https://in-toto.io/Statement/v1",
@@ -58,7 +54,6 @@ def _statement(
             "lease": lease,
             "claim": claim.run.digest,
             "sources": [digest for digest in sources if digest],
-            **more,
         },
     }
 

@@ -69,11 +69,7 @@ def plan_rerun(claim: Bundle, held: Mapping[str, HeldFile], *, retracted: bool) 
             raise source_unavailable(f"The ledger lacks {name}, which its inputs are read from.")
     for digest in plan.files:
         if digest not in held:
-            raise Refusal(
-                ErrorCode.SOURCE_UNAVAILABLE,
-                f"The ledger lacks the source file {digest}. Import the checkout or bundle that "
-                "holds it: `kledger import PATH --approve`",
-            )
+            raise source_unavailable(f"The ledger lacks the source file {digest}.")
         if not held[digest].approved:
             ref = short(claim.run.digest)
             raise Refusal(

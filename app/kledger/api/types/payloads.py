@@ -187,9 +187,7 @@ class HeartbeatInput:
     device: str = about("The device's UUID.")
     rerun: strawberry.ID | None = optional("The rerun whose lease to renew.")
     lease: str | None = optional("That lease.")
-    leaving: bool = strawberry.field(
-        default=False, description="The agent is stopping, and no longer counts as connected."
-    )
+    leaving: bool = optional("The agent is stopping, and no longer counts as connected.", False)
 
 
 @strawberry.input(description="An agent's offer to take a rerun.")

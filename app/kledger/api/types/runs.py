@@ -249,27 +249,21 @@ class Run(ShownFrom[RunView]):
     def attestations(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> AttestationConnection:
-        return AttestationConnection.of(
-            ATTESTATIONS.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
-        )
+        return AttestationConnection.of(ATTESTATIONS.page(run, first, after, newest_first))
 
     @resolver("Issues reported with it.")
     @staticmethod
     def issues(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> IssueConnection:
-        return IssueConnection.of(
-            ISSUES.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
-        )
+        return IssueConnection.of(ISSUES.page(run, first, after, newest_first))
 
     @resolver("Its reruns, in order of request.")
     @staticmethod
     def reruns(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> RerunConnection:
-        return RerunConnection.of(
-            RERUNS.page(run.snapshot, run.seq, run.seqs, first, after, newest_first)
-        )
+        return RerunConnection.of(RERUNS.page(run, first, after, newest_first))
 
     @resolver("The rerun that it is the result of.")
     @staticmethod
@@ -297,9 +291,7 @@ class Run(ShownFrom[RunView]):
     def history(
         run: View, after: Long = START, first: int = 100, newest_first: bool = False
     ) -> list[HistoryEntry]:
-        return HistoryEntry.of(
-            HISTORY.page(run.snapshot, run.seq, run.seqs, first, after, newest_first).nodes
-        )
+        return HistoryEntry.of(HISTORY.page(run, first, after, newest_first).nodes)
 
     @resolver("Its bundle, which an import reads. Files are included on request.")
     @staticmethod

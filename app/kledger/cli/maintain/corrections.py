@@ -7,7 +7,7 @@ import typer
 
 from kledger.cli.lookup import change, nodes
 from kledger.cli.options import Columns, Common, Reason, Ref, with_common
-from kledger_domain.digests import short
+from kledger_domain.digests import Json, short
 from kledger_domain.units import moment, words
 
 _ISSUES = """query($open: Boolean!, $first: Int!, $after: String) {
@@ -18,6 +18,19 @@ _ISSUES = """query($open: Boolean!, $first: Int!, $after: String) {
 }"""
 
 PostId = Annotated[str, typer.Argument(metavar="ID", help="As `kledger show` gives it.")]
+
+
+def _correct_run(common: Common, field: str, given: Json, outcome: str) -> None:
+    """Send a mutation that corrects a run. `outcome` has a `{}` for the run's short digest."""
+    with common.connect() as client:
+        run = change(client, field, given, "run { id digest }")
+    common.done(run, outcome.format(short(run["digest"])))
+
+
+def _moderate_post(common: Common, field: str, id: str, reason: str, outcome: str) -> None:
+    with common.connect() as client:
+        change(client, field, {"id": id, "reason": reason}, kind="ReasonedInput")
+    common.done({"id": id}, outcome)
 
 
 @with_common
@@ -43,17 +56,13 @@ def issues(
 @with_common
 def resolve(common: Common, id: PostId, reason: Reason) -> None:
     """Answer an issue and close it."""
-    with common.connect() as client:
-        change(client, "resolveIssue", {"id": id, "reason": reason}, kind="ReasonedInput")
-    common.done({"id": id}, f"Resolved {id}.")
+    _moderate_post(common, "resolveIssue", id, reason, f"Resolved {id}.")
 
 
 @with_common
 def retract(common: Common, ref: Ref, reason: Reason) -> None:
     """Take a run out of the ranking. Its links keep working, and say why."""
-    with common.connect() as client:
-        run = change(client, "retractRun", {"run": ref, "reason": reason}, "run { id digest }")
-    common.done(run, f"Retracted {short(run['digest'])}.")
+    _correct_run(common, "retractRun", {"run": ref, "reason": reason}, "Retracted {}.")
 
 
 @with_common
@@ -64,10 +73,7 @@ def supersede(
     reason: Reason,
 ) -> None:
     """Put another run in a run's place."""
-    given = {"run": ref, "by": by, "reason": reason}
-    with common.connect() as client:
-        run = change(client, "supersedeRun", given, "run { id digest }")
-    common.done(run, f"Superseded {short(run['digest'])}.")
+    _correct_run(common, "supersedeRun", {"run": ref, "by": by, "reason": reason}, "Superseded {}.")
 
 
 @with_common
@@ -86,22 +92,18 @@ def mend(
 ) -> None:
     """Take back files and metadata that spoil a run, or a definition that runs share."""
     given = {"run": ref, "detach": detach or [], "drop": drop or [], "reason": reason}
-    with common.connect() as client:
-        run = change(client, "mendRun", given, "run { id digest }")
-    common.done(run, f"Mended {short(run['digest'])}. The log keeps what was taken off.")
+    _correct_run(common, "mendRun", given, "Corrected {}. The log still holds what was removed.")
 
 
 @with_common
 def hide(common: Common, id: PostId, reason: Reason) -> None:
     """Stop serving an attestation's text."""
-    with common.connect() as client:
-        change(client, "hideAttestation", {"id": id, "reason": reason}, kind="ReasonedInput")
-    common.done({"id": id}, f"Hid the text of {id}. To delete it too, use `kledger erase`.")
+    outcome = f"Hid the text of {id}. To delete it too, use `kledger erase`."
+    _moderate_post(common, "hideAttestation", id, reason, outcome)
 
 
 @with_common
 def erase(common: Common, id: PostId, reason: Reason) -> None:
     """Delete an attestation's or an issue's text from the database, for good."""
-    with common.connect() as client:
-        change(client, "eraseText", {"id": id, "reason": reason}, kind="ReasonedInput")
-    common.done({"id": id}, f"Erased the text of {id}. Earlier backups and exports still hold it.")
+    outcome = f"Erased the text of {id}. Earlier backups and exports still hold it."
+    _moderate_post(common, "eraseText", id, reason, outcome)

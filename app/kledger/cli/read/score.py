@@ -10,8 +10,8 @@ import typer
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
 from kledger.cli.output import print_json, print_table, say
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal
-from kledger_domain.units import counted, listed
+from kledger_domain.errors import not_found
+from kledger_domain.units import counted, listed, times
 
 if TYPE_CHECKING:
     from kledger import Client
@@ -84,9 +84,7 @@ def find_score(client: "Client", name: str, choices: Json | None = None) -> Json
         asked = "query($asOf: AsOf) { evaluations(asOf: $asOf) }"
         names = client.query(asked, {"asOf": given.get("asOf")})["evaluations"]
         known = listed(names, 100) or "none; add one with `kledger import`"
-        raise Refusal(
-            ErrorCode.NOT_FOUND, f"No evaluation run is called {name!r}. The ledger has: {known}."
-        )
+        raise not_found(f"No evaluation run is called {name!r}. The ledger has: {known}.")
     levels: list[Json] = found.get("levels", [found])
     return levels[0] if len(levels) == 1 else found
 
@@ -137,9 +135,7 @@ def _cells(figures: Json) -> dict[str, str]:
 
 
 def _times(ratio: float | None) -> str:
-    if ratio is None:
-        return "unknown"
-    return f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
+    return "unknown" if ratio is None else times(ratio)
 
 
 def _print_levels(levels: list[Json]) -> None:

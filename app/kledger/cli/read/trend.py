@@ -9,7 +9,7 @@ from kledger.cli.lookup import nodes
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
 from kledger.cli.output import print_json, print_table, say, tell
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import not_found
 from kledger_domain.units import counted, duration, slowdown
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _problem_called(client: "Client", text: str | None, moment: Json | None) -> 
     what = "The newest run has no problem" if run else "The ledger has no runs"
     what = what if text is None else f"No problem or run is called {text!r}"
     advice = "Name a sweep's file, or a run that `kledger search` or `kledger runs` lists."
-    raise Refusal(ErrorCode.NOT_FOUND, f"{what}. {advice}")
+    raise not_found(f"{what}. {advice}")
 
 
 def print_trend(trend: Json) -> None:
@@ -103,18 +103,10 @@ def print_trend(trend: Json) -> None:
     group, points = trend["comparisonGroup"], trend["points"]
     workload = (trend["overCommits"] and group["workload"]["title"]) or group["workload"]["summary"]
     say()
-    say(
-        f"{trend['name']} · {workload} · {group['environment']['summary']}",
-        "bold",
-    )
+    say(f"{trend['name']} · {workload} · {group['environment']['summary']}", "bold")
     marks = {_key(shift["after"]): slowdown(shift["ratio"]) for shift in trend["shifts"]}
-    header = [
-        "Commit" if trend["overCommits"] else "Date",
-        "Time",
-        "95% interval",
-        "Shift",
-        "Notes",
-    ]
+    when = "Commit" if trend["overCommits"] else "Date"
+    header = [when, "Time", "95% interval", "Shift", "Notes"]
     if points:
         print_table((_row(point, marks.get(_key(point))) for point in points), header, indent=2)
     if 0 < len(points) < trend["pointCount"]:

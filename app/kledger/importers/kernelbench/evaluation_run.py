@@ -19,7 +19,7 @@ from kledger.importers.text import Text, checked_size
 from kledger.importers.yaml_records import load_yaml
 from kledger_domain.bundles import Artifact
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import Refusal, at_field, invalid
 from kledger_domain.kernelbench.definitions import PRECISIONS, PYTHON
 from kledger_domain.kernelbench.evaluations import EvalResult, Evaluation, evaluation_bundle
 from kledger_domain.limits import Limits
@@ -112,15 +112,13 @@ class EvaluationFolder:
 
 
 def _config(path: Path, limits: Limits) -> Json:
-    try:
+    with at_field(CONFIG_FILE):
         with path.open("rb") as file:
             text = (source := Text(file, limits)).start(limits.max_manifest_bytes)
         if source.fault:
             raise source.fault
         limits.check("max_manifest_bytes", checked_size(text), "It has {} bytes or more")
         config = load_yaml(text, limits)
-    except Refusal as refusal:
-        raise refusal.under(CONFIG_FILE) from None
     if config is not None and not isinstance(config, dict):
         raise invalid("Expected settings such as level: 1.", CONFIG_FILE)
     return config or {}

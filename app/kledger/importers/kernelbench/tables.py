@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import at_field, invalid
 
 LEVEL = re.compile(r"level([0-9]{1,4})")
 PROBLEM_NUMBER = re.compile(r"[0-9]{1,6}")
@@ -55,9 +55,7 @@ def as_object(value: object, *, leaf: bool = True) -> Json:
     if not isinstance(value, dict):
         raise invalid("Expected an object.")
     for key, item in value.items() if leaf else ():
-        try:
+        with at_field(key):
             if item is _REPEATED or isinstance(item, dict):
                 as_object(item)
-        except Refusal as refusal:
-            raise refusal.under(key) from None
     return value

@@ -1,7 +1,7 @@
 """Comparison groups, who held each one's record when, and runs compared with a base."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from sqlalchemy import bindparam, or_, select
 
 from kledger.views.events import EventView, fetch_events
 from kledger.views.facts import run_facts
-from kledger.views.paging import Page, check_size, numbered_page
-from kledger.views.runs.bundles import claim_of
+from kledger.views.paging import Page, latest, numbered_page
+from kledger.views.runs.bundles import claim_with_samples
 from kledger.views.runs.lookup import require_run
 from kledger.views.runs.view import RUNS, RunView
 from kledger.views.snapshot import Snapshot
@@ -132,15 +132,13 @@ class GroupView:
 
     def records(self, first: int) -> list[RecordView]:
         """Return the group's latest `first` records, oldest first."""
-        check_size(self.snapshot, first)
-        records = self._member.standings.records
-        return [RecordView(self.snapshot, r) for r in records[max(len(records) - first, 0) :]]
+        records = latest(self.snapshot, self._member.standings.records, first)
+        return [RecordView(self.snapshot, record) for record in records]
 
     def records_by_date(self, first: int) -> list[DatedRecordView]:
         """Return the group's latest `first` records by the dates of observation, oldest first."""
-        check_size(self.snapshot, first)
-        holders = self._member.standings.records_by_date
-        seqs = [holder.seq for holder in holders[max(len(holders) - first, 0) :]]
+        holders = latest(self.snapshot, self._member.standings.records_by_date, first)
+        seqs = [holder.seq for holder in holders]
         found = [run for seq in seqs if (run := self.snapshot.load(fetch_by_seq, seq, seqs.copy))]
         ends = (run.observed_at for run in found[1:])
         return [DatedRecordView(*record) for record in zip_longest(found, ends)]
@@ -168,9 +166,7 @@ class ComparisonView:
 
 
 def _compared(run: RunView) -> ComparedRun:
-    samples = run.artifact(run.model.spec.samples_digest)
-    bundle = replace(claim_of(run), artifacts=(samples.whole(),) if samples else ())
-    return ComparedRun(bundle, run.unranked_reasons)
+    return ComparedRun(claim_with_samples(run), run.unranked_reasons)
 
 
 def compare_runs(

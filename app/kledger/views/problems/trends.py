@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, func, select
 
 from kledger.store.database import AnyRow
 from kledger.views.definitions import ImplementationView, fetch_definitions
-from kledger.views.paging import Page, check_size, page_of
+from kledger.views.paging import Page, latest, page_of
 from kledger.views.problems.groups import GroupView, fetch_by_seq
 from kledger.views.runs.view import RunView
 from kledger.views.snapshot import Snapshot, lazy
@@ -131,19 +131,14 @@ class TrendView:
 
     def points(self, first: int) -> list[PointView]:
         """Return the latest `first` points, oldest first."""
-        check_size(self._snapshot, first)
-        return self._points[max(len(self._points) - first, 0) :]
+        return list(latest(self._snapshot, self._points, first))
 
     @lazy
     def shifts(self) -> list[ShiftView]:
         """Where the time moved to another level, oldest first."""
         points = self._points
-        return [
-            ShiftView(points[at - 1], points[at], before_ns, after_ns, by_minimum)
-            for at, before_ns, after_ns, by_minimum in find_shifts(
-                [point.timed for point in points]
-            )
-        ]
+        found = find_shifts([point.timed for point in points])
+        return [ShiftView(points[s.at - 1], points[s.at], *s[1:]) for s in found]
 
 
 def list_trends(
@@ -158,7 +153,9 @@ def list_trends(
     lineages = {digest: lineage_of(view.model) for digest, view in code.items()}
     commits = {digest: revision_of(view.model) for digest, view in code.items()}
     series = defaultdict(list)
-    for row in _without_controls([row for row in rows if row.implementation_digest in code], code):
+    for row in _without_paired_references(
+        [row for row in rows if row.implementation_digest in code], code
+    ):
         if lineage := lineages[row.implementation_digest]:
             series[lineage, row.group_id, row.evaluation].append(row)
     found = []
@@ -172,7 +169,7 @@ def list_trends(
     return page_of(snapshot, [trend for _, trend in found], first, after)
 
 
-def _without_controls(
+def _without_paired_references(
     rows: Sequence[AnyRow], code: dict[str, ImplementationView]
 ) -> Iterator[AnyRow]:
     """Leave out the references that were timed only beside a candidate."""

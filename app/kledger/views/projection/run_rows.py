@@ -62,40 +62,27 @@ class Derived(NamedTuple):
     """The definitions and files whose arrival would change the row."""
 
 
-@dataclass
 class _Definitions:
-    environment: ExecutionEnvironment
-    workload: Workload | None
-    implementation: ImplementationRevision | None
-    operation_digest: str | None
-    operation: OperationSpec | None
-    project_digest: str | None
-    project: SoftwareProject | None
+    """The manifests that a run names. Each is None until the ledger holds it."""
 
-    @classmethod
-    def of(cls, run: BenchmarkRun, catalog: DefinitionProjection) -> "_Definitions":
-        spec = run.spec
-        workload: Workload | None = catalog.manifest("workload", spec.workload_digest)
-        implementation = catalog.manifest("implementation", spec.implementation_digest)
-        stored = catalog.row("implementation", spec.implementation_digest)
-        project = stored["project"] if stored else None
+    def __init__(self, run: BenchmarkRun, catalog: DefinitionProjection) -> None:
+        spec, held = run.spec, catalog.manifest
+        self.environment: ExecutionEnvironment = held("environment", spec.environment_digest)
+        self.workload: Workload | None = held("workload", spec.workload_digest)
+        code = spec.implementation_digest
+        self.implementation: ImplementationRevision | None = held("implementation", code)
         # Only the workload settles the operation: an implementation may name another.
-        operation = workload.spec.operation_spec_digest if workload else None
-        return cls(
-            catalog.manifest("environment", spec.environment_digest),
-            workload,
-            implementation,
-            operation,
-            catalog.manifest("operation", operation),
-            project,
-            catalog.manifest("project", project),
-        )
+        self.operation_digest = self.workload.spec.operation_spec_digest if self.workload else None
+        self.operation: OperationSpec | None = held("operation", self.operation_digest)
+        stored = catalog.row("implementation", code)
+        self.project_digest: str | None = stored["project"] if stored else None
+        self.project: SoftwareProject | None = held("project", self.project_digest)
 
 
 def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     """Compute a run's row and search words, and update the derived part of `state.facts`."""
     run, facts, spec = state.run, state.facts, state.run.spec
-    parts = _Definitions.of(run, catalog)
+    parts = _Definitions(run, catalog)
     workload, implementation, operation = parts.workload, parts.implementation, parts.operation
     hardware = parts.environment.spec.hardware
     module = implementation.source_digest if implementation else None

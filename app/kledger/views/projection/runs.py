@@ -27,17 +27,8 @@ from kledger_domain.proofs.entries import Entry, to_micros
 from kledger_domain.verification.verdicts import Finding
 
 _CURRENT = select(runs).where(current(runs))
-_BY = {
-    column: _CURRENT.where(among(runs.c[column]))
-    for column in (
-        "seq",
-        "digest",
-        "module",
-        "problem",
-        "operation_digest",
-        "implementation_digest",
-    )
-}
+_LOOKUPS = ("seq", "digest", "module", "problem", "operation_digest", "implementation_digest")
+_BY = {column: _CURRENT.where(among(runs.c[column])) for column in _LOOKUPS}
 _WAITING = select(tables.waits).where(among(tables.waits.c.key))
 _STORED_SETS = select(tables.traits.c.key).where(among(tables.traits.c.key)).distinct()
 _USERS_OF = {"operation": ("operation_digest",), "implementation": ("implementation_digest",)}

@@ -16,7 +16,7 @@ from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, current, reruns
 from kledger_domain.aggregates.rerun import OPEN_STATES, RerunState
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import not_found
 from kledger_domain.manifests import Hardware
 from kledger_domain.proofs.entries import from_micros
 from kledger_domain.verification.hardware import card_name, satisfies
@@ -214,7 +214,7 @@ def require_rerun(snapshot: Snapshot, rerun_id: str) -> RerunView:
     """Return the rerun with this id. Raises `Refusal` if there is none."""
     rerun = find_rerun(snapshot, rerun_id)
     if rerun is None:
-        raise Refusal(ErrorCode.NOT_FOUND, "No rerun has this id.", ("rerun",))
+        raise not_found("No rerun has this id.", "rerun")
     return rerun
 
 
@@ -227,7 +227,6 @@ def _listing(columns: tuple[str, ...], order: RerunOrder) -> Listing:
 
 def list_reruns(
     snapshot: Snapshot,
-    *,
     states: Sequence[RerunState] | None,
     ids: Sequence[str] | None,
     order: RerunOrder,

@@ -1,13 +1,13 @@
 """A run put back together as the bundle that an import reads, and what a rerun of it needs."""
 
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from kledger.views.definitions import ArtifactView
 from kledger.views.runs.view import RunView
 from kledger_domain.bundles import DEFINITION_ROLES, Bundle
 from kledger_domain.digests import Json, short
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import Refusal, source_unavailable
 from kledger_domain.manifests.fields import timestamp_of
 from kledger_domain.proofs.entries import from_micros
 from kledger_domain.verification.kinds.module import BUILTIN_MODULES
@@ -19,6 +19,12 @@ def claim_of(run: RunView) -> Bundle:
     """Rebuild a run's bundle with its manifests alone: no files and no provenance."""
     views = {role: getattr(run, role) for role in DEFINITION_ROLES}
     return Bundle(run.model, **{role: view.model for role, view in views.items() if view})
+
+
+def claim_with_samples(run: RunView) -> Bundle:
+    """Rebuild a run's bundle with its manifests and, if the ledger holds them, its raw samples."""
+    samples = run.artifact(run.model.spec.samples_digest)
+    return replace(claim_of(run), artifacts=(samples.whole(),) if samples else ())
 
 
 def bundle_document(run: RunView, artifacts: Collection[str] | None = None) -> Json:
@@ -63,12 +69,7 @@ def source_files(run: RunView) -> list[ArtifactView]:
     missing = set(named).difference(BUILTIN_MODULES, (file.digest for file in files))
     if missing or not named:
         what = f"the source file {min(missing)}" if missing else "any source for this run"
-        raise Refusal(
-            ErrorCode.SOURCE_UNAVAILABLE,
-            f"The ledger lacks {what}. Import the checkout or bundle that holds it: "
-            "`kledger import PATH --approve`",
-            ("run",),
-        )
+        raise source_unavailable(f"The ledger lacks {what}.").under("run")
     return files
 
 

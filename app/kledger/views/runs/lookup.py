@@ -9,7 +9,7 @@ from kledger.views.runs.view import RUNS, RunView
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, refs, runs
 from kledger_domain.digests import short
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import at_field, invalid, not_found
 
 _CANDIDATES_SHOWN = 8
 _ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-8[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -69,15 +69,12 @@ def find_run(snapshot: Snapshot, ref: str) -> RunView | None:
 
 def require_run(snapshot: Snapshot, ref: str, field: str = "run") -> RunView:
     """Return the one run that `ref` names, or raise a `Refusal` that points at `field`."""
-    try:
+    with at_field(field):
         run = find_run(snapshot, ref)
-    except Refusal as refusal:
-        raise refusal.under(field) from None
     if run is None:
-        raise Refusal(
-            ErrorCode.NOT_FOUND,
+        raise not_found(
             f"No run is called {ref[:200]!r}. Find one with `kledger search` or `kledger runs`.",
-            (field,),
+            field,
         )
     return run
 

@@ -36,8 +36,6 @@ class PostView:
     """An attestation or an issue report. Its text fields are None once it is hidden or erased."""
 
     def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
-        def happened(since: int | None) -> bool:
-            return since is not None and since <= snapshot.position
 
         self.snapshot = snapshot
         self.id: str = row.id
@@ -51,12 +49,11 @@ class PostView:
         self.hidden_since: int | None = row.hidden_since or row.erased_since
         self.hidden = self.hidden_since is not None
         self.hidden_reason: str | None = row.erased_reason or row.hidden_reason
-        self.resolution: str | None = row.resolved_reason if happened(row.resolved_since) else None
+        is_resolved = snapshot.has_reached(row.resolved_since)
+        self.resolution: str | None = row.resolved_reason if is_resolved else None
         self.erased = row.erased_since is not None
         self._removed = noted(snapshot, row.erased_since or row.hidden_since)
-        self._resolved = noted(
-            snapshot, row.resolved_since if happened(row.resolved_since) else None
-        )
+        self._resolved = noted(snapshot, row.resolved_since if is_resolved else None)
         self.text: str | None = None if self.hidden else row.text
         self._row = row
         snapshot.seen[PostView].append(self)

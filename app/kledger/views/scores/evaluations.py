@@ -15,7 +15,6 @@ from kledger.views.tables import among, at_position, runs
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.evidence.names import Use, holder_of
 from kledger_domain.evidence.scores import OWN_RESULTS
-from kledger_domain.manifests.run import Primary
 
 _NAMES = (
     select(runs.c.evaluation)
@@ -59,8 +58,7 @@ class Result:
     def own_speedup(self) -> float | None:
         """The speed-up that needs no baseline: one that it states, or one from paired samples."""
         figure = self.run.primary
-        stated = figure and Primary(figure.metric, figure.statistic, figure.unit, figure.value)
-        return (stated.speedup if stated else None) or self.run.facts.paired_speedup
+        return (figure.speedup if figure else None) or self.run.facts.paired_speedup
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from starlette.responses import Response
 
 from kledger.api.bodies import decode_body
 from kledger.api.execution import Request, execute, failure
-from kledger.web.page_request import DOCUMENTS, PageRequest, missing
+from kledger.web.page_request import DOCUMENTS, PageRequest
 from kledger.web.rendering import render
 from kledger.web.wording import indented
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal
+from kledger_domain.errors import Refusal, not_found
 
 _MOST_TOKENS = 10_000
 
@@ -47,12 +47,9 @@ def page(request: PageRequest) -> Response:
     examples = _examples(request)
     name = request.parameter("page") or request.parameter("example") or next(iter(examples))
     if name not in DOCUMENTS:
-        raise missing("There is no example of this name.")
-    query, variables, result = (
-        request.parameter("query"),
-        request.parameter("variables") or "",
-        None,
-    )
+        raise not_found("There is no example of this name.")
+    query, variables = request.parameter("query"), request.parameter("variables") or ""
+    result = None
     operations = _operations(query or "")
     operation = request.parameter("operationName") or next(iter(operations), None)
     if query is not None:
@@ -107,5 +104,5 @@ def index(request: PageRequest) -> Response:
 def _described(request: PageRequest, name: str) -> Json:
     described: Json | None = request.query("Type", name=name)["__type"]
     if described is None:
-        raise missing("The schema has no type of this name.")
+        raise not_found("The schema has no type of this name.")
     return described

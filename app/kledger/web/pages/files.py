@@ -6,11 +6,11 @@ from operator import itemgetter
 
 from starlette.responses import Response
 
-from kledger.web.page_request import PageRequest, missing
+from kledger.web.page_request import PageRequest
 from kledger.web.pages import run
 from kledger.web.rendering import render
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal
+from kledger_domain.errors import Refusal, not_found
 from kledger_domain.functions.packs import parse_pack, readable
 
 _LONGEST_SHOWN = 100_000
@@ -39,7 +39,7 @@ def _read(request: PageRequest, digest: str, room: int) -> Json:
     """A file with the `text` of its first `room` bytes, and whether that is `cut` short."""
     file: Json | None = request.query("File", digest=digest)["artifact"]
     if file is None:
-        raise missing("No artifact has this digest.")
+        raise not_found("No artifact has this digest.")
     content = base64.b64decode(file["base64"])
     with suppress(Refusal):
         # A function's files are packed into one line of JSON.

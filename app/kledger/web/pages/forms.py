@@ -10,7 +10,7 @@ from kledger.web.page_request import PageRequest, address, local_path
 from kledger.web.pages import run
 from kledger.web.rendering import fitted, redirect, status_of
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, Unavailable, invalid
+from kledger_domain.errors import ErrorCode, Refusal, Unavailable, conflict, invalid
 from kledger_domain.manifests.fields import nanoseconds
 
 
@@ -70,7 +70,7 @@ def _approve(request: PageRequest) -> Response:
     held = {file["digest"] for file in run.find(request, "Source")["run"]["sourceFiles"] or ()}
     if held != set(request.form.get("shown", "").split()):
         message = "The run has other source files than those shown. Read its source again."
-        raise Refusal(ErrorCode.CONFLICT, message)
+        raise conflict(message)
     request.mutate("Approve", run=ref)
     return redirect(f"{address('runs', ref)}#reruns")
 

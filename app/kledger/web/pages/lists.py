@@ -15,20 +15,14 @@ def home(request: PageRequest) -> Response:
 
 def queue(request: PageRequest) -> Response:
     """The page of agents and reruns."""
-    first, after, few = request.page_size(50), request.parameter("after"), request.page_size(10)
-    data = request.query("Queue", first=first, after=after, few=few, asOf=request.as_of)
+    data = request.query("Queue", few=request.page_size(10), **request.paging(50))
     return render(request, "queue.html", **data)
 
 
 def issues(request: PageRequest) -> Response:
     """The reports on all runs, newest first: the open ones, or all with `all=true`."""
-    data = request.query(
-        "Issues",
-        openOnly=request.parameter("all") != "true",
-        first=request.page_size(20),
-        after=request.parameter("after"),
-        asOf=request.as_of,
-    )
+    open_only = request.parameter("all") != "true"
+    data = request.query("Issues", openOnly=open_only, **request.paging(20))
     return render(request, "issues.html", **data)
 
 

@@ -5,40 +5,27 @@ from collections import defaultdict
 from starlette.responses import Response
 
 from kledger.web import charts
-from kledger.web.page_request import PageRequest, missing
+from kledger.web.page_request import PageRequest
 from kledger.web.rendering import render
 from kledger.web.scaling import scaling
 from kledger_domain.digests import Json
+from kledger_domain.errors import not_found
 
 
 def listing(request: PageRequest) -> Response:
     """The list of problems by title: those that match `q`, and have runs unless `empty=true`."""
-    data = request.query(
-        "Problems",
-        text=request.parameter("q"),
-        hasRuns=None if request.parameter("empty") == "true" else True,
-        first=request.page_size(120),
-        after=request.parameter("after"),
-        asOf=request.as_of,
-    )
+    text, has_runs = request.parameter("q"), None if request.parameter("empty") == "true" else True
+    data = request.query("Problems", text=text, hasRuns=has_runs, **request.paging(120))
     return render(request, "problems.html", **data)
 
 
 def page(request: PageRequest) -> Response:
     """A problem's page: its comparison groups, and how its times grow with a size."""
-    ref, few = request.path_part("ref"), request.page_size(8)
-    data = request.query(
-        "Problem",
-        ref=ref,
-        asOf=request.as_of,
-        first=request.page_size(20),
-        after=request.parameter("after"),
-        few=few,
-        plotted=request.page_size(200),
-    )
+    ref, few, plotted = request.path_part("ref"), request.page_size(8), request.page_size(200)
+    data = request.query("Problem", ref=ref, few=few, plotted=plotted, **request.paging(20))
     problem = data["problem"]
     if problem is None:
-        raise missing(f"The ledger has no problem called {ref[:200]!r}.")
+        raise not_found(f"The ledger has no problem called {ref[:200]!r}.")
     return render(
         request,
         "problem.html",
@@ -51,18 +38,11 @@ def page(request: PageRequest) -> Response:
 
 def group(request: PageRequest) -> Response:
     """A comparison group's page: its ranking and its records."""
-    few = request.page_size(50)
-    data = request.query(
-        "Group",
-        key=request.path_part("key"),
-        asOf=request.as_of,
-        first=request.page_size(100),
-        after=request.parameter("after"),
-        few=few,
-        bestOnly=request.parameter("bestOnly") == "true",
-    )
+    key, few = request.path_part("key"), request.page_size(50)
+    best_only = request.parameter("bestOnly") == "true"
+    data = request.query("Group", key=key, few=few, bestOnly=best_only, **request.paging(100))
     if data["comparisonGroup"] is None:
-        raise missing("The ledger has no comparison group with this key.")
+        raise not_found("The ledger has no comparison group with this key.")
     found = _with_charts(data["comparisonGroup"])
     return render(request, "group.html", group=found, few=few)
 

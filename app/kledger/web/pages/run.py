@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from kledger.web import charts
-from kledger.web.page_request import PageRequest, missing
+from kledger.web.page_request import PageRequest
 from kledger.web.rendering import redirect, render
 from kledger.web.wording import indented
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import Json, short
-from kledger_domain.errors import ErrorCode
+from kledger_domain.errors import ErrorCode, not_found
 from kledger_domain.evidence.levels import EvidenceLevel
 
 
@@ -32,7 +32,7 @@ def find(request: PageRequest, query: str, **variables: Any) -> Json:
     data = request.query(query, ref=ref, asOf=request.as_of, **variables)
     if data["run"] is None:
         then = f" as of {request.parameter('asOf')}" if request.as_of else ""
-        raise missing(f"The ledger has no run called {ref[:200]!r}{then}.")
+        raise not_found(f"The ledger has no run called {ref[:200]!r}{then}.")
     return data
 
 

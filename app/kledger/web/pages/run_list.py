@@ -52,12 +52,10 @@ def runs(request: PageRequest) -> Response:
 
     A facet's values are alternatives, so each facet is counted under every filter but its own.
     """
-    chosen, first, after = _filter(request), request.page_size(25), request.parameter("after")
+    chosen = _filter(request)
     others = {name: _without(chosen, field) for name, field in _FACETS.items()}
     others["finding"] = _without(others["finding"], "hasFinding")
-    data = request.query(
-        "Runs", filter=chosen, first=first, after=after, asOf=request.as_of, **others
-    )
+    data = request.query("Runs", filter=chosen, **request.paging(25), **others)
     facets = {name: _choices(request, name, data[name]) for name in _FACETS}
     facets["finding"][:0] = _any_or_no_finding(request, data)
     applied = [

@@ -2,11 +2,11 @@
 
 from starlette.responses import Response
 
-from kledger.web.page_request import PageRequest, missing
+from kledger.web.page_request import PageRequest
 from kledger.web.rendering import render
 from kledger.web.speedups import speedup_chart
 from kledger_domain.digests import Json
-from kledger_domain.errors import Refusal, invalid
+from kledger_domain.errors import Refusal, invalid, not_found
 from kledger_domain.units import listed
 
 _MOST_BARS = 400
@@ -39,7 +39,7 @@ def page(request: PageRequest) -> Response:
         asOf=request.as_of,
     )["evaluation"]
     if evaluation is None:
-        raise missing("The ledger has no evaluation run of this name.")
+        raise not_found("The ledger has no evaluation run of this name.")
     level = request.number("level")
     levels = [one for one in evaluation["levels"] if level in (None, one["level"])]
     if not levels:

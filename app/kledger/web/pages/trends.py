@@ -5,9 +5,10 @@ from datetime import datetime
 from starlette.responses import Response
 
 from kledger.web.charts import Scale, date_scale, time_scale
-from kledger.web.page_request import PageRequest, missing
+from kledger.web.page_request import PageRequest
 from kledger.web.rendering import render
 from kledger_domain.digests import Json
+from kledger_domain.errors import not_found
 
 # As many commits as can be named side by side on a phone.
 _MOST_STEPS = 3
@@ -16,18 +17,12 @@ _MOST_STEPS = 3
 def page(request: PageRequest) -> Response:
     """A problem's trends as charts. Those of one group have their points listed too."""
     ref, group = request.path_part("ref"), request.parameter("group")
-    problem = request.query(
-        "Trends",
-        ref=ref,
-        asOf=request.as_of,
-        group=group,
-        first=request.page_size(4 if group else 12),
-        after=request.parameter("after"),
-        # A page that is too heavy loses trends before it loses points.
-        points=max(request.page_size(200) if group else min(request.page_size(240), 60), 2),
-    )["problem"]
+    # A page that is too large loses trends before it loses points.
+    points = max(request.page_size(200) if group else min(request.page_size(240), 60), 2)
+    paging = request.paging(4 if group else 12)
+    problem = request.query("Trends", ref=ref, group=group, points=points, **paging)["problem"]
     if problem is None:
-        raise missing(f"The ledger has no problem called {ref[:200]!r}.")
+        raise not_found(f"The ledger has no problem called {ref[:200]!r}.")
     trends = [_charted(trend) for trend in problem["trends"]["nodes"]]
     return render(request, "trends.html", problem=problem, trends=trends, group=group)
 
