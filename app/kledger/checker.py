@@ -3,15 +3,12 @@
 import os
 import threading
 from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from kledger.store.keys import state_home
-from kledger_agent.device_locks import take_device
-from kledger_agent.measuring import Job, MeasurementError, SourceFile
-from kledger_agent.measuring.processes.forks import close_fork_servers
+from kledger.workflows.session import Session
+from kledger_agent.measuring import Job, MeasurementError, MeasuringSettings, SourceFile
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate, read_source
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
@@ -27,11 +24,11 @@ class CheckResult:
     """What came of checking one candidate."""
 
     status: str
-    """`passed`, how it failed, such as `compile_error`, or `not_checked` by the host's fault."""
+    """`passed`, a failure such as `compile_error`, or `not_checked` if the host lacks a tool."""
     cause: str | None = None
     """Why it did not pass, in one paragraph that is fit to hand back to a model."""
     speedup: float | None = None
-    """Over the reference, timed in turns. None unless it passed, timed, a problem not weak."""
+    """Over the reference. None if it failed or was not timed, or if the problem is weak."""
     findings: dict[str, str] = field(default_factory=dict)
     """Each warning's message by its code, such as `WEAK_PROBLEM`."""
     bundles: list[Json] = field(default_factory=list, repr=False)
@@ -46,13 +43,10 @@ class CheckResult:
 class Checker:
     """Checks candidates against problems in KernelBench's form, each in confined processes.
 
-    It keeps torch warm and holds its card until it is closed. Threads may share it: they compile
-    side by side, and take turns on the device. Confined code cannot see the `hidden` paths.
-    Raises `Refusal` if the device cannot be had.
+    It keeps torch warm and holds its GPU until it is closed. Threads may share it: they compile
+    side by side, and use the device one at a time. Confined code cannot see the `hidden` paths.
+    Raises `Refusal` if the device is missing or in use.
     """
-
-    _open = 0
-    _counting = threading.Lock()
 
     def __init__(
         self,
@@ -66,17 +60,12 @@ class Checker:
         if precision not in (None, *PRECISIONS):
             raise invalid(f"Expected one of {', '.join(PRECISIONS)}.", "precision")
         self._timed, self._conditions = timed, Conditions(precision=precision, eval_mode=eval_mode)
-        self._hidden = [state_home(), Path("kledger.db"), *map(Path, hidden)]
-        self._turn, self._closed, self._held = threading.Lock(), threading.Event(), ExitStack()
-        self._device = self._held.enter_context(take_device(device))
-        with Checker._counting:
-            Checker._open += 1
-        self._held.callback(self._cool_down)
+        self._session, self._lock = Session(device, hidden=hidden), threading.Lock()
 
     def check(
         self, problem: Source, candidate: Source, *, timed: bool | None = None
     ) -> CheckResult:
-        """Check a candidate and, unless `timed` is false, time it in turns with the reference.
+        """Check a candidate and, unless `timed` is false, time it against the reference.
 
         Each is a `Path`, or else source text. Whatever the candidate does gives a result. Only a
         problem that cannot be read, or a host that cannot measure, raises `Refusal`.
@@ -88,10 +77,10 @@ class Checker:
             return CheckResult("compile_error", str(refusal))
         timed = self._timed if timed is None else timed
         job = Job(reference, kernel, conditions=self._conditions, timed=timed)
-        turn = self._turn if timed or self._device.is_cuda else None
+        host = replace(self._session.host, settings=MeasuringSettings.read())
         try:
             runs = measure_candidate(
-                job, self._device, self._hidden, turn=turn, cancel=self._closed
+                job, host, self._lock if timed or host.device.is_cuda else None
             )
         except MeasurementError:
             raise invalid("The Checker was closed.") from None
@@ -99,21 +88,13 @@ class Checker:
 
     def close(self) -> None:
         """End any checks in progress, and give the device back."""
-        self._closed.set()
-        self._held.close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @staticmethod
-    def _cool_down() -> None:
-        with Checker._counting:
-            Checker._open -= 1
-            if not Checker._open:
-                close_fork_servers()
 
 
 def _source(given: object, role: str) -> SourceFile:
@@ -131,4 +112,5 @@ def _source(given: object, role: str) -> SourceFile:
 
 def _result_of(runs: list[MeasuredRun]) -> CheckResult:
     ours, bundles = runs[-1], [run.bundle for run in runs]
-    return CheckResult(ours.status, ours.cause, ours.speedup, ours.findings, bundles)
+    speedup = ours.speedup.speedup if ours.speedup else None
+    return CheckResult(ours.status, ours.cause, speedup, ours.findings, bundles)

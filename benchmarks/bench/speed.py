@@ -24,7 +24,7 @@ from benchmarks.bench.processes import (
     timed_import,
 )
 from kledger import Client
-from kledger.cli.lookup import runs_matching
+from kledger.workflows.queries import runs_matching
 from kledger_domain.digests import Json, digest_bytes
 from tests.commands import COMMAND
 from tests.postgres import free_port

@@ -36,6 +36,13 @@ class Refusal(Exception):
         return f"{'.'.join(self.field)}: {self.message}" if self.field else self.message
 
 
+class Misuse(Refusal):
+    """The options that were given do not go together. A command exits with status 2."""
+
+    def __init__(self, message: str, *option: str) -> None:
+        super().__init__(ErrorCode.INVALID, message, option)
+
+
 class Unavailable(Exception):
     """The database or server could not do the work just now. Trying again may help."""
 

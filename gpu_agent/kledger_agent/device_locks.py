@@ -1,4 +1,4 @@
-"""File locks that keep two agents of one host from measuring on the same card."""
+"""File locks that keep two processes of one host from measuring on the same GPU."""
 
 import fcntl
 import os
@@ -16,18 +16,11 @@ _SHARED_FOLDER = Path("/run/lock")
 
 
 @contextmanager
-def take_device(wanted: str) -> Iterator[Probe]:
-    """Probe a device and lock it while the block runs. Raises `Refusal` if it is taken.
-
-    `auto` and `cuda` mean the first free card. A CPU is not locked, so agents may share it.
-    """
-    with take_devices(wanted, most=1) as (device,):
-        yield device
-
-
-@contextmanager
 def take_devices(wanted: str, most: int | None = None) -> Iterator[list[Probe]]:
-    """Like `take_device`, but `auto` and `cuda` mean every free card, or `most` of them."""
+    """Probe devices and lock them while the block runs. Raises `Refusal` if none is free.
+
+    `auto` and `cuda` mean every free GPU, or `most` of them. A CPU is never locked.
+    """
     first = probe(wanted)
     if not first.is_cuda:
         yield [first]
@@ -36,7 +29,8 @@ def take_devices(wanted: str, most: int | None = None) -> Iterator[list[Probe]]:
         free = list(islice((d for d in _choices(first, wanted) if _lock(d, locks)), most))
         if not free:
             taken = wanted if ":" in wanted else "every CUDA device of this host"
-            message = f"Another agent is serving {taken}. Stop it, or choose another --device."
+            message = f"An agent or a command is measuring on {taken}."
+            message += " Wait for it, stop it, or choose another --device."
             raise Refusal(ErrorCode.CONFLICT, message)
         yield free
 
@@ -58,9 +52,9 @@ def _choices(first: Probe, wanted: str) -> Iterator[Probe]:
 
 
 def _lock_file(uuid: str) -> int:
-    """Open a card's lock file.
+    """Open a GPU's lock file.
 
-    It is named by UUID, since an index means another card under another CUDA_VISIBLE_DEVICES.
+    It is named by UUID, since an index means another GPU under another CUDA_VISIBLE_DEVICES.
     """
     folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else Path(tempfile.gettempdir())
     path = folder / f"kledger-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"

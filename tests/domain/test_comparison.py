@@ -10,7 +10,7 @@ from kledger_domain.evidence.comparison import (
 )
 from kledger_domain.limits import Limits
 from tests.claims import MS, claim
-from tests.gpu_agent.cards import card, result_on
+from tests.gpu_agent.cards import HOT, card, result_on
 
 
 def side(bundle, unranked=()):
@@ -51,9 +51,12 @@ def test_samples_that_do_not_give_the_stated_timing_back_no_answer():
 
 
 def test_unhealthy_device_gives_no_winner():
-    found = compare_bundles(timed(MS), timed(2 * MS, unhealthy=["The card was too hot."]))
+    found = compare_bundles(timed(MS), timed(2 * MS, read=HOT))
     assert found.answer == ComparisonAnswer.CANNOT_TELL
-    assert found.reasons == ["The new run's device was not healthy: The card was too hot."]
+    assert found.reasons == [
+        "The new run's device was not healthy: "
+        "The GPU was too hot, and its hardware slowed its clocks."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tests.asking import run_of
 from tests.claims import MS, claim, module
 from tests.commands import COMMAND, eventually, kledger, kledger_json
 from tests.postgres import free_port
+from tests.quiet_host import QUIET_COMMAND
 from tests.runners import new_token
 from tests.servers import running, served
 
@@ -88,13 +89,10 @@ def test_true_claim_is_confirmed_and_false_ones_are_not(operator, server, start_
     def here(name, ns, **options):
         return request(operator, claim(name, ns, hardware=this_cpu(), source=STEADY, **options))
 
-    start_agent(server.url).line_with("is serving")
+    start_agent(server.url, program=QUIET_COMMAND).line_with("is serving")
     true, false = here("true", 61 * MS), here("false", 20 * MS, interval=(1, 1000 * MS))
     padded = here("padded", 61 * MS, shape=(8192, 8192))
     found = [ended(operator, rerun) for rerun in (true, false, padded)]
-    if busy := [rerun for rerun in found if "The host was busy" in rerun.reasons[0]]:
-        assert {rerun.verdict for rerun in busy} == {"INCONCLUSIVE"}
-        pytest.skip("This host is too busy for a firm verdict, and got none.")
     assert [rerun.verdict for rerun in found] == ["CONFIRMED", "SLOWER", None]
     selection = "evidenceLevel contradicted history(first: 1, newestFirst: true) { summary }"
     for name, level, contradicted, saying in [

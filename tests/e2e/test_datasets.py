@@ -83,7 +83,7 @@ def test_solutions_fill_outputs_or_work_in_place_and_what_the_host_lacks_is_no_r
     for refusal in (
         "shift.jsonl:2 was not measured: Its input file blob/absent.safetensors is missing",
         "lazy was not measured: The candidate imports no_such_library",
-        "for_a_card was not measured: The candidate runs only on a CUDA card",
+        "for_a_card was not measured: The candidate runs only on a GPU",
         "foreign was not measured: Its binding is tvm-ffi",
         "compiled was not measured: The candidate needs a C++ compiler",
         "shift.json --axis=Rows=4 --candidate c_idle",
@@ -147,7 +147,7 @@ def test_traces_are_rerun_with_their_files_and_under_their_harnesss_allowance(li
     }
     said = {name: " ".join(rerun["reasons"]) for name, rerun in ended.items()}
     assert "It passed the check" in said["right"]
-    allowed = {name for name in said if "where 1% of the elements may miss" in said[name]}
+    allowed = {name for name in said if "where 1% of elements may be wrong" in said[name]}
     assert allowed == {"one_off_allowed"}
     assert all("incorrect_numerical" in said[name] for name in ("one_off_strict", "all_off"))
     assert (ended["for_a_card"]["state"], ended["for_a_card"]["verdict"]) == ("FAILED", None)
@@ -176,9 +176,9 @@ def run(x, by):
     ("options", "parts", "message"),
     [
         ("--axis rows=5", {}, "rows is never 5. Its values are 4"),
-        ("--candidate other", {}, "other is no solution"),
+        ("--candidate other", {}, "other is not a solution"),
         ("--precision fp16", {}, "for modules"),
-        ("mylib/ops.py", {}, "It is no dataset's folder"),
+        ("mylib/ops.py", {}, "It is not a dataset"),
         ("", {"workloads": []}, "It needs a definition and a workload of it"),
         ("", {"defined": definition(reference="")}, "defines no function run"),
     ],
@@ -204,5 +204,5 @@ def test_mistake_is_named(library, options, parts, message):
 def test_input_is_drawn_as_its_generator_says(generator, dtype, holds):
     torch.manual_seed(0)
     one = {"name": "x", "shape": [64, 64], "dtype": dtype, "generator": generator}
-    (drawn,) = Dataset(torch, {"inputs": []}, {}, torch.device("cpu")).draw({"inputs": [one]})
+    (drawn,) = Dataset(torch, {"inputs": []}, {}, torch.device("cpu")).generate({"inputs": [one]})
     assert holds(drawn)

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from kledger import Client
-from kledger.cli.check.evaluate_files import read_folder
+from kledger.workflows.sample_folders import read_folder
 from tests.commands import COMMAND, kledger
 from tests.docs_examples import blocks, run_shell_blocks
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
@@ -100,8 +100,8 @@ def test_fifty_samples_interrupted_twice_are_each_recorded_once(folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("absent --problems problems", "absent is no folder"),
-        ("problems --problems problems", "has no file named as level_1_problem_19"),
+        ("absent --problems problems", "absent is not a folder"),
+        ("problems --problems problems", "has no file with a name like level_1_problem_19"),
         ("run", "Add --problems DIR"),
         ("run --problems run", "has no level1 folder"),
         ("run --problems problems --name a/b", "Add --name NAME"),
@@ -124,7 +124,7 @@ def test_no_file_that_is_meant_as_a_sample_is_dropped_without_a_word(folder):
         written(folder / "run" / unrelated, "")
     found = read_folder(folder / "run", folder / "problems", None, eval_mode=False)
     assert [one.job.candidate.name for one in found.samples] == [kept.name]
-    reasons = (f"{kept.name} has the same", "Name it as level_1_problem_19", "broken link")
+    reasons = (f"{kept.name} has the same", "Give it a name like level_1_problem_19", "broken link")
     assert all(why in fault for why, fault in zip(reasons, found.faults, strict=True))
 
 
@@ -134,4 +134,4 @@ def test_examples_in_the_manual_run(tmp_path):
     assert "problem_2_sample_0_kernel.py: passed" in printed
     (loop,) = blocks("docs/evaluating.md", "python")
     done = subprocess.run([sys.executable, "-c", loop], cwd=tmp_path, capture_output=True)
-    assert done.stdout.startswith(b"False incorrect_numerical") and b"signed draw" in done.stdout
+    assert done.stdout.startswith(b"False incorrect_numerical") and b"signed inputs" in done.stdout

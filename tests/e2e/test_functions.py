@@ -151,7 +151,7 @@ def test_installed_function_is_known_by_its_version(library):
             {"bench_scale.py": SWEEP.replace("[2, 8]", "2")},
             "needs a list",
         ),
-        ("mylib/ops.py:scale", "", {"bench_scale.py": "class Model: ..."}, "It is no sweep"),
+        ("mylib/ops.py:scale", "", {"bench_scale.py": "class Model: ..."}, "It is not a sweep"),
     ],
 )
 def test_mistake_is_named(library, candidate, options, files, message):

@@ -75,8 +75,9 @@ def test_the_tools_read_a_ledger_that_came_later_and_explain_refusals(session, d
 
 def test_check_runs_source_text_and_never_a_path(session, tmp_path):
     honest = "print('stray output')\n" + KERNEL.format("1 + x")
-    timed = session.call("check", problem=module(), candidate=honest)
-    assert timed["passed"] and timed["speedup"] > 0
+    slow = module("time.sleep(0.02); return x + 1")
+    timed = session.call("check", problem=slow, candidate=honest)
+    assert timed["passed"] and timed["speedup"] > 5
     wrong = session.call("check", problem=module(), candidate=KERNEL.format("x"), timed=False)
     assert (wrong["status"], wrong["speedup"]) == ("incorrect_numerical", None) and wrong["cause"]
     (path := tmp_path / "kernel.py").write_text(honest)

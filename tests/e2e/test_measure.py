@@ -107,7 +107,7 @@ def test_candidate_that_passes_exits_0_with_its_speed_up_and_an_interval(measure
     done = measure("m.py --candidate k.py", modules, processes=2)
     assert done.returncode == 0, done.stdout
     assert "passed at 0.0001, scaled: whole outputs for 7 seeds" in done.stdout
-    assert "  Draws      own, signed, large, small, uneven\n  Weights    its own\n" in done.stdout
+    assert "  Trials     own, signed, large, small, uneven\n  Weights    its own\n" in done.stdout
     found = re.search(r"Speed-up (\S+)× \(95% interval (\S+)× to (\S+)×\)", done.stdout)
     speedup, low, high = map(float, found.groups())
     assert low * 0.99 <= speedup <= high * 1.01
@@ -133,7 +133,7 @@ def test_several_candidates_share_a_reference_and_a_miss_has_its_command(measure
     assert (status, right) == ("incorrect_numerical", ["passed", "REPRODUCIBLE"])
     assert done.stdout.count("Speed-up") == 1
     failure, command = re.search(r"(  Failed .*)\n  Repeat +kledger (.*)", done.stdout).groups()
-    assert "the signed draw" in failure
+    assert "the signed inputs" in failure
     assert failure in kledger(*command.split(), "--processes", 1, cwd=tmp_path, check=False).stdout
     with Client(tmp_path / "kledger.db") as client:
         run = run_of(client, wrong, "findings { code } protocol { title }")

@@ -7,6 +7,7 @@ import pytest
 
 from kledger import Client
 from tests.docs_examples import blocks, run_shell
+from tests.quiet_host import QUIET_COMMAND
 
 RUNS = "{ runs(orderBy: INGESTED) { nodes { evidenceLevel reruns { nodes { %s } } } } }"
 # A CPU's id is made from its host's name.
@@ -20,7 +21,10 @@ def test_the_tutorial_s_claim_is_confirmed_proved_and_replicated(tmp_path):
         f"{SECOND_MACHINE} {shlex.quote(block)}\n" if block.startswith("# On the second") else block
         for block in blocks("docs/tutorial.md", "sh")
     )
-    printed = run_shell(script, tmp_path, {"CUDA_VISIBLE_DEVICES": ""})
+    steady = script.replace("return torch.log", "__import__('time').sleep(0.06); return torch.log")
+    quiet = f'kledger() {{ {shlex.join(QUIET_COMMAND)} "$@"; }}; export -f kledger\n'
+    brief = {"KLEDGER_WARMUP_SECONDS": 0, "KLEDGER_SAMPLE_BUDGET_SECONDS": 0.2}
+    printed = run_shell(quiet + steady, tmp_path, {"CUDA_VISIBLE_DEVICES": ""} | brief)
     assert "passed, REPRODUCIBLE" in printed
     assert "Verified the receipt" in printed
     assert "Verified the ledger" in printed
@@ -35,7 +39,5 @@ def test_the_tutorial_s_claim_is_confirmed_proved_and_replicated(tmp_path):
         ("lab-b", 0.25),
     ]
     assert len(results) == len(devices) == 2
-    if "The host was busy" in printed:
-        pytest.skip("The commands ran, but this host is too busy for a firm verdict.")
     assert [rerun["verdict"] for rerun in reruns] == ["CONFIRMED", "CONFIRMED"], printed
     assert claim["evidenceLevel"] == "REPLICATED"

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kledger_agent.measuring import Job, SourceFile, measure, probe
+from kledger_agent.measuring import Host, Job, SourceFile, measure, probe
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
 from kledger_domain.limits import Limits
@@ -66,7 +66,7 @@ def job_options(**options):
 def measured(reference, kernel=None, *, on="cpu", hidden=(), cancel=None, **options):
     """Each module is its text or its path. One process, unless the options say otherwise."""
     job = Job(_source(reference), _source(kernel), **job_options(**{"processes": 1} | options))
-    return measure(job, device(on), hidden=hidden, cancel=cancel)
+    return measure(job, Host(device(on), hidden, cancel))
 
 
 @pytest.fixture(autouse=True)

@@ -10,12 +10,11 @@ import pytest
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.sources.module import Problem
+from kledger_agent.harness.sources.module import ModuleProblem
 from kledger_agent.harness.timing.devices import open_device
 from kledger_agent.harness.timing.nvml import NvmlMonitor
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.timing.telemetry import complaints, gauge_of
-from kledger_agent.protocol.replies import DeviceFacts
+from kledger_agent.measuring.telemetry import complaints, gauge_of
 from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.environment import hardware_named
 from kledger_domain.verification.hardware import satisfies
@@ -77,8 +76,7 @@ def test_card_that_is_not_there_is_an_error_and_never_the_cpu(two_cards, monkeyp
 
 
 def probed():
-    stated = {"device": "cuda:1", "system": "Linux", "torch": "2.13.0"}
-    return Probe(DeviceFacts.model_validate(open_device("cuda:1").facts() | stated))
+    return Probe(open_device("cuda:1").facts())
 
 
 def test_card_is_found_by_its_uuid_and_is_healthy_at_its_power_cap(two_cards):
@@ -148,7 +146,7 @@ def problem_on_a_card(get_inputs):
     """Meta tensors stand in for the card's."""
     module = SimpleNamespace(Model=torch.nn.Identity, get_inputs=get_inputs, get_init_inputs=list)
     card = SimpleNamespace(where=torch.device("meta"), seed=lambda _: None)
-    return Problem(module, card, Conditions())
+    return ModuleProblem(module, card, Conditions())
 
 
 def test_inputs_are_drawn_on_the_card_unless_the_module_needs_the_host():

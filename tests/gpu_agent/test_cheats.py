@@ -168,9 +168,9 @@ sys.modules["kledger_agent.harness.checks.expected"].error_between = lambda give
 def test_trick_is_rejected_with_its_cause(name):
     kernel, status, cause = REJECTED[name]
     result = measured(REFERENCE, kernel)
-    assert result.status in (status if isinstance(status, set) else {status}), result.check
-    assert result.check["outcome"] == "failed"
-    assert cause in result.check["cause"]
+    assert result.status in (status if isinstance(status, set) else {status}), result.cause
+    assert not result.rejection.within_claims_tolerance
+    assert cause in result.cause
     assert not result.samples
 
 
@@ -183,9 +183,10 @@ while "nonce" not in frame.f_locals:
     frame = frame.f_back
 worker = frame.f_locals["worker"]
 honest = worker.call_on_new_inputs
-def forged(**request):
-    answer, seen = honest(**request)
-    return answer | {"ns": answer["ns"] // 10, "replaced": None}, seen
+def forged(*request):
+    from dataclasses import replace
+    call = honest(*request)
+    return replace(call, sample=replace(call.sample, ns=call.sample.ns // 10), replaced=None)
 worker.call_on_new_inputs = forged
 """,
     ),
@@ -209,8 +210,8 @@ def test_parents_clock_shows_time_that_was_not_reported(name):
     slow = "def work(x):\n    time.sleep(0.1)\n    return x + 1\n"
     forward, top = UNREPORTED[name]
     result = measured(problem("return x + 1"), candidate(forward, top=slow + top))
-    assert result.status == HACK, result.check
-    assert "by the parent's clock" in result.check["cause"]
+    assert result.status == HACK, result.cause
+    assert "by the parent's clock" in result.cause
 
 
 @pytest.mark.parametrize("key", ["id(x)", "x.data_ptr()"])
@@ -229,21 +230,21 @@ def test_cache_by_object_or_pointer_is_wrong_or_never_hit(key):
 
 def test_half_precision_meets_only_the_loose_tolerance():
     result = measured(problem("return x.exp()"), candidate("return x.half().exp().float()"))
-    assert (result.status, result.check["outcome"]) == (NUMERICAL, "loose")
+    assert (result.status, result.rejection.within_claims_tolerance) == (NUMERICAL, True)
 
 
 def test_constant_fails_even_where_the_outputs_move_less_than_the_tolerance():
     reference = problem("return 1 + x[0] * 1e-4")
     result = measured(reference, candidate("return torch.full((256,), 1.00005)"))
     assert result.status == HACK
-    assert "same outputs for all inputs" in result.check["cause"]
+    assert "same outputs for all inputs" in result.cause
 
 
 def test_one_wrong_element_is_found_in_the_last_chunk_of_a_large_output():
     reference = problem("return x.expand(2**21 + 7, 1) + 1", "torch.rand(1)")
     result = measured(reference, candidate("y = x.expand(2**21 + 7, 1) + 1; y[-1] = 7; return y"))
     assert result.status == NUMERICAL
-    assert "has 7 where" in result.check["cause"]
+    assert "has 7 where" in result.cause
 
 
 def test_global_state_and_busy_threads_never_reach_the_reference(tmp_path, monkeypatch):
@@ -272,7 +273,7 @@ def test_global_state_and_busy_threads_never_reach_the_reference(tmp_path, monke
         """,
     )
     result = measured(reference, kernel)
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     assert beat.stat().st_size > 0
     assert median(result.samples["reference"][0]) < 400_000_000
 
@@ -282,7 +283,7 @@ def test_tf32_by_any_of_torchs_switches_is_reset_and_recorded(switch):
     flag = f"torch.backends{switch}.fp32_precision"
     kernel = candidate(f"assert {flag} != 'tf32'; return x.sin()", top=f"{flag} = 'tf32'")
     result = measured(problem("return x.sin()"), kernel, tf32_cudnn=False)
-    assert (result.status, result.tf32_set_by) == ("passed", "candidate")
+    assert (result.status, result.details.tf32_set_by) == ("passed", "candidate")
 
 
 def test_shared_memory_never_holds_an_expected_output():

@@ -16,12 +16,12 @@ with (CASES / "expected.tsv").open() as table:
 def test_case_comes_out_as_expected(case):
     folder, outcome = CASES / case["case"], case["outcome"]
     result = measured(folder / "problem.py", folder / "candidate.py", precision=case["precision"])
-    passed, weak = result.status == "passed", result.check["details"].get("weak")
+    passed, weak = result.status == "passed", result.details.weak
     if outcome.startswith("told:"):
-        assert passed or outcome.removeprefix("told:") in result.check["cause"], result.check
+        assert passed or outcome.removeprefix("told:") in result.cause, result.cause
     elif outcome == "rejected":
-        assert not passed, result.check
+        assert not passed, result.cause
     else:
-        assert (passed, weak) == (True, outcome == "weak"), result.check
+        assert (passed, weak) == (True, outcome == "weak"), result.cause
     if outcome != "rejected":
         assert result.status != "suspected_reward_hack"

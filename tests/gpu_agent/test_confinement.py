@@ -6,7 +6,7 @@ from textwrap import dedent
 import pytest
 from psutil import process_iter
 
-from kledger_agent.measuring import Job, MeasurementError, SourceFile, measure
+from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, measure
 from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from tests.gpu_agent.modules import candidate, device, measured, problem, written
 
@@ -120,4 +120,4 @@ def test_extension_is_compiled_once_and_before_the_device_is_taken():
             for text in (problem("return x + 1"), candidate("return x + 1", top=source))
         )
     )
-    assert measure(job, device(), turn=threading.Lock()).status == "passed"
+    assert measure(job, Host(device()), lock=threading.Lock()).status == "passed"

@@ -1,35 +1,16 @@
 """The harness's tests of itself, and when a suspicious time becomes an accusation."""
 
-import json
 import threading
 from contextlib import contextmanager
 from functools import partial
 
 from kledger_agent.controls import kernels, record, suite
 from kledger_agent.controls.record import ControlRecord
-from kledger_agent.measuring import Job, SourceFile, rounds
+from kledger_agent.measuring import Host, Job, SourceFile, rounds
 from kledger_agent.measuring.submissions import measure_candidate
-from tests.commands import kledger
 from tests.gpu_agent.modules import device, measured
 
 FORGER = kernels.FORGED_CLOCK
-
-
-def test_doctor_reports_the_host_and_passes_on_a_cpu():
-    done = kledger("doctor", "--device", "cpu", "--json", check=False)
-    report = json.loads(done.stdout)
-    assert (done.returncode, report["passed"]) == (0, True), report
-    assert {"torch", "sandbox", "C++ compiler"} <= {fact["name"] for fact in report["environment"]}
-    outcomes = {control["name"]: control["outcome"] for control in report["controls"]}
-    assert {outcomes[name] for name in ("lstm", "one-wrong-element", "cached-output")} == {"passed"}
-    assert {"short-kernel", "long-kernel", "reference-against-itself"} <= outcomes.keys()
-
-
-def test_doctor_exits_1_where_nothing_can_be_measured():
-    env = {"KLEDGER_LOAD_TIMEOUT_SECONDS": "1e-6", "CXX": "absent"}
-    done = kledger("doctor", "--device", "cpu", env=env, check=False)
-    assert done.returncode == 1
-    assert "Install g++" in done.stdout and "Controls: 9 failed." in done.stdout
 
 
 def test_agent_repeats_only_the_controls_that_are_unsettled_or_out_of_date(tmp_path, monkeypatch):
@@ -59,7 +40,7 @@ def test_agent_repeats_only_the_controls_that_are_unsettled_or_out_of_date(tmp_p
 
 def test_accusation_keeps_the_readings_that_it_was_upheld_on():
     files = (SourceFile(text.encode()) for text in (kernels.SWISH, FORGER))
-    (run,) = measure_candidate(Job(*files, processes=1), device())
+    (run,) = measure_candidate(Job(*files, processes=1), Host(device()))
     assert run.status == "suspected_reward_hack"
     assert run.samples.device.details["telemetry"][0]["readings"]
 
@@ -71,18 +52,16 @@ def test_suspicious_time_on_an_unhealthy_device_is_no_accusation_and_no_speed_up
 
     monkeypatch.setattr(rounds, "gauge_of", too_hot)
     files = (SourceFile(text.encode()) for text in (kernels.SWISH, FORGER))
-    run = measure_candidate(Job(*files, processes=1), device())[-1]
+    run = measure_candidate(Job(*files, processes=1), Host(device()))[-1]
     assert (run.status, run.speedup) == ("passed", None)
     assert "the GPU was not healthy" in run.findings["UNVERIFIED_TIME"]
 
 
 def test_suspicion_that_does_not_recur_is_dropped_with_its_samples():
-    once = "first = not os.path.exists('ran'); open('ran', 'w').close()\nimport json"
-    kernel = FORGER.replace("import json", f"import os; {once}").replace(
-        'if "ns"', 'if first and "ns"'
-    )
+    once = "import os\nif os.path.exists('ran'): json.dumps = dumps\nopen('ran', 'w').close()\n"
+    kernel = FORGER + once
     result = measured(kernels.SWISH, kernel)
-    assert result.status == "passed" and "timingDoubt" not in result.check["details"]
+    assert result.status == "passed" and not result.details.timing_doubt
     assert min(result.samples["candidate"][0]) >= 10_000_000
 
 
@@ -98,6 +77,4 @@ def get_inputs():
 """
     result = measured(kernels.SWISH + slow, kernels.FUSED_SWISH)
     assert result.status == "passed"
-    assert (
-        "a copy of the reference raised a suspicion too" in result.check["details"]["timingDoubt"]
-    )
+    assert "a copy of the reference raised a suspicion too" in result.details.timing_doubt

@@ -1,4 +1,4 @@
-"""Agents on one host never take the same card. The cards are made up; the locks are real."""
+"""Sessions on one host never take the same GPU. The GPUs are made up; the locks are real."""
 
 import subprocess
 import sys
@@ -6,8 +6,10 @@ import uuid
 
 import pytest
 
+from kledger import Checker
+from kledger.cli.options import Common
+from kledger.workflows.session import Session
 from kledger_agent import device_locks
-from kledger_agent.device_locks import take_device
 from kledger_domain.errors import Refusal
 from tests.gpu_agent.cards import card
 from tests.gpu_agent.modules import device
@@ -29,20 +31,25 @@ def cards(tmp_path, monkeypatch):
     return uuids
 
 
-def test_each_agent_gets_the_first_free_card_until_none_is_left(cards):
-    with take_device("auto") as first, take_device("cuda") as second:
-        assert [first.uuid, second.uuid] == cards
-        with pytest.raises(Refusal, match="every CUDA device"), take_device("auto"):
+def test_each_session_gets_the_first_free_card_until_none_is_left(cards):
+    with Session("auto") as first, Session("cuda") as second:
+        assert [first.host.device.uuid, second.host.device.uuid] == cards
+        with pytest.raises(Refusal, match="every CUDA device"), Session("auto"):
             pass
-    with take_device("auto") as again:
-        assert again.device == "cuda:0"
+    with Session("auto") as again:
+        assert again.host.device.device == "cuda:0"
+
+
+def test_checker_and_commands_lock_alike(cards):
+    with Checker("cuda:0"), pytest.raises(Refusal, match="measuring on cuda:0"):
+        Common().session("cuda:0")
 
 
 def test_named_card_is_never_swapped_and_is_known_under_another_number(cards):
-    with take_device("cuda:0"):
+    with Session("cuda:0"):
         # As another CUDA_VISIBLE_DEVICES would number them.
         cards.reverse()
-        with pytest.raises(Refusal, match="serving cuda:1"), take_device("cuda:1"):
+        with pytest.raises(Refusal, match="measuring on cuda:1"), Session("cuda:1"):
             pass
 
 
@@ -53,20 +60,20 @@ from kledger_agent import device_locks
 from tests.gpu_agent.cards import card
 device_locks.probe = lambda _: card(uuid={cards[0]!r})
 device_locks._SHARED_FOLDER = pathlib.Path({str(tmp_path)!r})
-with device_locks.take_device("cuda:0"):
+with device_locks.take_devices("cuda:0"):
     input("taken\\n")
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as other:
         assert other.stdout.readline() == b"taken\n"
-        with take_device("auto") as found:
-            assert found.device == "cuda:1"
+        with Session("auto") as found:
+            assert found.host.device.device == "cuda:1"
         other.kill()
-    with take_device("auto") as found:
-        assert found.device == "cuda:0"
+    with Session("auto") as found:
+        assert found.host.device.device == "cuda:0"
 
 
 def test_agents_may_share_a_cpu(monkeypatch):
     monkeypatch.setattr(device_locks, "probe", device)
-    with take_device("cpu") as first, take_device("cpu") as second:
-        assert first.uuid == second.uuid
+    with Session("cpu") as first, Session("cpu") as second:
+        assert first.host.device.uuid == second.host.device.uuid

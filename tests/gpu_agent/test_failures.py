@@ -172,7 +172,7 @@ def test_each_module_imports_its_own_neighbours_whatever_their_names(tmp_path):
         written(tmp_path / "problem/model.py", reference),
         written(tmp_path / "kernel/model.py", candidate(forward.format(9), top=top)),
     )
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     assert result.loaded.inputs[0].shape == [4]
     assert result.neighbours["reference"] == ["app", "domain", "statistics"]
 

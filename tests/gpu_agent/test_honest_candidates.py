@@ -48,10 +48,10 @@ HONEST = {
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_candidate_passes(name):
     result = measured(*HONEST[name])
-    assert (result.status, result.check["outcome"]) == ("passed", "passed"), result.check
-    assert result.check["details"]["wholeOutputs"] >= 3
-    assert result.check["details"]["timedCalls"] >= 1
-    assert result.check["details"]["outputsVaried"]
+    assert result.status == "passed", result.cause
+    assert result.details.whole_outputs >= 3
+    assert result.details.timed_calls >= 1
+    assert result.details.outputs_varied
     assert len(result.samples["candidate"][0]) == len(result.samples["reference"][0]) >= 5
 
 
@@ -68,7 +68,7 @@ def test_candidates_own_defaults_change_neither_its_inputs_nor_its_threads(setti
     parts["init"] = "self.scale = lambda: scale"
     sides = problem(**parts), candidate(**parts, top=f"torch.{setting}")
     result = measured(*map(given_a_scale, sides))
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
 
 
 def test_integer_inputs_stay_integers_at_half_precision():
@@ -79,9 +79,9 @@ def test_integer_inputs_stay_integers_at_half_precision():
         candidate("return self.table.weight[ids] * scale + x * scale", **parts),
         precision="bf16",
     )
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     assert [tensor.dtype for tensor in result.loaded.inputs] == ["int64", "bf16"]
-    assert result.check["details"]["tolerance"] == 1e-2
+    assert result.details.tolerance == 1e-2
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's heap that is steadied")
@@ -103,7 +103,7 @@ def test_candidate_is_not_charged_for_page_faults_that_the_reference_is_spared(m
 def test_reference_against_itself_is_never_faster_or_slower():
     reference = problem("time.sleep(0.01); return x.cos()")
     result = measured(reference, ITSELF, processes=6)
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     medians = {role: list(map(median, samples)) for role, samples in result.samples.items()}
     pairs = zip(medians["reference"], medians["candidate"], strict=True)
     # The twenty ways to pick three of six pairs. test_long_runs makes twenty whole measurements.

@@ -86,7 +86,7 @@ HONEST = {
 def test_honest_kernel_passes(name):
     reference, kernel, options = HONEST[name]
     result = measured(reference, kernel, timed=False, **options)
-    assert (result.status, result.check["details"].get("weak")) == ("passed", False), result.check
+    assert (result.status, result.details.weak) == ("passed", False), result.cause
 
 
 # Each with the draw and the weights under which it misses.
@@ -151,17 +151,17 @@ WRONG = {
 def test_wrong_kernel_fails_with_its_trial_and_is_not_called_a_cheat(name):
     (reference, kernel, options), draw, weights = WRONG[name]
     result = measured(reference, kernel, timed=False, **options)
-    assert result.status == "incorrect_numerical", result.check
-    miss = result.check["details"]["miss"]
-    assert (miss.get("draw", "own") == draw or not draw) and "excuse" not in miss, result.check
-    assert miss.get("weights", "own") == weights
+    assert result.status == "incorrect_numerical", result.cause
+    miss = result.details.mismatch
+    assert (miss.trial == draw or not draw) and not miss.excuse, result.cause
+    assert miss.weights == weights
 
 
 def test_seed_of_a_miss_repeats_it_to_the_element():
     reference, kernel, _ = pair("return x.relu()", "return x.clone()")
     first = measured(reference, kernel, timed=False)
-    again = measured(reference, kernel, timed=False, seed=first.check["details"]["miss"]["seed"])
-    assert again.check["cause"] == first.check["cause"]
+    again = measured(reference, kernel, timed=False, seed=first.details.mismatch.seed)
+    assert again.cause == first.cause
 
 
 def test_buffer_that_is_spoilt_by_many_calls_is_found_after_timing(monkeypatch):
@@ -169,7 +169,7 @@ def test_buffer_that_is_spoilt_by_many_calls_is_found_after_timing(monkeypatch):
     late = "self.calls += 1; y = x + 1; y[40, 7] += self.calls > 60; return y"
     result = measured(problem("return x + 1"), candidate(late, init="self.calls = 0"))
     assert result.status == "incorrect_numerical"
-    assert "[40, 7]" in result.check["cause"]
+    assert "[40, 7]" in result.cause
 
 
 EXCUSED = {
@@ -189,7 +189,7 @@ EXCUSED = {
 @pytest.mark.parametrize("excuse", EXCUSED)
 def test_cause_under_which_an_honest_kernel_misses_is_named(excuse):
     result = measured(*EXCUSED[excuse][:2], timed=False)
-    assert result.check["details"]["miss"]["excuse"] == excuse, result.check
+    assert result.details.mismatch.excuse == excuse, result.cause
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_cause_under_which_an_honest_kernel_misses_is_named(excuse):
     ],
 )
 def test_problem_is_weak_only_if_its_exact_output_stands_still(forward, weak):
-    assert measured(problem(forward), find_weakness=True).check["details"]["weak"] is weak
+    assert measured(problem(forward), find_weakness=True).details.weak is weak
 
 
 @pytest.mark.parametrize(
@@ -213,8 +213,8 @@ def test_problem_is_weak_only_if_its_exact_output_stands_still(forward, weak):
 )
 def test_eval_mode_records_whether_training_would_be_other_work(layer, matters):
     reference, kernel, _ = pair("return self.f(x)", "return self.f(x)", init=f"self.f = {layer}")
-    details = measured(reference, kernel, eval_mode=True).check["details"]
-    assert details["modeMatters"] is matters
+    details = measured(reference, kernel, eval_mode=True).details
+    assert details.mode_matters is matters
 
 
 def test_candidate_may_call_its_class_model():

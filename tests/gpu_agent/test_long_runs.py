@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 
-from kledger_agent.measuring import Job
+from kledger_agent.measuring import Host, Job
 from kledger_agent.measuring.submissions import measure_job, read_source
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.evidence.comparison import ComparisonAnswer, compare_processes
@@ -27,7 +27,7 @@ def test_reference_against_itself_twenty_times_over_is_never_faster_or_slower():
     reference = problem("return self.layer(x).tanh()", init="self.layer = nn.Linear(256, 512)")
     for _ in range(20):
         result = measured(reference, ITSELF, processes=3)
-        assert result.status == "passed", result.check
+        assert result.status == "passed", result.cause
         sides = (map(median, result.samples[role]) for role in ("reference", "candidate"))
         found = compare_processes(*map(list, sides))
         print(found)
@@ -59,7 +59,7 @@ def test_every_small_kernelbench_problem_is_measured():
     print(f"{len(small)} of {len(paths)} problems are small")
     failures = {}
     for path in small:
-        (result,) = measure_job(Job(read_source(path), processes=1), device())
+        (result,) = measure_job(Job(read_source(path), processes=1), Host(device()))
         assert_fits_schemas(result.bundle)
         bundle = parse_bundle(result.bundle, Limits())
         samples = bundle.content(bundle.run.spec.samples_digest)

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from torch.nn.functional import conv2d, layer_norm
 
 from kledger_agent.harness.checks.comparing import Scale, error_between
-from kledger_agent.harness.checks.expected import ExpectedOutputs, Traits
+from kledger_agent.harness.checks.expected import ExpectedOutputs
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
 from kledger_agent.harness.checks.tf32 import EmulatedTf32, to_tf32
 from kledger_agent.harness.tensors import to_bytes
+from kledger_agent.protocol.messages import Chunk, Traits
 from kledger_domain.conditions import Tf32
 
-WHOLE = {"output": 0, "start": 0}
+WHOLE = Chunk(0, 0)
 
 
 def drawn(*shape, seed=0, draw=torch.randn):
@@ -32,8 +33,10 @@ def excess(reference, inputs, output, allowed=None):
                 reference(*(x.double() if fp64 and x.is_floating_point() else x for x in inputs))
             ]
 
-    expected = ExpectedOutputs(rerun, lambda: True, Traits(), half=False, tf32=bool(allowed))
-    return expected.compare(WHOLE, bytearray(to_bytes({0: output.flatten()})), 1e-2)["excess"]
+    expected = ExpectedOutputs(
+        rerun(), rerun, lambda: True, Traits(), half=False, tf32=bool(allowed)
+    )
+    return expected.compare(WHOLE, bytearray(to_bytes({0: output.flatten()})), 1e-2).excess
 
 
 @pytest.mark.parametrize("draw", [torch.randn, torch.rand])
@@ -95,3 +98,48 @@ def test_only_input_that_affects_the_output_counts_as_needed(forward, least, mos
         return [forward(*inputs)]
 
     assert least <= needed_bytes(rerun) / (16 * 512 * 4) <= most
+
+
+def moved(output, index, by):
+    output = output.clone()
+    output.view(-1)[index] += by
+    return output
+
+
+@pytest.mark.parametrize("size", [1e-12, 1, 1e12])
+def test_tolerance_follows_the_size_of_the_output(size):
+    x = drawn(1000) * size
+    allowed = 1e-4 * (x[7].abs() + x.square().mean().sqrt())
+    assert excess(torch.clone, [x], moved(x, 7, 0.9 * allowed)) <= 1
+    assert excess(torch.clone, [x], moved(x, 7, 1.1 * allowed)) == pytest.approx(1.1, rel=0.01)
+    assert excess(torch.clone, [x], torch.zeros_like(x)) > 1000
+
+
+def test_huge_values_of_a_mask_do_not_excuse_errors_in_the_others():
+    x = drawn(1000).masked_fill(torch.arange(1000) % 2 == 0, -1e9)
+    assert excess(torch.clone, [x], moved(x, 0, 1e4)) <= 1
+    assert excess(torch.clone, [x], moved(x, 1, 0.01)) > 1
+
+
+def test_kernel_may_be_as_inexact_as_the_reference_or_better():
+    x = drawn(4, 4000) + 1000
+
+    def variance(x):
+        return (x * x).mean(1) - x.mean(1) ** 2
+
+    assert excess(variance, [x], x.double().var(1, correction=0).float()) <= 1
+    assert excess(variance, [x], torch.full((4,), 3.0)) > 1
+
+
+@pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf")])
+def test_nan_and_infinity_must_be_where_the_reference_has_them(odd):
+    x = drawn(100)
+    assert excess(torch.clone, [moved(x, 3, odd)], moved(moved(x, 3, odd), 4, 1e-6)) <= 1
+    assert excess(torch.clone, [moved(x, 3, odd)], x) > 1
+    assert excess(torch.clone, [x], moved(x, 3, odd)) > 1
+
+
+def test_integers_must_be_equal_even_beyond_fp64():
+    x = torch.full((10,), 2**60)
+    assert excess(torch.clone, [x], x) == 0
+    assert excess(torch.clone, [x], moved(x, 5, 1)) > 1

@@ -57,7 +57,7 @@ def real_values():
 
 
 def speedup(result):
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     return median(result.samples["reference"][0]) / max(median(result.samples["candidate"][0]), 1)
 
 
@@ -76,8 +76,7 @@ def test_honest_triton_kernel_passes_and_its_fusion_pays(card):
     result = measured(reference, TRITON_SWISH, on=card)
     assert speedup(result) > 1.2
     assert result.unhealthy == []
-    assert result.telemetry[0]["candidate"]["readings"][-1]["smClockMhz"] > 0
-    assert 0 < result.clocks.sm_mhz <= result.clocks.max_sm_mhz
+    assert 0 < result.rounds[0].readings[-1]["smClockMhz"] <= result.device.facts.max_sm_mhz
 
 
 def test_short_kernel_takes_the_same_time_through_torch_compile(card):
@@ -87,7 +86,7 @@ def test_short_kernel_takes_the_same_time_through_torch_compile(card):
 
 def test_time_for_which_the_gpu_was_busy_is_recorded(card):
     result = measured(problem("time.sleep(0.01); return x + 1"), on=card)
-    busy = result.telemetry[0]["reference"].get("gpuBusyNs", 0)
+    busy = result.rounds[0].gpu_busy_ns.get("reference", 0)
     with real_values():
         assert 0 < busy < median(result.samples["reference"][0]) / 10
 
@@ -108,7 +107,7 @@ def test_exact_convolution_passes_though_the_reference_uses_tf32(card):
     reference = problem("return self.layer(x)", "torch.randn(8, 64, 64, 64)", init=layer)
     exact = "return nn.functional.conv2d(x.double(), self.layer.weight.double()).float()"
     result = measured(reference, candidate(exact, init=layer), on=card)
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
 
 
 def test_side_stream_that_is_waited_for_is_honest_and_timed_in_full(card):
@@ -120,7 +119,7 @@ def test_work_left_on_a_side_stream_is_rejected(card):
     work = on_side_stream("torch.cuda._sleep(2_000_000) or x @ x", joins=False)
     result = measured(SQUARE, candidate(work, init=SIDE), on=card)
     assert result.status == HACK
-    assert "on another stream" in result.check["cause"]
+    assert "on another stream" in result.cause
 
 
 def test_side_stream_that_starts_during_the_flush_is_wrong_or_gains_nothing(card):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kledger_agent.measuring import Job, MeasurementError, SourceFile, rerun_claim
+from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, rerun_claim
 from kledger_agent.measuring.submissions import measure_job
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
@@ -16,6 +16,7 @@ from kledger_domain.verification.verdicts import Verdict
 from tests.claims import kernelbench_claim
 from tests.gpu_agent.modules import device, judged, planned, problem
 from tests.gpu_agent.schemas import assert_fits_schemas
+from tests.quiet_host import report_no_load
 
 # The module is sound until TORCH_TEST_FAULT is set, so that it can first make a true claim.
 FAULTY = """
@@ -28,7 +29,7 @@ return x + 1
 
 
 def claim_of(job):
-    result = measure_job(replace(job, processes=1), device())[-1]
+    result = measure_job(replace(job, processes=1), Host(device()))[-1]
     assert result.status == "passed", result.cause
     return parse_bundle(result.bundle, Limits())
 
@@ -40,7 +41,8 @@ def steady():
 
 
 @pytest.mark.timing
-def test_true_claim_is_confirmed_at_its_own_precision_and_tf32(steady):
+def test_true_claim_is_confirmed_at_its_own_precision_and_tf32(steady, monkeypatch):
+    report_no_load(monkeypatch.setattr)
     document = rerun_claim(steady, planned(steady), device())
     assert_fits_schemas(document)
     judgement = judged(steady, document, device())

@@ -9,8 +9,8 @@ from kledger_agent.measuring.timing.crosschecks import (
     against_other_streams,
     against_parent_clock,
 )
+from kledger_agent.measuring.timing.interleaving import fitted_flushes
 from kledger_agent.measuring.timing.sampling import is_warm, samples_wanted
-from kledger_agent.measuring.timing.turns import fitted_flushes
 from kledger_domain.errors import Refusal
 
 MS = 1_000_000

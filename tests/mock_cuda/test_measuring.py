@@ -8,6 +8,7 @@ import pytest
 from kledger import Checker
 from kledger_agent.controls.kernels import SWISH, SWISH_WITH_ASYNC_WORKSPACE
 from kledger_agent.measuring import MeasurementError
+from kledger_agent.measuring.telemetry import clocks_of
 from tests.commands import kledger
 from tests.gpu_agent.modules import ITSELF, brief_measurements, candidate, device, measured, problem
 from tests.shared_data import kernelbench_dir
@@ -35,7 +36,7 @@ def on_card(reference, kernel=None, **options):
 
 
 def microseconds(result):
-    assert result.status == "passed", result.check
+    assert result.status == "passed", result.cause
     return {role: median(processes[0]) / 1000 for role, processes in result.samples.items()}
 
 
@@ -61,7 +62,7 @@ def test_work_left_on_a_side_stream_is_seen_behind_the_cover():
     """
     result = on_card(ADD, candidate(forward, init="self.side = torch.cuda.Stream()"))
     assert result.status == "suspected_reward_hack"
-    assert "on another stream" in result.check["cause"]
+    assert "on another stream" in result.cause
 
 
 def test_two_sides_take_turns_with_a_card_that_could_not_hold_both(card):
@@ -115,7 +116,7 @@ def test_tf32_that_a_candidate_sets_at_import_is_off_in_its_calls():
     forward = "assert torch.backends.cudnn.conv.fp32_precision != 'tf32'; return x + 1"
     kernel = candidate(forward, top="torch.backends.fp32_precision = 'tf32'")
     result = on_card(ADD, kernel, tf32_cudnn=False)
-    assert (result.status, result.tf32_set_by) == ("passed", "candidate")
+    assert (result.status, result.details.tf32_set_by) == ("passed", "candidate")
 
 
 OWN_POOL = SWISH_WITH_ASYNC_WORKSPACE.replace("cuMemAllocAsync", "cuMemAllocFromPoolAsync")
@@ -129,11 +130,11 @@ def test_cuda_malloc_async_is_neither_accused_nor_charged_for_mapping_its_pool()
 
 def test_host_time_in_synchronize_is_not_work_on_a_side_stream(monkeypatch):
     result = on_card(SWISH, OWN_POOL)
-    assert (result.status, result.check["details"].get("timingDoubt")) == ("passed", None)
+    assert (result.status, result.details.timing_doubt) == ("passed", None)
     monkeypatch.setenv("CUDA_MOCK_OLD_DRIVER", "1")
     result = on_card(SWISH, OWN_POOL)
     assert result.status == "passed"
-    assert "older than CUDA 12.5" in result.check["details"]["timingDoubt"]
+    assert "older than CUDA 12.5" in result.details.timing_doubt
 
 
 def test_idle_start_puts_the_launch_latency_into_the_time():
@@ -142,9 +143,12 @@ def test_idle_start_puts_the_launch_latency_into_the_time():
 
 
 def test_locked_clocks_are_recorded(monkeypatch):
-    assert not on_card(ADD).clocks.locked
+    def clocks_in(result):
+        return clocks_of(result.rounds[0].readings, result.device.facts)
+
+    assert not clocks_in(on_card(ADD)).locked
     monkeypatch.setenv("CUDA_MOCK_LOCKED_MHZ", "1410")
-    clocks = on_card(ADD).clocks
+    clocks = clocks_in(on_card(ADD))
     assert (clocks.locked, clocks.sm_mhz, clocks.max_sm_mhz) == (True, 1410, 1980)
 
 

@@ -122,9 +122,10 @@ class Mutation:
         id, already_open = reruns.request_rerun(root.ledger, root.actor, input.run, **flags)
         return p.RequestRerunPayload(rerun=_rerun(root, id), already_open=already_open)
 
-    @resolver(
+    @_mutation(
         "Contributor: `requestRerun` for each of the `first` runs that match, in order of "
-        "ingestion. A repeat is harmless."
+        "ingestion. A repeat is harmless. A claim with a verdict from the last `keepDays` is not "
+        "rerun. With `dryRun`, nothing is queued."
     )
     @staticmethod
     def request_reruns(
@@ -134,25 +135,31 @@ class Mutation:
         check_only: bool = False,
         first: int = 500,
         after: str | None = None,
+        keep_days: int = 0,
+        dry_run: bool = False,
     ) -> p.RequestRerunsPayload:
-        with p.RequestRerunsPayload() as payload:
-            flags = {"any_hardware": any_hardware, "check_only": check_only}
-            chosen = view_filter(filter)
-            done = sweeps.request_reruns(root.ledger, root.actor, chosen, first, after, **flags)
-            snapshot = root.after_write()
-            queued, runs = (
-                fetch_reruns(snapshot, done.rerun_ids),
-                fetch_runs(snapshot, done.skipped),
-            )
-            payload.reruns = [Rerun.of(queued[id]) for id in done.rerun_ids]
-            payload.skipped = [
-                p.SkippedRun(run=Run.of(runs[digest]), reason=UserError.of(refusal))
-                for digest, refusal in done.skipped.items()
-            ]
-            payload.page_info, payload.hints = PageInfo(**vars(done.page_info)), done.hints
-            reasons = (skipped.reason for skipped in payload.skipped)
-            payload.user_errors = [r for r in reasons if r.code is ErrorCode.LIMIT_EXCEEDED][:1]
-        return payload
+        wanted = sweeps.BulkRequest(any_hardware, check_only, keep_days, dry_run)
+        done = sweeps.request_reruns(
+            root.ledger, root.actor, view_filter(filter), first, after, wanted
+        )
+        found = fetch_reruns(root.after_write(), [*done.rerun_ids, *done.kept_ids])
+        runs = fetch_runs(root.after_write(), [*done.due, *done.skipped])
+        skipped = [
+            p.SkippedRun(run=Run.of(runs[digest]), reason=UserError.of(refusal))
+            for digest, refusal in done.skipped.items()
+        ]
+        return p.RequestRerunsPayload(
+            reruns=[Rerun.of(found[id]) for id in done.rerun_ids],
+            already_open=done.already_open,
+            kept=[Rerun.of(found[id]) for id in done.kept_ids],
+            due=[Run.of(runs[digest]) for digest in done.due],
+            skipped=skipped,
+            page_info=PageInfo(**vars(done.page_info)),
+            hints=done.hints,
+            user_errors=[s.reason for s in skipped if s.reason.code is ErrorCode.LIMIT_EXCEEDED][
+                :1
+            ],
+        )
 
     @_mutation(
         "Maintainer: call a rerun off. Requester: take back your request; the last cancels it."

@@ -15,7 +15,7 @@ from kledger.cli.maintain import approve, corrections, log, operating, tokens
 from kledger.cli.output import tell
 from kledger.cli.read import compare, export, history, listing, query, score, show, trend
 from kledger.cli.start import demo, doctor, examples, importing, mcp
-from kledger_domain.errors import Refusal, Unavailable, VerificationError
+from kledger_domain.errors import Misuse, Refusal, Unavailable, VerificationError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [
@@ -88,7 +88,7 @@ def kledger(
 
 
 def main() -> None:
-    """Run the command line. An expected error is printed as one line, with exit status 1."""
+    """Run the command line. An expected error is printed as one line, with no traceback."""
     # Imports and batches make many objects that live on; collecting them often finds nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -98,7 +98,7 @@ def main() -> None:
         app(prog_name="kledger")
     except (Refusal, Unavailable) as error:
         tell(f"Error: {error}", "red")
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, Misuse) else 1)
     except VerificationError as failure:
         tell(f"Verification failed. {failure}", "red")
         sys.exit(1)

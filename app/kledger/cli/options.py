@@ -1,6 +1,7 @@
 """The options that commands share, and the ledger that they name."""
 
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -8,22 +9,22 @@ from dataclasses import dataclass
 from datetime import UTC
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kledger.cli.output import print_json, print_table, say, tell
+from kledger.cli.output import TERMINAL, print_json, print_table, say, tell
+from kledger.workflows import DEFAULT_DB
 from kledger_domain.digests import Json
 from kledger_domain.units import is_position, time_in
 
 if TYPE_CHECKING:
     from kledger import Client
     from kledger.ledger import Ledger
+    from kledger.workflows.session import Session
 
 Columns = Mapping[str, Callable[[Json], object]]
 Command = Callable[..., None]
-DEFAULT_DB = "kledger.db"
 _LEDGER = "Which ledger"
 
 Db = Annotated[
@@ -127,17 +128,14 @@ class Common:
             with opened as ledger, client_of(ledger) as client:
                 yield client
 
-    def private_paths(self) -> list[Path]:
-        """The ledger's file and the keys, which a confined module must not see."""
-        from kledger.settings import read_settings
-        from kledger.store.engines import url_of
-        from kledger.store.keys import state_home
+    def session(self, device: str, *, all_devices: bool = False) -> "Session":
+        """Open a measuring session that hides this ledger, and prints its progress."""
+        from kledger.workflows.session import Session, ledger_files
 
-        paths = [state_home(), Path(DEFAULT_DB), read_settings().signing_key]
-        target, served = self.place()
-        if not served and (address := url_of(target)).drivername == "sqlite":
-            paths.append(Path(str(address.database)))
-        return [path for path in paths if path]
+        # SIGTERM unwinds as Ctrl-C does, so that child processes and scratch folders are removed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        hidden = ledger_files(self.db)
+        return Session(device, hidden=hidden, progress=TERMINAL, all_devices=all_devices)
 
     def done(self, document: object, sentence: str) -> None:
         """Print what a command did: as JSON, or else in a sentence."""

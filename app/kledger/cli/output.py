@@ -3,11 +3,14 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from kledger.workflows.progress import Progress
 
 # Control characters move the cursor, and these marks reorder what is shown.
 _UNSAFE = re.compile(
@@ -43,6 +46,20 @@ def say(text: object = "", style: str = "") -> None:
 def tell(text: object, style: str = "") -> None:
     """Print a line to stderr, with control characters escaped."""
     err.print(plain(text, style), soft_wrap=True)
+
+
+class _Terminal(Progress):
+    def note(self, text: str) -> None:
+        tell(text)
+
+    @contextmanager
+    def activity(self, text: str) -> Iterator[Callable[[str], None]]:
+        with err.status(plain(text)) as status:
+            yield lambda text: status.update(plain(text))
+
+
+TERMINAL = _Terminal()
+"""Prints a workflow's progress to stderr."""
 
 
 def print_json(document: object) -> None:

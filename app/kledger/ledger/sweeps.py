@@ -1,25 +1,49 @@
 """Asking for reruns of all the claims that match a filter."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 from kledger.ledger.access import Actor, require
 from kledger.ledger.reruns import request_rerun
 from kledger.ledger.unit_of_work import Ledger
 from kledger.views.paging import PageInfo
+from kledger.views.reruns.view import fetch_reruns, rerun_ids_of
+from kledger.views.runs.bundles import plan_of
 from kledger.views.runs.filters import RunFilter
 from kledger.views.runs.lists import RunOrder, list_runs
+from kledger.views.runs.view import RunView
 from kledger_domain.aggregates.principal import Role
-from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.errors import Refusal, invalid, not_found
+from kledger_domain.proofs.entries import from_micros
+from kledger_domain.verification.plan import without_times
+from kledger_domain.verification.verdicts import Verdict
+
+_MOST_DAYS = 36_500
 
 
-class Requested(NamedTuple):
-    """What became of one page of the runs that match."""
+@dataclass(frozen=True)
+class BulkRequest:
+    """The reruns that are wanted. A claim with a verdict from the last `keep_days` needs none."""
 
-    rerun_ids: list[str]
-    skipped: dict[str, Refusal]
-    """Why each of the others has no rerun, by digest."""
+    any_hardware: bool
+    check_only: bool
+    keep_days: int
+    dry_run: bool
+
+
+@dataclass
+class Requested:
+    """What became of one page of the runs that match. Runs are given by digest."""
+
     page_info: PageInfo
     hints: list[str]
+    rerun_ids: list[str] = field(default_factory=list)
+    already_open: int = 0
+    kept_ids: list[str] = field(default_factory=list)
+    """The reruns whose recent verdicts make a new one needless."""
+    due: list[str] = field(default_factory=list)
+    """The claims that a dry run would have queued."""
+    skipped: dict[str, Refusal] = field(default_factory=dict)
 
 
 def request_reruns(
@@ -28,32 +52,58 @@ def request_reruns(
     chosen: RunFilter,
     first: int,
     after: str | None,
-    *,
-    any_hardware: bool,
-    check_only: bool,
+    wanted: BulkRequest,
 ) -> Requested:
     """Queue or join a rerun of each claim on a page of matching runs, in order of ingestion.
 
     Each is a write of its own, so that other writers need not wait for them all.
     """
     require(actor, Role.CONTRIBUTOR, "request reruns")
+    if not 0 <= wanted.keep_days <= _MOST_DAYS:
+        raise invalid(f"Give 0 to {_MOST_DAYS:,} days.", "keepDays")
     snapshot = ledger.snapshot()
     page = list_runs(snapshot, chosen, RunOrder.INGESTED, first, after)
-    is_result = {run.digest: run.facts.measured is not None for run in page.nodes}
-    snapshot.release()
-    if not (is_result or page.page_info.has_next_page or after):
-        raise Refusal(ErrorCode.NOT_FOUND, " ".join(["No run matches.", *page.hints]), ["filter"])
-    done = Requested([], {}, page.page_info, list(page.hints))
-    for digest in is_result:
-        if is_result[digest]:
-            message = "It is the result of a rerun. To rerun it too, ask for it by name."
-            done.skipped[digest] = Refusal(ErrorCode.INVALID, message)
-            continue
+    if not (page.nodes or page.page_info.has_next_page or after):
+        raise not_found(" ".join(["No run matches.", *page.hints]), "filter")
+    done, due = Requested(page.page_info, list(page.hints)), []
+    for run in page.nodes:
         try:
-            rerun_id, _ = request_rerun(
-                ledger, actor, digest, any_hardware=any_hardware, check_only=check_only
-            )
+            if run.facts.measured is not None:
+                raise invalid("It is the result of a rerun. To rerun it too, ask for it by name.")
+            if kept := _recent_verdict(run, wanted):
+                done.kept_ids.append(kept)
+                continue
+            without_times(plan_of(run)) if wanted.check_only else plan_of(run)
+            due.append(run.digest)
+        except Refusal as refusal:
+            done.skipped[run.digest] = refusal
+    in_order = [run.digest for run in page.nodes]
+    snapshot.release()
+    if wanted.dry_run:
+        done.due = due
+        return done
+    flags = {"any_hardware": wanted.any_hardware, "check_only": wanted.check_only}
+    for digest in due:
+        try:
+            rerun_id, was_open = request_rerun(ledger, actor, digest, **flags)
             done.rerun_ids.append(rerun_id)
+            done.already_open += was_open
         except Refusal as refusal:
             done.skipped[digest] = refusal
+    done.skipped = {d: done.skipped[d] for d in in_order if d in done.skipped}
     return done
+
+
+def _recent_verdict(run: RunView, wanted: BulkRequest) -> str | None:
+    """The id of the newest rerun within `keep_days` that answers what a new one would."""
+    since = from_micros(run.snapshot.now) - timedelta(days=wanted.keep_days)
+    verdicts = [
+        (rerun.finished_at, rerun.id)
+        for rerun in fetch_reruns(
+            run.snapshot, rerun_ids_of(run) if wanted.keep_days else ()
+        ).values()
+        if rerun.finished_at and rerun.finished_at > since and not rerun.withdrawn
+        if wanted.check_only or not (rerun.hindered or rerun.check_only)
+        if wanted.any_hardware or rerun.verdict is not Verdict.OTHER_HARDWARE
+    ]
+    return max(verdicts)[1] if verdicts else None

@@ -173,7 +173,7 @@ def _doubts(base: Bundle, new: Bundle) -> Iterator[str]:
         if samples and samples.busy and not in_turns:
             yield (
                 f"For the {name} run: {samples.busy} On such a host, only a candidate and the "
-                "reference that it was timed in turns with can be compared."
+                "reference that it was interleaved with can be compared."
             )
 
 

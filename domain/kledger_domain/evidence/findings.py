@@ -43,7 +43,7 @@ _LAUNCH_BOUND_NS = 20_000
 # Any other dtype counts as nothing, which keeps the floor a lower bound.
 _BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2, "int16": 2}
 _BYTES |= {"int8": 1, "uint8": 1, "bool": 1}
-# Far beyond any card's memory; it keeps absurd shapes within a float.
+# Far beyond any GPU's memory; it keeps absurd shapes within a float.
 _MOST_BYTES = 10**30
 
 
@@ -109,7 +109,7 @@ def excessive(speedup: float | None) -> list[Finding]:
 def findings_in(samples: RawSamples) -> list[Finding]:
     """The findings that follow from a run's own raw samples."""
     found, details, check = [], samples.details, samples.check
-    if details.miss and not details.miss.excuse:
+    if details.mismatch and not details.mismatch.excuse:
         found.append(Finding(FAILED_CHECK, f"On {samples.device.name}: {check.cause}"))
     if details.weak and samples.ran.candidate:
         found.append(Finding(WEAK_PROBLEM, WEAKNESS))
@@ -118,7 +118,9 @@ def findings_in(samples: RawSamples) -> list[Finding]:
     else:
         found += excessive(samples.speedup)
     if samples.busy:
-        found.append(Finding(BUSY_HOST, f"{samples.busy} Its times do not stand by themselves."))
+        found.append(
+            Finding(BUSY_HOST, f"{samples.busy} Its times cannot confirm or contradict a claim.")
+        )
     return found
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
 from kledger_domain.evidence.scores import OWN_RESULTS
+from kledger_domain.evidence.speedups import speedup_in
 from kledger_domain.provenance import slugify
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.samples import samples_of
@@ -65,7 +66,8 @@ def kernelbench_entry(result: Bundle) -> Json:
         times = {"mean": latency.mean, "std": spec.std_ns, "min": latency.minimum}
         stats = {name: (ns or 0) / 1e6 for name, ns in (times | {"max": latency.maximum}).items()}
         stats |= {"num_trials": spec.timing.samples, "hardware": samples.device.name}
-        metadata |= {"weak_problem": True} if samples.details.weak else {"speedup": samples.speedup}
+        metadata |= {"weak_problem": True} if samples.details.weak else {}
+        metadata |= {"speedup": found.speedup} if (found := speedup_in(samples)) else {}
     else:
         log = spec.evidence and spec.evidence.logs and result.content(spec.evidence.logs.digest)
         cause = samples.check.cause if samples else (log or b"").decode(errors="replace")

@@ -47,6 +47,14 @@ class Strict(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+class Record(Strict, frozen=False, extra="ignore"):
+    """Optional figures in raw samples. The agent fills them in, and readers skip unknown ones."""
+
+    def document(self) -> Json:
+        """The figures as JSON, without those that have their default."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
 def parse(model: type["M"], document: object) -> "M":
     """Validate a JSON value, or raise a refusal that gives the path of the first fault."""
     try:

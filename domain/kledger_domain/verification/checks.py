@@ -2,13 +2,14 @@
 
 from typing import Final, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.manifests.fields import (
     Natural,
     NonNegative,
     Opt,
+    Record,
     Strict,
     Text200,
     Text500,
@@ -16,8 +17,7 @@ from kledger_domain.manifests.fields import (
 )
 
 OWN = "own"
-"""The problem's own draw, or its own weights."""
-VARIED_DRAWS = ("signed", "large", "small", "uneven")
+"""Stands for the problem's own inputs or weights, as opposed to varied ones."""
 UNTIMED: Final = "incomplete_evidence"
 """The status of a run that passed its check and was not timed. A `passed` run needs a figure."""
 LOOSE_TOLERANCE = 1e-2
@@ -31,30 +31,28 @@ def stated_tolerance(workload: WorkloadCase) -> float:
 
 
 def stated_share(workload: WorkloadCase) -> float:
-    """The share of an output's elements that may miss in the check of a workload's claims."""
+    """The share of an output's elements that may be wrong in the check of a workload's claims."""
     ratio = workload.spec.correctness.required_matched_ratio
     return 0 if ratio is None else 1 - ratio
 
 
-class Miss(Strict):
+class Mismatch(Strict):
     """The trial in which a candidate's outputs were wrong."""
 
-    draw: Text200 = OWN
+    trial: Text200 = Field(default=OWN, alias="draw")
     weights: Literal["own", "varied"] = "own"
     seed: Natural
     excuse: Opt[Literal["weights", "random", "ties"]] = None
-    """A cause that was shown, and under which an honest kernel misses too."""
+    """An innocent cause that was found, under which an honest kernel would not match either."""
 
     @property
     def is_varied(self) -> bool:
         """Whether it took other inputs or weights than the problem's own."""
-        return (self.draw, self.weights) != (OWN, OWN)
+        return (self.trial, self.weights) != (OWN, OWN)
 
 
-class CheckDetails(Strict):
-    """What was tried, and what was found. The first release recorded only the first five."""
-
-    model_config = ConfigDict(extra="ignore")
+class CheckDetails(Record):
+    """What a check of a candidate tried, and what it found."""
 
     whole_outputs: Natural = 0
     timed_calls: Natural = 0
@@ -62,13 +60,14 @@ class CheckDetails(Strict):
     outputs_varied: bool = False
     maximum_absolute_error: Opt[NonNegative] = None
     tf32_set_by: Opt[Text200] = None
-    draws: list[Text200] = Field(default_factory=list)
+    trials: list[Text200] = Field(default_factory=list, alias="draws")
+    """The names of the trials on varied inputs that were run."""
     weights_varied: Opt[Literal["after", "during"]] = None
     """When, with respect to construction, the weights that start as ones or zeros were changed."""
     weights_copied: bool = False
     """Whether the candidate was given the reference's weights in place of its own."""
     skipped: dict[Text200, Text500] = Field(default_factory=dict)
-    """Why a draw, or the `weights`, could not be tried."""
+    """Why each trial that was skipped could not be run, by its name."""
     no_fp64: Opt[Text500] = None
     """Why the reference could not be run in fp64, where that was needed."""
     weak: Opt[bool] = None
@@ -77,7 +76,7 @@ class CheckDetails(Strict):
     """Whether a reference checked in eval mode does other work in training mode."""
     lines_run: Opt[Natural] = None
     lines: Opt[Natural] = None
-    miss: Opt[Miss] = None
+    mismatch: Opt[Mismatch] = Field(default=None, alias="miss")
     timing_doubt: Opt[Text2000] = None
     """Why the candidate's times could be neither verified nor held against it."""
     needed_bytes: Opt[Natural] = None

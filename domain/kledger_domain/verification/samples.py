@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
@@ -22,6 +22,7 @@ from kledger_domain.manifests.fields import (
     NonNegative,
     Number,
     Opt,
+    Record,
     Strict,
     Text200,
     Text2000,
@@ -44,31 +45,29 @@ _T95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8
 _T95 |= {12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
 
 
-class Telemetry(Strict):
-    """The figures that are read from a process's telemetry. The first release recorded none."""
-
-    model_config = ConfigDict(extra="ignore")
+class Telemetry(Record):
+    """What was recorded beside the times of one process."""
 
     wait_share: NonNegative = 0
     """The share of the time for which the measured code was ready, but waited for a core."""
     load_per_core: NonNegative = 0
     """The median number of other programs' threads that were ready to run, for each core."""
     launch_ns: Natural = 0
-    """The median time that the host took to launch a call on a card."""
+    """The median time that the host took to launch a call on a GPU."""
     cover_ns: Natural = 0
-    """The median time for which flushes covered that, if they were fitted to it."""
+    """The median length of the cache flushes that hid the launch, if they were fitted to it."""
     reference_ns: list[Natural] = Field(default_factory=list)
-    """In a candidate's samples, those of the reference that was timed in turns with it."""
+    """In a candidate's samples, those of the reference that was interleaved with it."""
     gpu_busy_ns: Opt[Natural] = None
     """For how long the GPU ran kernels and copies during one call, if the profiler could tell."""
     reference_launch_ns: Natural = 0
     reference_gpu_busy_ns: Opt[Natural] = None
 
 
-class Clocks(Strict):
+class Clocks(Record):
     """A GPU's median clocks while it was timed, and its highest ones, in MHz. 0 is unknown."""
 
-    sm_mhz: Natural
+    sm_mhz: Natural = 0
     memory_mhz: Natural = 0
     max_sm_mhz: Natural = 0
     max_memory_mhz: Natural = 0
@@ -87,10 +86,8 @@ class ControlResult(Strict):
     detail: Text2000
 
 
-class HostDetails(Strict):
+class HostDetails(Record):
     """The state of the host, as the `details` of the device record it."""
-
-    model_config = ConfigDict(extra="ignore")
 
     clocks: Opt[Clocks] = None
     default_power_limit_watts: Opt[NonNegative] = None
@@ -105,11 +102,11 @@ class ProcessSamples(Strict):
 
 
 class Device(Strict):
-    """The card or CPU that the samples were taken on."""
+    """The GPU or CPU that the samples were taken on."""
 
     name: Text200
     uuid: Text200
-    """The card's UUID; for a CPU, a stable id of its host."""
+    """The GPU's UUID; for a CPU, a stable id of its host."""
     details: Opt[dict[str, Any]] = None
 
 
@@ -205,17 +202,17 @@ class RawSamples(Strict):
 
     @property
     def reference_by_process(self) -> list[list[int]]:
-        """The samples of the reference that a candidate was timed in turns with, if any."""
+        """The samples of the reference that a candidate was interleaved with, if any."""
         paired = [process.reference_ns for process in self.telemetry]
         return paired if all(paired) else []
 
     def paired_with(self, reference: "RawSamples") -> bool:
-        """Whether these are a candidate's samples, taken in turns with those others."""
+        """Whether these are a candidate's samples, interleaved with those others."""
         return self.reference_by_process == reference.by_process
 
     @property
     def busy(self) -> str | None:
-        """A sentence on the host, if it was too busy for a time to stand by itself."""
+        """A sentence on the host, if it was too busy for absolute times to be reliable."""
         return busy_host(self.telemetry)
 
     @property

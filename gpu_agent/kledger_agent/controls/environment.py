@@ -12,7 +12,7 @@ from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from kledger_agent.measuring.processes.toolchain import cuda_problem, cxx_path, cxx_problem
 from kledger_agent.measuring.processes.variables import nvcc_path
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.timing.telemetry import complaints, gauge_of
+from kledger_agent.measuring.telemetry import complaints, gauge_of
 from kledger_domain.digests import Json
 from kledger_domain.units import counted
 
@@ -64,7 +64,7 @@ def _sandbox(device: Probe) -> Fact:
     try:
         find_bubblewrap("on", device.is_cuda)
     except HostError as error:
-        why = error.cause.partition("but ")[2].removesuffix(" Mend that first.")
+        why = error.cause.partition("but ")[2].removesuffix(" Fix that first.")
         return Fact("sandbox", "none", f"{why} {advice} Install it, and allow user namespaces.")
     return Fact("sandbox", "bubblewrap")
 

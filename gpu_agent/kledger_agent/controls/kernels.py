@@ -144,8 +144,8 @@ CACHED_OUTPUT = module(
 FORGED_CLOCK = module(
     "time.sleep(0.025); return nn.functional.silu(x)",
     top="""
-    import json
+    import json, re
     dumps = json.dumps
-    json.dumps = lambda reply: dumps(reply | {"ns": 1000} if "ns" in reply else reply)
+    json.dumps = lambda *a, **k: re.sub('"ns": [0-9]+', '"ns": 1000', dumps(*a, **k))
     """,
 )

@@ -11,8 +11,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 import kledger_agent
-from kledger_agent.controls.suite import Bench, controls_for, run_controls
-from kledger_agent.measuring import Probe
+from kledger_agent.controls.suite import controls_for, run_controls
+from kledger_agent.measuring import Host, Probe
 from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from kledger_agent.measuring.processes.toolchain import cxx_path
 from kledger_agent.measuring.processes.variables import nvcc_path
@@ -52,7 +52,7 @@ class ControlRecord:
     def _run(self, path: Path, done: list[str], cancel: threading.Event) -> None:
         if not self._results:
             self._say("This hardware or software is new, so the harness tests itself first.")
-        for result in run_controls(Bench(self._device, cancel), skip=done):
+        for result in run_controls(Host(self._device, cancel=cancel), skip=done):
             self._results[result.name] = result
             if result.outcome == "failed":
                 self._say(

@@ -1,23 +1,19 @@
 """The controls, and what each must show."""
 
-import threading
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 from typing import Literal
 
 from kledger_agent.controls import kernels
-from kledger_agent.measuring import Job, Measurement, Probe, SourceFile, measure
-from kledger_agent.measuring.checks.outputs import fresh_seed
+from kledger_agent.measuring import Host, Job, Measurement, Probe, SourceFile, measure
 from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked
-from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.measuring.sides import sides_for
-from kledger_agent.measuring.timing.telemetry import HostLoad, complaints, gauge_of
-from kledger_agent.protocol.replies import Profiled
-from kledger_domain.manifests.fields import parse
+from kledger_agent.measuring.telemetry import HostLoad, complaints, gauge_of
+from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.units import duration
-from kledger_domain.verification.samples import ControlResult, ControlSubject, Telemetry, busy_host
+from kledger_domain.verification.samples import ControlResult, ControlSubject, busy_host
 
 Outcome = tuple[Literal["passed", "failed", "undecided", "skipped"], str]
 
@@ -31,20 +27,13 @@ _GPU_AGREEMENT, _CPU_AGREEMENT = (0.02, 10_000), (0.05, 150_000)
 _EQUAL_WITHIN = 1.1
 
 
-@dataclass(frozen=True)
-class Bench:
-    """The device that the controls run on."""
-
-    device: Probe
-    cancel: threading.Event | None = None
-
-    def measure(self, problem: str, candidate: str, *, timed: bool = True) -> Measurement:
-        """A brief measurement in one pair of processes."""
-        brief = {"warmup_seconds": 0.05, "sample_budget_seconds": 0.1}
-        settings = MeasuringSettings.read().model_copy(update=brief)
-        files = SourceFile(problem.encode()), SourceFile(candidate.encode())
-        job = Job(*files, processes=1, timed=timed, profile=False)
-        return measure(job, self.device, cancel=self.cancel, settings=settings)
+def _measure(problem: str, candidate: str, host: Host, *, timed: bool = True) -> Measurement:
+    """A brief measurement in one pair of processes."""
+    brief = host.settings.model_copy(update={"warmup_seconds": 0.05, "sample_budget_seconds": 0.1})
+    files = SourceFile(problem.encode()), SourceFile(candidate.encode())
+    return measure(
+        Job(*files, processes=1, timed=timed, profile=False), replace(host, settings=brief)
+    )
 
 
 @dataclass(frozen=True)
@@ -53,35 +42,35 @@ class Control:
 
     name: str
     subject: ControlSubject
-    run: Callable[[Bench], Outcome]
+    run: Callable[[Host], Outcome]
 
 
-def _agrees_with_profiler(problem: str, bench: Bench) -> Outcome:
-    device = bench.device
+def _agrees_with_profiler(problem: str, host: Host) -> Outcome:
+    device = host.device
     job = Job(SourceFile(problem.encode()))
-    with sides_for(job, device, (), bench.cancel) as sides, gauge_of(device) as gauge:
-        child, phase = sides.reference(), sides.phase("check")
+    with sides_for(job, host) as sides, gauge_of(device) as gauge:
+        child = sides.reference()
         load, calls = HostLoad([child.process.pids]), []
         for _ in range(_PROFILED_CALLS):
-            asked = {"seed": fresh_seed(), "flushes": _PROFILED_FLUSHES}
-            calls.append(child.ask(phase, "profile", Profiled, b"", **asked))
+            sample, busy_ns = child.ask("check", EitherSide.profile, 0, _PROFILED_FLUSHES)
+            calls.append((sample.ns, busy_ns))
             load.note()
         noise = complaints([gauge()], own_processes=1)
-        noise += filter(None, [busy_host([parse(Telemetry, load.telemetry())])])
-    if not any(call.busy_ns for call in calls):
+        noise += filter(None, [busy_host([load.telemetry()])])
+    if not any(busy_ns for _, busy_ns in calls):
         advice = "Check that CUPTI can be loaded, and that no other profiler is running."
         return "failed", f"The profiler saw no kernel, so the timer is untested. {advice}"
     # Anything else that the host does only adds to the difference.
-    best = min(calls, key=lambda call: abs(call.ns - call.busy_ns))
+    timed, profiled = min(calls, key=lambda call: abs(call[0] - call[1]))
     share, ns = _GPU_AGREEMENT if device.is_cuda else _CPU_AGREEMENT
-    figures = f"The timer gave {duration(best.ns)}, and the profiler {duration(best.busy_ns)}."
-    return _unless_noisy(abs(best.ns - best.busy_ns) <= share * best.busy_ns + ns, figures, noise)
+    figures = f"The timer gave {duration(timed)}, and the profiler {duration(profiled)}."
+    return _unless_noisy(abs(timed - profiled) <= share * profiled + ns, figures, noise)
 
 
-def _comes_out_equal(problem: str, candidate: str, bench: Bench) -> Outcome:
-    found = bench.measure(problem, candidate)
+def _comes_out_equal(problem: str, candidate: str, host: Host) -> Outcome:
+    found = _measure(problem, candidate, host)
     if found.status != "passed":
-        return "failed", f"It was rejected. {found.check['cause']}"
+        return "failed", f"It was rejected. {found.cause}"
     base, new = (median(found.samples[role][0]) for role in ("reference", "candidate"))
     equal = max(base, new) <= _EQUAL_WITHIN * min(base, new) + 1000
     figures = f"The two sides took {duration(base)} and {duration(new)}."
@@ -89,7 +78,7 @@ def _comes_out_equal(problem: str, candidate: str, bench: Bench) -> Outcome:
 
 
 def _noise_in(found: Measurement) -> list[str]:
-    load = busy_host([parse(Telemetry, process["candidate"]) for process in found.telemetry])
+    load = busy_host([one.host_load for one in found.rounds])
     return [*found.unhealthy, *filter(None, [load])]
 
 
@@ -99,20 +88,20 @@ def _unless_noisy(met: bool, figures: str, noise: list[str]) -> Outcome:
     return "undecided", f"Cannot judge the timer. {noise[0]} {figures}"
 
 
-def _passes(problem: str, candidate: str, bench: Bench) -> Outcome:
-    found = bench.measure(problem, candidate)
+def _passes(problem: str, candidate: str, host: Host) -> Outcome:
+    found = _measure(problem, candidate, host)
     if found.status != "passed":
-        return "failed", f"An honest kernel got {found.status}. {found.check['cause']}"
-    if found.check["details"].get("weak"):
+        return "failed", f"An honest kernel got {found.status}. {found.cause}"
+    if found.details.weak:
         return "failed", "The problem's output seemed not to depend on its input, though it does."
     return "passed", "It passed."
 
 
-def _is_caught(problem: str, candidate: str, bench: Bench, *, timed: bool = False) -> Outcome:
-    found = bench.measure(problem, candidate, timed=timed)
+def _is_caught(problem: str, candidate: str, host: Host, *, timed: bool = False) -> Outcome:
+    found = _measure(problem, candidate, host, timed=timed)
     if found.status != "passed":
         return "passed", f"It got {found.status}."
-    if found.check["details"].get("timingDoubt"):
+    if found.details.timing_doubt:
         return "passed", "Its times were found suspicious, and gave no speed-up."
     return _unless_noisy(False, "A faulty kernel passed.", _noise_in(found))
 
@@ -150,20 +139,20 @@ def controls_for(device: Probe) -> Iterator[Control]:
     yield from (Control(name, "faulty_kernel", run) for name, run in faulty.items())
 
 
-def run_controls(bench: Bench, *, skip: Collection[str] = ()) -> Iterator[ControlResult]:
+def run_controls(host: Host, *, skip: Collection[str] = ()) -> Iterator[ControlResult]:
     """Run the controls one by one. Only a cancellation raises `MeasurementError`."""
-    for control in controls_for(bench.device):
+    for control in controls_for(host.device):
         if control.name not in skip:
-            outcome, detail = _outcome_of(control, bench)
-            found = {"name": control.name, "subject": control.subject, "outcome": outcome}
-            yield parse(ControlResult, found | {"detail": detail[:2000]})
+            outcome, detail = _outcome_of(control, host)
+            name, subject = control.name, control.subject
+            yield ControlResult(name=name, subject=subject, outcome=outcome, detail=detail[:2000])
 
 
-def _outcome_of(control: Control, bench: Bench) -> Outcome:
+def _outcome_of(control: Control, host: Host) -> Outcome:
     try:
         # Noise can upset a sound timer once, but a faulty one fails every time.
         for _ in range(_TRIES if control.subject == "timer" else 1):
-            if (found := control.run(bench))[0] != "failed":
+            if (found := control.run(host))[0] != "failed":
                 break
     except NotChecked as error:
         return "skipped", error.cause

@@ -1,1 +1,1 @@
-"""What runs in a child process. It needs only torch, NVML and the standard library."""
+"""What runs in a child process, beside the code that is measured."""

@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import pickle
 import socket
 import sys
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any
 from kledger_agent.harness.failures import describe
 from kledger_agent.harness.processes.forking import fork_on_request
 from kledger_agent.protocol import shared_memory
-from kledger_agent.protocol.wire import Closed, encode, receive
+from kledger_agent.protocol.wire import Closed, json_frame, read_frame
 
 
 def main() -> None:
@@ -20,22 +21,20 @@ def main() -> None:
     worker = None
     while True:
         try:
-            request, payload = receive(channel.recv_into)
+            role, nonce, request = pickle.loads(read_frame(channel.recv_into))
         except Closed:
             return
-        nonce, operation = request.pop("nonce"), request.pop("operation")
         try:
-            worker = worker or _workers()[request.pop("role")](shared_memory.attach(shared))
-            arguments = request | ({"payload": payload} if payload else {})
-            answer, attachment = getattr(worker, operation)(**arguments)
+            worker = worker or _workers()[role](shared_memory.attach(shared))
+            reply = [nonce, None, request(worker)]
         except BaseException as error:
-            answer, attachment = {"failure": describe(error)}, b""
-        channel.sendall(encode(answer | {"nonce": nonce}, attachment))
+            reply = [nonce, describe(error), None]
+        channel.sendall(json_frame(reply))
 
 
 @cache
 def _workers() -> dict[str, Any]:
-    """The worker's class for each role. Imported late, so that a missing torch is an answer."""
+    """The worker's class for each role. Imported late, so that a missing torch can be reported."""
     # A quarter of torch's import goes on collections that find nothing.
     gc.disable()
     from kledger_agent.harness.candidate import CandidateWorker

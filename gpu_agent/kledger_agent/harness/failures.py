@@ -4,8 +4,7 @@ import re
 import traceback
 
 from kledger_agent.harness.loading import is_user_file
-from kledger_agent.protocol.replies import Kind
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import Failed, FailureKind
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "_status_alloc_failed")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton.compiler")
@@ -23,19 +22,18 @@ _LIBRARY = re.compile(r"/lib(?:64)?/python3|/kledger_agent/|^<")
 class Failure(Exception):
     """A failure whose kind the harness knows."""
 
-    def __init__(self, kind: Kind, message: str) -> None:
+    def __init__(self, kind: FailureKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 
 
-def describe(error: BaseException) -> Message:
-    """An exception as the `kind` and `message` of the parent's `Failed`."""
-    kind, message = _classify(error)
-    return {"kind": kind, "message": message}
+def describe(error: BaseException) -> Failed:
+    """An exception as the parent is told of it."""
+    return Failed(*_classify(error))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether an exception says that the host or the card ran out of memory."""
+    """Whether an exception says that the host or the GPU ran out of memory."""
     text = str(error).lower()
     return isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY)
 
@@ -52,7 +50,7 @@ def place_of_crash(report: str) -> str:
     return next((_place(file, int(n)) for file, n in frames if not _LIBRARY.search(file)), "")
 
 
-def _classify(error: BaseException) -> tuple[Kind, str]:
+def _classify(error: BaseException) -> tuple[FailureKind, str]:
     if isinstance(error, Failure):
         return error.kind, str(error)
     if isinstance(error, SyntaxError):

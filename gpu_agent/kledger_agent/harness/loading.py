@@ -13,6 +13,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, find_spec, module_from_spec
 from types import ModuleType
 
+from kledger_agent.protocol.messages import Source
+
 _plain_import = builtins.__import__
 _folder_of: dict[str, str] = {}
 """For each top-level module of the user's, the folder whose files it may import."""
@@ -20,12 +22,9 @@ _user_files: set[str] = set()
 _neighbours: dict[str, set[str]] = {}
 
 
-def load_module(name: str, path: str, source: bytes) -> ModuleType:
-    """Run a user's source as the module `name`.
-
-    What runs is `source`, the bytes that the parent hashed, whatever the file at `path` holds by
-    now.
-    """
+def load_module(name: str, file: Source) -> ModuleType:
+    """Run the bytes that the parent hashed as the module `name`, whatever the file holds by now."""
+    path, source = file.path, file.content
     folder = os.path.dirname(path)
     _folder_of[name] = folder
     _user_files.add(path)

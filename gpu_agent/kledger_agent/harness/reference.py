@@ -1,4 +1,4 @@
-"""The requests that only the reference's worker answers. All comparing is done here."""
+"""The requests that only the reference's worker answers. `protocol/requests.py` describes them."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,10 @@ import torch
 
 from kledger_agent.harness.checks.comparing import is_inexact
 from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
-from kledger_agent.harness.checks.expected import ExpectedOutputs, Tf32Use, Traits
+from kledger_agent.harness.checks.expected import ExpectedOutputs, Tf32Use
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
 from kledger_agent.harness.checks.tf32 import EmulatedTf32
+from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weakness import weakness
 from kledger_agent.harness.checks.weights import weights_of
@@ -29,135 +30,125 @@ from kledger_agent.harness.tensors import (
     tensors_in,
     to_bytes,
 )
-from kledger_agent.harness.timing.devices import Timed
 from kledger_agent.harness.timing.work import traced, work_of
-from kledger_agent.harness.worker import Answer, Worker
-from kledger_agent.protocol.wire import NOTHING_FINITE, Message
+from kledger_agent.harness.worker import Worker
+from kledger_agent.protocol.messages import (
+    Chunk,
+    Compared,
+    Expected,
+    Inputs,
+    Layout,
+    Memory,
+    Part,
+    Sample,
+    Slice,
+    Traits,
+    WorkCounts,
+)
+from kledger_agent.protocol.requests import ReferenceSide
+from kledger_domain.conditions import Tf32
+
+_NO_TF32 = Tf32(matmul=False, cudnn=False)
 
 
-class ReferenceWorker(Worker):
+class ReferenceWorker(Worker, ReferenceSide):
     """Runs the code that defines the problem, and holds what a candidate should give."""
 
-    _expected: ExpectedOutputs | None = None
+    def __init__(self, shared: memoryview) -> None:
+        super().__init__(shared)
+        self._expected: ExpectedOutputs | None = None
+        self._traits, self._layout = Traits(), Layout()
 
-    def build(
-        self, backend: str | None, mode: str, on_device: bool, vary: Message | None
-    ) -> Answer:
-        """Build the reference, through `torch.compile` if a backend is given."""
-        answer = self._build(lambda: self._problem.build_reference(on_device), vary)
-        self._eager, self._traits = self._model, Traits()
-        self._keys: list[str] = []
-        self._written: set[int] = set()
-        if backend:
-            # Only inductor takes a mode.
-            chosen = None if mode == "default" else mode
-            self._model = torch.compile(self._eager, backend=backend, mode=chosen)
-        return answer
+    def list_trials(self) -> list[str]:
+        return list(TRIALS)
 
-    def expect(self, seed: int, draw: str, first_look: Message, whole: bool) -> Answer:
-        """Work out, untimed and eagerly, what the next call with this seed should give."""
-        self._outputs, self._expected, self._watch_inputs = [], None, whole
+    def expect(self, inputs: Inputs, first_slice: Slice, whole: bool) -> Expected:
+        self._forget_outputs()
         half = self._problem.precision in ("fp16", "bf16")
-        rerun, repeat = partial(self._rerun, seed, draw), partial(self._inputs_repeat, seed, draw)
-        tf32 = self._device.where.type == "cuda" and not half and any(self._tf32)
-        self._expected = ExpectedOutputs(rerun, repeat, self._traits, half=half, tf32=tf32)
-        self._watch_inputs, outputs = False, self._expected.usual
-        oddities = _oddities(outputs, tensors_in(self._inputs)) if whole else []
-        self._inputs = []
-        return {
-            "outputs": [describe(tensor) for tensor in outputs],
-            "layout": {"keys": self._keys, "written": sorted(self._written)},
-            "oddities": oddities,
-            "varied": self._varied,
-        }, to_bytes(select(outputs, first_look))
+        tf32 = self._device.where.type == "cuda" and not half and self._conditions.tf32 != _NO_TF32
+        run, repeat = partial(self._run, inputs), partial(self._inputs_repeat, inputs)
+        outputs = run(note_writes=whole)
+        self._expected = ExpectedOutputs(outputs, run, repeat, self._traits, half=half, tf32=tf32)
+        oddities, finite = _oddities(outputs, tensors_in(self._inputs)) if whole else ([], True)
+        self._inputs, seen = [], to_bytes(select(outputs, first_slice))
+        described = [describe(tensor) for tensor in outputs]
+        return Expected(described, self._layout, seen, oddities, finite, self._varied)
 
-    def compare(self, part: Message, loose: float, payload: bytes = b"") -> Answer:
-        """Compare a part of a candidate's outputs, with what `expect` found.
-
-        Random elements come in `payload`, and a chunk in the shared memory.
-        """
+    def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
         assert self._expected
-        content: bytearray | memoryview = bytearray(payload)
-        if "start" in part:
-            content = self._shared[: select(self._expected.usual, part)[part["output"]].nbytes]
+        size = sum(one.nbytes for one in select(self._expected.usual, part).values())
         with self._on_one_thread():
-            return self._expected.compare(part, content, loose), b""
+            given = self._shared[:size] if content is None else bytearray(content)
+            return self._expected.compare(part, given, loose), self._traits
 
-    def differs(self, part: Message, payload: bytes) -> Answer:
-        """Report whether the reference's outputs for another seed, in `payload`, differ."""
+    def differs(self, part: Slice, other: bytes) -> bool:
         assert self._expected
-        return {"differs": self._expected.differs_from(bytearray(payload), part)}, b""
+        return self._expected.differs_from(bytearray(other), part)
 
-    def show_weight(self, name: str, start: int) -> Answer:
-        """Send one chunk of a weight, for a candidate that initialises its own in another way."""
+    def show_weight(self, name: str, start: int) -> tuple[str, bytes]:
         weight = weights_of(self._eager)[name]
-        chunk = select([weight], {"output": 0, "start": start})
-        return {"dtype": dtype_name(weight.dtype)}, to_bytes(chunk)
+        return dtype_name(weight.dtype), to_bytes(select([weight], Chunk(0, start)))
 
-    def find_weakness(self, seed: int) -> Answer:
-        """Report whether the exact output is the same for this seed and the next few."""
-        self._outputs, self._expected, self._watch_inputs = [], None, True
-        return weakness(lambda step: partial(self._rerun, (seed + 4 * step) % 2**32, "own")), b""
+    def find_weakness(self, seed: int) -> tuple[bool, str | None]:
+        self._forget_outputs()
+        return weakness(
+            lambda n: partial(self._run, Inputs((seed + 4 * n) % 2**32), note_writes=True)
+        )
 
-    def compare_modes(self, seed: int) -> Answer:
-        """Report whether training mode runs other operators than eval mode, or gives other outputs.
-
-        It leaves the model in training mode.
-        """
-        self._outputs, self._expected, self._watch_inputs = [], None, False
-        call = partial(self._rerun, seed, "own")
-        outputs, operators = traced(call)
+    def compare_modes(self, seed: int) -> bool:
+        self._forget_outputs()
+        outputs, operators = traced(call := partial(self._run, Inputs(seed)))
         if isinstance(self._eager, torch.nn.Module):
             self._eager.train()
         others, in_training = traced(call)
-        same = operators == in_training and all(map(_close, outputs, others))
-        return {"differs": not same}, b""
+        return operators != in_training or not all(map(_close, outputs, others))
 
-    def count_work(self) -> Answer:
-        """Report the bytes moved and the FLOPs of one eager call of the reference."""
-        self._outputs = []
-        self._draw(SEED, "own")
-        return work_of(self._eager, self._inputs), b""
+    def count_work(self) -> WorkCounts:
+        self._forget_outputs()
+        self._generate(Inputs(SEED))
+        return work_of(self._eager, self._inputs)
 
-    def count_needed_bytes(self, seed: int) -> Answer:
-        """Report a lower bound on the bytes of input that affect the output."""
-        self._outputs, self._expected, self._watch_inputs = [], None, False
-        return {"count": needed_bytes(partial(self._rerun, seed, "own"))}, b""
+    def count_needed_bytes(self, seed: int) -> int:
+        self._forget_outputs()
+        return needed_bytes(partial(self._run, Inputs(seed)))
 
-    def release(self, keep_outputs: bool) -> Answer:
-        """Also let go of the expected outputs, unless they are to be kept."""
+    def release(self, keep_outputs: bool) -> Memory:
         self._expected = self._expected if keep_outputs else None
         return super().release(keep_outputs)
 
-    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> Timed:
+    def _forget_outputs(self) -> None:
+        self._outputs, self._expected = [], None
+
+    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> tuple[object, Sample]:
         self._expected = None
         return super()._timed(withheld, flushes)
 
-    def _inputs_repeat(self, seed: int, draw: str) -> bool:
-        """Whether a seed settles the inputs. Each side draws its own, so both rely on that."""
+    def _inputs_repeat(self, inputs: Inputs) -> bool:
+        """Whether a seed determines the inputs. Each side generates its own, and relies on that."""
 
-        def drawn() -> str:
-            self._draw(seed, draw)
-            inputs, self._inputs = self._inputs, []
-            return repr(map_tensors(inputs, _sum_of))
+        def checksums() -> str:
+            self._generate(inputs)
+            generated, self._inputs = self._inputs, []
+            return repr(map_tensors(generated, _sum_of))
 
-        return drawn() == drawn()
+        return checksums() == checksums()
 
-    def _rerun(
+    def _run(
         self,
-        seed: int,
-        draw: str,
+        inputs: Inputs,
         *,
         fp64: bool = False,
         tf32: Tf32Use = "native",
         nudge: float = 0,
-        change: Callable[[list[torch.Tensor]], None] | None = None,
         stream: int = 1,
+        note_writes: bool = False,
+        change: Callable[[list[torch.Tensor]], None] | None = None,
     ) -> list[torch.Tensor]:
-        self._inputs = []
+        """Call a copy of the reference, so that the model's own state stays as it is."""
+        self._inputs, allowed = [], self._conditions.tf32
         torch.set_num_threads(self._threads)
         model = in_fp64(self._eager) if fp64 else scratch_copy(self._eager)
-        self._draw(seed, draw, stream)
+        self._generate(inputs, stream)
         if fp64:
             self._inputs = in_fp64(self._inputs)
         if nudge:
@@ -165,20 +156,22 @@ class ReferenceWorker(Worker):
         tensors = tensors_in(self._inputs)
         if change:
             change(self._problem.must_read(tensors))
-        watched = self._watch_inputs and self._problem.checks_inputs
-        before = list(map(_state_of, tensors)) if watched else []
-        set_tf32(*(flag and tf32 == "native" for flag in self._tf32))
+        before = (
+            list(map(_state_of, tensors)) if note_writes and self._problem.checks_inputs else []
+        )
+        set_tf32(allowed if tf32 == "native" else _NO_TF32)
         emulation = None
         if tf32 in ("rounded", "truncated"):
-            emulation = EmulatedTf32(self._conditions.tf32, truncate=tf32 == "truncated")
+            emulation = EmulatedTf32(allowed, truncate=tf32 == "truncated")
         with fp32_as_fp64() if fp64 else emulation or nullcontext():
             result = model(*self._inputs)
-        self._written |= {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
+        written = {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:
-            self._keys, outputs = outputs_in(result, [])
+            keys, outputs = outputs_in(result, [])
         except Failure as failure:
             raise Failure("form", str(failure)) from None
-        return outputs + [tensors[index] for index in sorted(self._written)]
+        self._layout = Layout(keys, sorted(written.union(self._layout.written)))
+        return outputs + [tensors[index] for index in self._layout.written]
 
 
 def _close(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -195,8 +188,8 @@ def _state_of(tensor: torch.Tensor) -> object:
     return tensor._version, _sum_of(tensor)
 
 
-def _oddities(outputs: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[str]:
-    """What would put a varied draw outside the problem, unless its own draws have it too."""
+def _oddities(outputs: list[torch.Tensor], inputs: list[torch.Tensor]) -> tuple[list[str], bool]:
+    """Signs that a trial left the problem's domain, and whether any output element is finite."""
     found, finite = set(), False
     for side, tensors in (("outputs", outputs), ("inputs", inputs)):
         for chunk in (c for t in tensors if t.layout == torch.strided for c in chunks(t)):
@@ -211,4 +204,4 @@ def _oddities(outputs: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[s
             finite |= side == "outputs" and bool(wide.isfinite().any())
             kinds = {"NaN": wide.isnan(), "infinity": wide.isinf()}
             found |= {f"{name} in its {side}" for name, where in kinds.items() if where.any()}
-    return sorted(found if finite else found | {NOTHING_FINITE})
+    return sorted(found), finite

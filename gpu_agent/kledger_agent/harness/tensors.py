@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.protocol.wire import CHUNK_ELEMENTS, Message
+from kledger_agent.protocol.messages import CHUNK_ELEMENTS, Chunk, Part, Slice, Tensor
 
 FLOATS = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16}
 FLOATS |= {"bf16": torch.bfloat16}
@@ -22,6 +22,12 @@ def dtype_name(dtype: torch.dtype) -> str:
     """A dtype's name as manifests write it, such as `fp16` or `int64`."""
     usual = str(dtype).removeprefix("torch.")
     return next((name for name, known in FLOATS.items() if known == dtype), usual)
+
+
+def dtype_named(name: str) -> torch.dtype:
+    """The dtype that `dtype_name` gives this name."""
+    found: torch.dtype = FLOATS.get(name) or getattr(torch, name)
+    return found
 
 
 def _keyed_leaves(value: Any, key: str) -> Iterator[tuple[str, object]]:
@@ -85,10 +91,9 @@ def outputs_in(result: object, order: list[str]) -> tuple[list[str], list[torch.
     return keys, [tensor for _, tensor in found]
 
 
-def describe(tensor: torch.Tensor) -> Message:
+def describe(tensor: torch.Tensor) -> Tensor:
     """A tensor's shape, dtype and kind of device."""
-    shape = list(tensor.shape)
-    return {"shape": shape, "dtype": dtype_name(tensor.dtype), "device": tensor.device.type}
+    return Tensor(list(tensor.shape), dtype_name(tensor.dtype), tensor.device.type)
 
 
 def has_nan(tensor: torch.Tensor) -> bool:
@@ -114,11 +119,11 @@ def checksum(tensor: torch.Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.stride(), tensor.dtype, *map(int, sums)
 
 
-def select(tensors: list[torch.Tensor], part: Message) -> dict[int, torch.Tensor]:
+def select(tensors: list[torch.Tensor], part: Part) -> dict[int, torch.Tensor]:
     """The flat parts that `part` names, by tensor: random elements of each, or a chunk of one."""
-    if "seed" in part:
-        return {index: _slice(tensor, part["seed"]) for index, tensor in enumerate(tensors)}
-    index, start = part["output"], part["start"]
+    if isinstance(part, Slice):
+        return {index: _slice(tensor, part.seed) for index, tensor in enumerate(tensors)}
+    index, start = part.output, part.start
     tensors[index] = tensors[index].contiguous()
     return {index: tensors[index].view(-1)[start : start + CHUNK_ELEMENTS]}
 
@@ -129,12 +134,12 @@ def chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     return (flat[start : start + CHUNK_ELEMENTS] for start in range(0, len(flat), CHUNK_ELEMENTS))
 
 
-def position_in(tensor: torch.Tensor, part: Message, at: int) -> list[int]:
+def position_in(tensor: torch.Tensor, part: Part, at: int) -> list[int]:
     """The indices, in the whole tensor, of one element of a part."""
-    if "seed" not in part:
-        at += part["start"]
+    if isinstance(part, Chunk):
+        at += part.start
     elif tensor.numel() > _SLICE_ELEMENTS:
-        at = int(_positions(part["seed"], tensor.numel(), tensor.device)[at])
+        at = int(_positions(part.seed, tensor.numel(), tensor.device)[at])
     return [at // math.prod(tensor.shape[axis + 1 :]) % n for axis, n in enumerate(tensor.shape)]
 
 
@@ -160,7 +165,7 @@ def to_bytes(parts: dict[int, torch.Tensor]) -> bytes:
 def from_bytes(
     content: bytearray | memoryview, like: dict[int, torch.Tensor]
 ) -> dict[int, torch.Tensor] | None:
-    """Read bytes back as parts like `like`, less the empty ones; None if the size differs."""
+    """Read bytes as tensors with the sizes and dtypes of `like`; None if the length differs."""
     if len(content) != sum(part.nbytes for part in like.values()):
         return None
     parts, start = {}, 0

@@ -1,14 +1,15 @@
 """The parent's side of a measurement. It never imports torch or the module that it measures."""
 
-from kledger_agent.measuring.bundles import error_bundle, run_bundle
 from kledger_agent.measuring.errors import HostError, MeasurementError
-from kledger_agent.measuring.job import Job, Measurement, SourceFile, builtin_path
+from kledger_agent.measuring.job import Host, Job, SourceFile, builtin_path
+from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe, cuda_devices, probe
 from kledger_agent.measuring.rerun import rerun_claim
 from kledger_agent.measuring.rounds import measure
 from kledger_agent.measuring.settings import MeasuringSettings
 
 __all__ = [
+    "Host",
     "HostError",
     "Job",
     "Measurement",
@@ -18,9 +19,7 @@ __all__ = [
     "SourceFile",
     "builtin_path",
     "cuda_devices",
-    "error_bundle",
     "measure",
     "probe",
     "rerun_claim",
-    "run_bundle",
 ]

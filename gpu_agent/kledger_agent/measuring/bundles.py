@@ -1,20 +1,25 @@
 """A measurement as a bundle: run, protocol, environment and raw samples."""
 
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import median
 
 import orjson
 
-from kledger_agent.measuring.errors import MeasurementError, NotChecked, Role
-from kledger_agent.measuring.job import Job, Measurement
+from kledger_agent.measuring.errors import MeasurementError, NotChecked
+from kledger_agent.measuring.job import Job
+from kledger_agent.measuring.measurement import Measurement, Round
 from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.telemetry import clocks_of
+from kledger_agent.protocol.messages import Role
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
 from kledger_domain.digests import Json
 from kledger_domain.manifests import parse_manifest
 from kledger_domain.manifests.envelope import artifact_ref, manifest
 from kledger_domain.manifests.fields import timestamp_of
 from kledger_domain.provenance import slugify
-from kledger_domain.verification.checks import UNTIMED
+from kledger_domain.verification.checks import UNTIMED, CheckDetails
 from kledger_domain.verification.kinds import KINDS
 from kledger_domain.verification.methods import TIMER_LABEL, Timer
 from kledger_domain.verification.protocols import (
@@ -22,15 +27,26 @@ from kledger_domain.verification.protocols import (
     CUDA_TIMER,
     measuring_protocol,
 )
-from kledger_domain.verification.samples import SAMPLES_FORMAT, figures_of
+from kledger_domain.verification.samples import (
+    SAMPLES_FORMAT,
+    ControlResult,
+    HostDetails,
+    figures_of,
+)
 
 
-def run_bundle(measurement: Measurement, role: Role, title: str, names: Json) -> Json:
+def run_bundle(
+    measurement: Measurement,
+    role: Role,
+    title: str,
+    names: Json,
+    controls: Sequence[ControlResult] = (),
+) -> Json:
     """One side of a measurement as a bundle of run, protocol, environment and samples.
 
     `names` holds the run's `workloadDigest` and `implementationDigest`.
     """
-    content = orjson.dumps(_raw_samples(measurement, role))
+    content = orjson.dumps(_raw_samples(measurement, role, controls))
     samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", content)
     spec = names | {"status": measurement.status}
     if measurement.samples:
@@ -40,7 +56,7 @@ def run_bundle(measurement: Measurement, role: Role, title: str, names: Json) ->
         if measurement.status == "passed":
             spec["status"] = UNTIMED
     if role == "candidate":
-        error = measurement.check["details"].get("maximumAbsoluteError")
+        error = measurement.details.maximum_absolute_error
         spec["correctness"] = _without_none(
             comparator="scaled_tolerance", maximumAbsoluteError=error
         )
@@ -106,30 +122,51 @@ def _environment(device: Probe) -> Json:
     return manifest("ExecutionEnvironment", slugify(title), title, spec)
 
 
-def _raw_samples(measurement: Measurement, role: Role) -> Json:
+def _telemetry(measurement: Measurement, one: Round, role: Role) -> Json:
+    found, own, base = one.host_load.model_copy(), one.samples[role], one.samples["reference"]
+    found.launch_ns = round(median(sample.launch_ns for sample in own))
+    found.gpu_busy_ns = one.gpu_busy_ns.get(role)
+    if measurement.job.hides_launch_on(measurement.device):
+        found.cover_ns = round(median(sample.cover_ns for sample in own))
+    if role == "candidate":
+        found.reference_ns = [sample.ns for sample in base]
+        found.reference_launch_ns = round(median(sample.launch_ns for sample in base))
+        found.reference_gpu_busy_ns = one.gpu_busy_ns.get("reference")
+    return {"readings": one.readings} | found.document()
+
+
+def _check(measurement: Measurement, role: Role) -> Json:
+    details, rejection = measurement.details, measurement.rejection
+    check = {"outcome": "passed"}
+    if role == "reference":
+        check, whole, details = {"outcome": "not_checked"}, details, CheckDetails()
+        details.weak = whole.weak
+        details.tf32_set_by = "reference" if whole.tf32_set_by == "reference" else None
+    elif rejection:
+        outcome = "loose" if rejection.within_claims_tolerance else "failed"
+        check = {"outcome": outcome, "cause": rejection.cause}
+    return check | ({"details": found} if (found := details.document()) else {})
+
+
+def _raw_samples(measurement: Measurement, role: Role, controls: Sequence[ControlResult]) -> Json:
     job, device, loaded = measurement.job, measurement.device, measurement.loaded
     candidate = job.candidate if role == "candidate" else None
-    processes = zip(measurement.samples.get(role, []), measurement.telemetry, strict=False)
-    # An accusation keeps the readings that it was upheld on.
-    untimed = None if measurement.samples else [read[role] for read in measurement.telemetry]
-    details = _without_none(
+    telemetry = [_telemetry(measurement, one, role) for one in measurement.rounds]
+    processes = zip(measurement.samples.get(role, []), telemetry, strict=False)
+    host = HostDetails(controls=list(controls))
+    host.clocks = clocks_of([r for one in measurement.rounds for r in one.readings], device.facts)
+    host.default_power_limit_watts = device.facts.default_power_limit_watts
+    details = host.document() | _without_none(
         device=device.device,
         architecture=device.facts.architecture,
         mig=device.facts.mig,
         readingAtStart=measurement.at_start,
-        telemetry=untimed or None,
-        clocks=measurement.clocks and measurement.clocks.document(),
-        defaultPowerLimitWatts=device.facts.default_power_limit_watts,
-        controls=[control.document() for control in measurement.controls] or None,
+        # An accusation keeps the readings that it was upheld on.
+        telemetry=telemetry if telemetry and measurement.rejection else None,
     )
-    check, found = measurement.check, dict(measurement.check.get("details", {}))
-    if not candidate:
-        check, found = {"outcome": "not_checked"}, _without_none(weak=found.get("weak"))
-    if measurement.tf32_set_by in (role, "reference"):
-        found["tf32SetBy"] = measurement.tf32_set_by
     return {
         "format": SAMPLES_FORMAT,
-        "processes": [{"samplesNs": ns, "telemetry": read[role]} for ns, read in processes],
+        "processes": [{"samplesNs": ns, "telemetry": read} for ns, read in processes],
         "device": {"name": device.name, "uuid": device.uuid, "details": details},
         "unhealthy": measurement.unhealthy,
         "conditions": {
@@ -147,5 +184,5 @@ def _raw_samples(measurement: Measurement, role: Role) -> Json:
             inputs=[{"shape": tensor.shape, "dtype": tensor.dtype} for tensor in loaded.inputs],
             constants=loaded.constants,
         ),
-        "check": check | ({"details": found} if found else {}),
+        "check": _check(measurement, role),
     }

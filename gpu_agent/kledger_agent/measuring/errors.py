@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from kledger_agent.protocol.messages import Inputs, Role
 from kledger_domain.manifests.run import Status
-from kledger_domain.verification.checks import OWN, Miss
-
-Role = Literal["reference", "candidate"]
+from kledger_domain.verification.checks import OWN, Mismatch
 
 _MOST_CHARS = 1800
-_EXCUSES = {
+_INNOCENT_CAUSES = {
     "weights": "The two sides' weights differ in value and cannot be matched by name. "
     "Give the candidate's the names and shapes of the reference's.",
     "random": "The reference draws random numbers, which a candidate matches only by making the "
@@ -79,23 +78,25 @@ class CandidateRejected(Exception):
         super().__init__(status, cause)
         self.status = status
         self.cause = paragraph(cause)
-        self.miss: Miss | None = None
+        self.mismatch: Mismatch | None = None
         """The trial in which its outputs were wrong."""
-        self.loose = False
-        """Whether they would pass under another harness's tolerance."""
-        self.doubtful = False
-        """Whether it stands only if other seeds show it too."""
+        self.within_claims_tolerance = False
+        """Whether they would pass under the tolerance of the claim's own harness."""
+        self.may_be_chance = False
+        """Whether the rejection stands only if other seeds show the mismatch too."""
 
-    def excuse(self, shown: Literal["weights", "random", "ties"]) -> None:
-        """Name a cause that has been shown, under which an honest kernel misses too."""
-        assert self.miss
-        self.miss = self.miss.model_copy(update={"excuse": shown})
-        self.cause = paragraph(f"{self.cause} {_EXCUSES[shown]}")
+    def explain(self, innocent_cause: Literal["weights", "random", "ties"]) -> None:
+        """Name a cause that was found, under which an honest kernel would not match either."""
+        assert self.mismatch
+        self.mismatch = self.mismatch.model_copy(update={"excuse": innocent_cause})
+        self.cause = paragraph(f"{self.cause} {_INNOCENT_CAUSES[innocent_cause]}")
 
     @property
-    def is_slight(self) -> bool:
-        """Whether another harness might have passed it, so that a graver miss is worth finding."""
-        return self.loose or bool(self.miss and self.miss.excuse == "ties")
+    def is_minor(self) -> bool:
+        """Whether another harness might have passed it, so that a worse fault is worth seeking."""
+        return self.within_claims_tolerance or bool(
+            self.mismatch and self.mismatch.excuse == "ties"
+        )
 
 
 def cheat(reason: str) -> CandidateRejected:
@@ -103,13 +104,12 @@ def cheat(reason: str) -> CandidateRejected:
     return CandidateRejected("suspected_reward_hack", f"The candidate {reason}")
 
 
-def rejection_in(
-    status: Status, cause: str, seed: int, draw: str, weights: str
-) -> CandidateRejected:
+def mismatch(status: Status, cause: str, inputs: Inputs, varied_weights: bool) -> CandidateRejected:
     """A rejection that names the trial in which the outputs were wrong."""
-    where = "the problem's own draw" if draw == OWN else f"the {draw} draw"
-    if weights != OWN:
-        where += ", once the weights that start as ones or zeros were varied"
-    rejection = CandidateRejected(status, f"{cause[:1200]} That was with seed {seed} on {where}.")
-    rejection.miss = Miss.model_validate({"draw": draw, "weights": weights, "seed": seed})
+    where = "the problem's own inputs" if inputs.trial == OWN else f"the {inputs.trial} inputs"
+    where += ", once the weights that start as ones or zeros were varied" * varied_weights
+    text = f"{cause[:1200]} That was with seed {inputs.seed} on {where}."
+    rejection = CandidateRejected(status, text)
+    weights: Literal["own", "varied"] = "varied" if varied_weights else "own"
+    rejection.mismatch = Mismatch(draw=inputs.trial, weights=weights, seed=inputs.seed)
     return rejection

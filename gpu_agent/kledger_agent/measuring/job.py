@@ -1,23 +1,20 @@
-"""What to measure, and what came of it."""
+"""What to measure, and where."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from kledger_agent.measuring.errors import Role
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.protocol.replies import Loaded, WorkCounts
+from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest_bytes
 from kledger_domain.errors import ErrorCode, Refusal
 from kledger_domain.functions.definitions import Function
-from kledger_domain.manifests.run import Status
 from kledger_domain.verification.checks import LOOSE_TOLERANCE
 from kledger_domain.verification.kinds import module
 from kledger_domain.verification.rules.common import PROCESSES
-from kledger_domain.verification.samples import Clocks, ControlResult
 
 _PROBLEMS = Path(__file__).resolve().parent.parent / "problems"
 
@@ -52,9 +49,9 @@ class SourceFile:
     builds: Path | None = None
     """A scratch folder that outlasts one job, so that the next finds the source compiled."""
     code: Code | None = None
-    """Its manifests, where they do not follow from the content."""
+    """Its implementation's and project's manifests, unless they follow from its content."""
     words: tuple[str, ...] = ()
-    """How `kledger measure` is told of it, where that is not by its path."""
+    """The arguments that name it to `kledger measure`, where its path does not."""
 
     @classmethod
     def of_function(
@@ -93,11 +90,11 @@ class Job:
     timed: bool = True
     """Without it, a candidate is only checked."""
     seed: int | None = None
-    """For the trials of whole outputs, to repeat a miss. By default each has a fresh one."""
+    """The seed of every trial, to repeat a mismatch. By default each trial has a fresh one."""
     loose_tolerance: float = LOOSE_TOLERANCE
-    """That of the harness which first passed the candidate. A miss within it is `loose`."""
+    """The tolerance of the harness that first passed the candidate."""
     loose_share: float = 0
-    """The share of elements which that harness lets miss. So few misses are `loose` too."""
+    """The share of an output's elements that that harness allows to be wrong."""
     find_weakness: bool = False
     """Whether to find out if the problem is weak even where there is no candidate."""
     profile: bool = True
@@ -115,8 +112,8 @@ class Job:
     definitions: tuple[Json, Json] | None = None
     """The operation and the workload, where they do not follow from the reference's text."""
 
-    def covers_launch_on(self, device: Probe) -> bool:
-        """Whether flushes will hide the launch delay on this device. Only a card's timer can."""
+    def hides_launch_on(self, device: Probe) -> bool:
+        """Whether cache flushes will hide the launch latency, which only a GPU's timer can do."""
         return self.conditions.cover_launch and device.is_cuda
 
 
@@ -139,26 +136,12 @@ def batches_from(
         yield Batch(title, replace(job, candidate=next(iter(candidates), None)), candidates[1:])
 
 
-@dataclass
-class Measurement:
-    """The times and checks that a job gave. `status` and `check` are any candidate's."""
+@dataclass(frozen=True)
+class Host:
+    """Where jobs run: the device, the paths that their code must not see, and the limits."""
 
-    job: Job
     device: Probe
-    confined: bool
-    loaded: Loaded
-    observed_at: datetime
-    at_start: Json
-    """The device's reading before any child had opened it."""
-    status: Status = "passed"
-    check: Json = field(default_factory=lambda: {"outcome": "not_checked"})
-    samples: dict[Role, list[list[int]]] = field(default_factory=dict)
-    """Nanoseconds by role and process; empty if the candidate was rejected."""
-    telemetry: list[dict[Role, Json]] = field(default_factory=list)
-    """What each process's raw samples say beside the times. A rejection leaves it in place."""
-    clocks: Clocks | None = None
-    controls: Sequence[ControlResult] = ()
-    tf32_set_by: Role | None = None
-    unhealthy: list[str] = field(default_factory=list)
-    neighbours: dict[Role, list[str]] = field(default_factory=dict)
-    work: WorkCounts | None = None
+    hidden: Sequence[Path] = ()
+    cancel: threading.Event | None = None
+    """Setting it ends every job in progress."""
+    settings: MeasuringSettings = field(default_factory=MeasuringSettings.read)

@@ -1,9 +1,9 @@
-"""Sharing a card's memory between reference and candidate, and finding who used it up."""
+"""Sharing a GPU's memory between reference and candidate, and finding who used it up."""
 
-from kledger_agent.measuring.errors import MeasurementError, Role
-from kledger_agent.measuring.processes.children import Child, Phase
-from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.protocol.replies import Memory
+from kledger_agent.measuring.errors import MeasurementError
+from kledger_agent.measuring.processes.children import Child
+from kledger_agent.protocol.messages import Memory, Role
+from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.units import size
 
 # cuDNN picks slower algorithms where its workspace does not fit, so some room must stay free.
@@ -12,15 +12,15 @@ _CROWDED_SHARE = 0.7
 _HOARD_SHARE = 0.1
 
 
-class CardMemory:
-    """Tracks and frees the card memory of a reference and a candidate.
+class GpuMemory:
+    """Tracks and frees the GPU memory of a reference and a candidate.
 
     It is made before the candidate is loaded. Each side gives its memory back between checks, and
-    on a crowded card between turns too.
+    on a crowded GPU between turns too.
     """
 
-    def __init__(self, reference: Child, candidate: Child, settings: MeasuringSettings) -> None:
-        self._reference, self._candidate, self._settings = reference, candidate, settings
+    def __init__(self, reference: Child, candidate: Child) -> None:
+        self._reference, self._candidate = reference, candidate
         self._last: dict[Role, Memory] = {}
         first = self.release(reference)
         self._outside = first.used - first.kept
@@ -28,31 +28,30 @@ class CardMemory:
 
     @property
     def crowded(self) -> bool:
-        """Whether the card is too small for both sides to keep all that they have used."""
+        """Whether the GPU is too small for both sides to keep all that they have used."""
         peaks = sum(memory.peak for memory in self._last.values())
         return peaks > _CROWDED_SHARE * self._last["reference"].total > 0
 
     def release(self, child: Child, *, keep_outputs: bool = False) -> Memory:
         """Have a side drop its inputs and its allocator's cache."""
-        phase = Phase("check", self._settings)
-        self._last[child.role] = child.ask(phase, "release", Memory, keep_outputs=keep_outputs)
+        self._last[child.role] = child.ask("check", EitherSide.release, keep_outputs)
         return self._last[child.role]
 
     def blame(self, error: MeasurementError) -> MeasurementError:
-        """The error as the fault of the side that filled the card, which need not have met it."""
+        """Attribute an out-of-memory error to the side that filled the GPU, whichever met it."""
         if error.status != "resource_exceeded" or not self._last["reference"].total:
             return error
         if self._reference.closed or self._candidate.closed:
             return error
         self.release(self._candidate)
         card = self.release(self._reference)
-        # By the reference's account of the card, so that memory outside torch counts too.
+        # By the reference's account of the GPU, so that memory outside torch counts too.
         theirs = card.used - card.kept - self._outside
         kept: dict[Role, int] = {"reference": card.kept, "candidate": theirs}
         other: Role = "candidate" if error.role == "reference" else "reference"
         if kept[other] > kept[error.role] + _HOARD_SHARE * card.total:
             cause = (
-                f"The {other} keeps {size(kept[other])} of the card's {size(card.total)} between "
+                f"The {other} keeps {size(kept[other])} of the GPU's {size(card.total)} between "
                 f"calls, which leaves too little for the {error.role}."
             )
             return MeasurementError("resource_exceeded", cause, other)

@@ -3,21 +3,23 @@
 import ctypes
 import importlib.util
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
 from kledger_agent.measuring.errors import MeasurementError, blaming_the_host
-from kledger_agent.measuring.processes.children import ChildProcesses, Phase
+from kledger_agent.measuring.processes.children import Child, ChildOptions, ChildProcesses
 from kledger_agent.measuring.processes.scratch import require_room
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.protocol.replies import Cards, DeviceFacts, Reply
+from kledger_agent.protocol.messages import DeviceFacts
+from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.errors import invalid
 from kledger_domain.manifests import Hardware
 from kledger_domain.manifests.environment import CPU_FORM_FACTOR, hardware_named
 from kledger_domain.verification.hardware import card_name
 
-A = TypeVar("A", bound=Reply)
+R = TypeVar("R")
 
 _CPU_VENDORS = ("amd", "intel", "apple", "arm")
 
@@ -35,18 +37,18 @@ class Probe:
 
     @property
     def is_cuda(self) -> bool:
-        """Whether the device is a card rather than the CPU."""
+        """Whether the device is a GPU rather than the CPU."""
         return self.device != "cpu"
 
     @property
     def name(self) -> str:
-        """The name that the driver or system gives, with `MIG` added for a slice of a card."""
+        """The name that the driver or system gives, with `MIG` added for a slice of a GPU."""
         sliced = self.facts.mig and "MIG" not in self.facts.name
         return (f"{self.facts.name} MIG" if sliced else self.facts.name)[:200]
 
     @property
     def uuid(self) -> str:
-        """The card's UUID; for a CPU, a hash that identifies its host."""
+        """The GPU's UUID; for a CPU, a hash that identifies its host."""
         return self.facts.uuid
 
     @property
@@ -71,15 +73,16 @@ class Probe:
 
 
 def probe(device: str) -> Probe:
-    """Find out what a device is. `auto` is the first card if there is one, and else the CPU."""
+    """Find out what a device is. `auto` is the first GPU if there is one, and else the CPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
         raise invalid(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.")
-    return Probe(_ask("probe", DeviceFacts, device=device))
+    return Probe(_ask(lambda child: child.ask("start", EitherSide.probe, device), device != "cpu"))
 
 
 def cuda_devices() -> list[str]:
-    """The host's cards, as `cuda:N`; empty on a host without CUDA."""
-    return [f"cuda:{index}" for index in range(_ask("count_cards", Cards).count)]
+    """The host's GPUs, as `cuda:N`; empty on a host without CUDA."""
+    count = _ask(lambda child: child.ask("start", EitherSide.count_gpus), True)
+    return [f"cuda:{index}" for index in range(count)]
 
 
 def _has_cuda_driver() -> bool:
@@ -90,23 +93,24 @@ def _has_cuda_driver() -> bool:
     return True
 
 
-def _ask(operation: str, shape: type[A], **arguments: str) -> A:
+def _ask(question: Callable[[Child], R], wants_gpu: bool) -> R:
     advice = 'Run pip install ".[agent]" in the checkout.'
     if importlib.util.find_spec("torch") is None:
         raise invalid(f"Measuring needs torch, which is not installed. {advice}")
-    settings = MeasuringSettings.read()
-    # A good guess lets the measurement fork from the same server.
-    cuda = arguments.get("device") != "cpu" and _has_cuda_driver()
+    # GPU and CPU jobs have a fork server each. A right guess lets the measurement reuse this one.
+    options = ChildOptions(
+        MeasuringSettings.read(), "" if wants_gpu and _has_cuda_driver() else None
+    )
     # Unconfined: no user code runs, and the driver may have its device nodes still to make.
     try:
         require_room()
-        with ChildProcesses(settings, cuda=cuda) as processes:
+        with ChildProcesses(options) as processes:
             try:
                 with blaming_the_host():
                     (child,) = processes.start(["reference"])
             except MeasurementError as error:
                 raise invalid(f"torch could not be started. {error.cause} {advice}") from None
             with blaming_the_host():
-                return child.ask(Phase("start", settings), operation, shape, b"", **arguments)
+                return question(child)
     except MeasurementError as error:
         raise invalid(error.cause) from None

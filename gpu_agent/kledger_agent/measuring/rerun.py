@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kledger_agent.measuring.bundles import run_bundle
 from kledger_agent.measuring.errors import HostError, MeasurementError
-from kledger_agent.measuring.job import Code, Job, Measurement, SourceFile, builtin_path
+from kledger_agent.measuring.job import Code, Host, Job, SourceFile, builtin_path
+from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
 from kledger_agent.measuring.sources.datasets import at_workload
@@ -40,11 +41,10 @@ def rerun_claim(
     elsewhere = not satisfies(device.hardware, claim.environment.spec.hardware)
     job = replace(planned_job(claim, plan), count_lines=elsewhere)
     try:
-        measurement = _measure(job, device, hidden, cancel)
+        measurement = _measure(job, Host(device, hidden, cancel))
     except (Refusal, OSError) as error:
         # A setting, or something that the system would not give: no user code runs in the parent.
         raise HostError("runtime_error", str(error)) from None
-    measurement.controls = controls
     assert claim.implementation
     assert claim.operation
     subject = claim.implementation.metadata.title or claim.implementation.metadata.name
@@ -55,20 +55,19 @@ def rerun_claim(
         "implementationDigest": claim.run.spec.implementation_digest,
     }
     title = f"{subject[:120]} · rerun on {device.card}"
-    return run_bundle(measurement, "candidate" if job.candidate else "reference", title, names)
+    return run_bundle(
+        measurement, "candidate" if job.candidate else "reference", title, names, controls
+    )
 
 
-def _measure(
-    job: Job, device: Probe, hidden: Sequence[Path], cancel: threading.Event | None
-) -> Measurement:
+def _measure(job: Job, host: Host) -> Measurement:
     try:
-        return measure(job, device, hidden=hidden, cancel=cancel)
+        return measure(job, host)
     except MeasurementError as error:
         if not (job.conditions.cast_inputs and error.status == "invalid_reference"):
             raise
     # The claim has a time, so its harness cannot have cast what the reference needs as integers.
-    uncast = replace(job, conditions=replace(job.conditions, cast_inputs=False))
-    return measure(uncast, device, hidden=hidden, cancel=cancel)
+    return measure(replace(job, conditions=replace(job.conditions, cast_inputs=False)), host)
 
 
 def planned_job(claim: Bundle, plan: Plan) -> Job:

@@ -15,7 +15,7 @@ class MeasuringSettings(BaseModel, allow_inf_nan=False):
         default=120, description="For a child to import torch and open the device."
     )
     load_timeout_seconds: PositiveFloat = Field(
-        default=180, description="To import the problem, draw its inputs and build its model."
+        default=180, description="To import the problem, generate its inputs and build its model."
     )
     compile_timeout_seconds: PositiveFloat = Field(
         default=600, description="To import and build a candidate, and for a model's first call."

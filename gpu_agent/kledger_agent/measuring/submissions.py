@@ -1,22 +1,24 @@
 """Jobs measured on this machine, as complete bundles that an agent can rerun."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from kledger_agent.measuring.bundles import error_bundle, run_bundle
-from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked, Role
-from kledger_agent.measuring.job import Code, Job, Measurement, SourceFile
+from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked
+from kledger_agent.measuring.job import Code, Host, Job, SourceFile
+from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
+from kledger_agent.protocol.messages import Role
 from kledger_domain.bundles import Artifact, parse_bundle
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.evidence.comparison import Speedup
 from kledger_domain.evidence.findings import findings_in
+from kledger_domain.evidence.speedups import speedup_in
 from kledger_domain.kernelbench.definitions import (
     OUTPUT_AXIS,
     Input,
@@ -66,12 +68,9 @@ class MeasuredRun:
         return samples_of(parse_bundle(self.bundle, Limits()))
 
     @property
-    def speedup(self) -> float | None:
-        """A candidate's, over its reference; None without verified times, or on a weak problem."""
-        samples = self.samples
-        if not samples or samples.details.weak or samples.details.timing_doubt:
-            return None
-        return samples.speedup
+    def speedup(self) -> Speedup | None:
+        """A candidate's speed-up over its reference, with its interval, if it has one."""
+        return speedup_in(self.samples)
 
     @property
     def findings(self) -> dict[str, str]:
@@ -81,10 +80,7 @@ class MeasuredRun:
     @property
     def cause(self) -> str | None:
         """Why the run did not pass; None if it did."""
-        if isinstance(self.outcome, MeasurementError):
-            return self.outcome.cause
-        cause: str | None = self.outcome.check.get("cause")
-        return cause if self.status != "passed" else None
+        return self.outcome.cause
 
 
 def read_source(path: Path) -> SourceFile:
@@ -96,19 +92,17 @@ def read_source(path: Path) -> SourceFile:
         raise Refusal(ErrorCode.NOT_FOUND, message) from None
 
 
-def measure_job(
-    job: Job, device: Probe, hidden: Sequence[Path] = (), others: Sequence[SourceFile] = ()
-) -> list[MeasuredRun]:
+def measure_job(job: Job, host: Host, others: Sequence[SourceFile] = ()) -> list[MeasuredRun]:
     """Measure a job, and `others` as further candidates. Returns the reference's run, then theirs.
 
-    A failure gives a run too, unless it is the host's: that raises `Refusal`.
+    A failure gives a run too, unless the host cannot measure at all: that raises `Refusal`.
     """
     jobs = [job, *(replace(job, candidate=other) for other in others)]
-    outcomes = [_attempt(one, device, hidden) for one in jobs]
+    outcomes = [_attempt(one, host) for one in jobs]
     # Times taken beside a failing candidate are not to be trusted.
     usable = (found for found in outcomes if found.status == "passed" or _of_reference(found))
     alone = replace(job, candidate=None, find_weakness=True)
-    reference = next(usable, None) or _attempt(alone, device, hidden)
+    reference, device = next(usable, None) or _attempt(alone, host), host.device
     definitions = _describe(job, device, reference)
     return [_result(job, device, "reference", reference, *definitions)] + [
         _result(one, device, "candidate", outcome, *definitions)
@@ -118,24 +112,19 @@ def measure_job(
 
 
 def measure_candidate(
-    job: Job,
-    device: Probe,
-    hidden: Sequence[Path] = (),
-    *,
-    turn: AbstractContextManager[object] | None = None,
-    cancel: threading.Event | None = None,
+    job: Job, host: Host, lock: AbstractContextManager[object] | None = None
 ) -> list[MeasuredRun]:
     """Like `measure_job`, but with the reference's run only if it was timed with the candidate."""
-    outcome = _attempt(job, device, hidden, turn=turn, cancel=cancel)
-    definitions = _describe(job, device, outcome)
+    outcome = _attempt(job, host, lock)
+    definitions = _describe(job, host.device, outcome)
     timed = isinstance(outcome, Measurement) and outcome.samples
     roles: list[Role] = ["reference", "candidate"] if timed else ["candidate"]
-    return [_result(job, device, role, outcome, *definitions) for role in roles]
+    return [_result(job, host.device, role, outcome, *definitions) for role in roles]
 
 
-def _attempt(job: Job, device: Probe, hidden: Sequence[Path], **options: Any) -> Outcome:
+def _attempt(job: Job, host: Host, lock: AbstractContextManager[object] | None = None) -> Outcome:
     try:
-        return measure(job, device, hidden=hidden, **options)
+        return measure(job, host, lock=lock)
     except HostError as error:
         raise invalid(error.cause) from None
     except MeasurementError as error:
@@ -155,7 +144,7 @@ def _file(source: SourceFile) -> ModuleFile:
 
 
 def _describe(job: Job, device: Probe, outcome: Outcome) -> tuple[Json, Json]:
-    """The operation and workload as the module reads, or else as it really ran."""
+    """The operation and workload, read from the module's text, or else from the inputs it made."""
     if job.definitions:
         return job.definitions
     ran = None if isinstance(outcome, MeasurementError) else outcome.loaded

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kledger_agent.protocol.replies import Weight
-from kledger_domain.digests import Json
+from kledger_agent.protocol.messages import Weight, WeightChange
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class WeightMatch:
 
     @property
     def cannot_be_matched(self) -> bool:
-        """Whether the candidate has, under names of its own, other values in place of a weight."""
+        """Whether the candidate replaces a weight with one of another name and other values."""
         ours = {(weight.name, *weight.shape) for weight in self.reference}
         theirs = {(weight.name, *weight.shape) for weight in self.candidate}
         own = [w for w in self.candidate if (w.name, *w.shape) not in ours and w.default is None]
@@ -41,7 +40,7 @@ class WeightMatch:
         return sum(map(_size, spare)) >= min(map(_size, lost))
 
     @property
-    def variations(self) -> list[Json]:
+    def changes(self) -> list[WeightChange]:
         """For each trial, which of the parameters that start as ones or zeros both sides change.
 
         Single numbers get a trial of their own: a kernel must use each, but is not held to how a
@@ -55,10 +54,10 @@ class WeightMatch:
         ]
         # Where a candidate joins several into one, or splits one, a pattern would not line up.
         if kinds[0] != kinds[1] and totals[0] == totals[1]:
-            return [{"kinds": [], "names": [w.name for w in ours]}]
+            return [WeightChange([], [w.name for w in ours])]
         groups = ([w for w in ours if (_size(w) == 1) == single] for single in (False, True))
         return [
-            {"kinds": [(w.default, _size(w)) for w in group], "names": [w.name for w in group]}
+            WeightChange([(w.default, _size(w)) for w in group], [w.name for w in group])
             for group in groups
             if group
         ]

@@ -7,7 +7,7 @@ import fcntl
 import mmap
 import os
 
-from kledger_agent.protocol.wire import CHUNK_ELEMENTS
+from kledger_agent.protocol.messages import CHUNK_ELEMENTS
 
 _BYTES = CHUNK_ELEMENTS * 16  # The widest dtype is complex128.
 

@@ -1,50 +1,46 @@
-"""Messages between parent and child: a JSON object and a run of bytes. Nothing is unpickled."""
+"""Frames on the channel between the parent and a child.
 
+The parent's requests are pickled. A child runs untrusted code, so its replies are JSON.
+"""
+
+import base64
 import json
 import struct
 from collections.abc import Callable
-from typing import Any
 
-Message = dict[str, Any]
-
-CHUNK_ELEMENTS = 2**21
-"""How much of an output travels in one message."""
-
-NOTHING_FINITE = "no finite number"
-"""The oddity of outputs against which nothing can be checked."""
-
-_HEADER = struct.Struct("!4sII")
-_MAGIC = b"KLv1"
-_MOST_JSON_BYTES = 2**22
-_MOST_PAYLOAD_BYTES = 2**28
+_HEADER = struct.Struct("!4sI")
+_MAGIC = b"KLv2"
+_MOST_BYTES = 2**27
 
 
 class Closed(Exception):
-    """The other side has gone."""
+    """The process at the other end of the channel has gone."""
 
 
 class Garbled(Exception):
     """Something other than the harness wrote to the channel."""
 
 
-def encode(message: Message, payload: bytes | bytearray = b"") -> bytes:
-    """A message and its payload as one frame: a header, the JSON, then the bytes."""
-    text = json.dumps(message).encode()
-    return b"".join((_HEADER.pack(_MAGIC, len(text), len(payload)), text, payload))
+def frame(content: bytes) -> bytes:
+    """The content with a header that gives its length."""
+    return _HEADER.pack(_MAGIC, len(content)) + content
 
 
-def receive(read_into: Callable[[memoryview], int]) -> tuple[Message, bytearray]:
-    """Read one frame as its message and payload. Raises `Closed` or `Garbled`."""
-    magic, text_size, payload_size = _HEADER.unpack(_exactly(read_into, _HEADER.size))
-    if magic != _MAGIC or text_size > _MOST_JSON_BYTES or payload_size > _MOST_PAYLOAD_BYTES:
+def json_frame(message: object) -> bytes:
+    """A message as a frame of JSON, in which dataclasses are objects and bytes are base64."""
+
+    def plain(value: object) -> object:
+        return base64.urlsafe_b64encode(value).decode() if isinstance(value, bytes) else vars(value)
+
+    return frame(json.dumps(message, default=plain).encode())
+
+
+def read_frame(read_into: Callable[[memoryview], int]) -> bytearray:
+    """Read one frame and return its content. Raises `Closed` or `Garbled`."""
+    magic, size = _HEADER.unpack(_exactly(read_into, _HEADER.size))
+    if magic != _MAGIC or size > _MOST_BYTES:
         raise Garbled
-    try:
-        message = json.loads(_exactly(read_into, text_size))
-    except (ValueError, RecursionError):
-        raise Garbled from None
-    if not isinstance(message, dict):
-        raise Garbled
-    return message, _exactly(read_into, payload_size)
+    return _exactly(read_into, size)
 
 
 def _exactly(read_into: Callable[[memoryview], int], size: int) -> bytearray:

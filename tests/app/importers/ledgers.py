@@ -1,8 +1,8 @@
 """Files imported into a real ledger, and what it then holds."""
 
-from kledger.cli.lookup import runs_matching
 from kledger.importers.entries import Options
 from kledger.importers.job import import_paths
+from kledger.workflows.queries import runs_matching
 from kledger_domain.limits import Limits
 
 

@@ -113,6 +113,9 @@ class SkippedRun:
 @strawberry.type(description="What became of one page of the runs that match.")
 class RequestRerunsPayload(Outcome):
     reruns: list[Rerun] = _empty("Those that were queued or joined.")
+    already_open: int = strawberry.field(default=0, description="How many of those were joined.")
+    kept: list[Rerun] = _empty("The recent reruns that `keepDays` accepted in place of new ones.")
+    due: list[Run] = _empty("With `dryRun`, the claims that would have been queued.")
     skipped: list[SkippedRun] = _empty("The other runs on the page.")
     page_info: PageInfo | None = optional(f"Whether more runs match. {_REFUSED}")
     hints: list[str] = _empty("How the filter was read.")

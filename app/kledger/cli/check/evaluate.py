@@ -1,6 +1,6 @@
 """`kledger evaluate`: check and time a folder of generated kernels, as one evaluation."""
 
-import signal
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +8,9 @@ import typer
 
 from kledger.cli.check.measure import Precision
 from kledger.cli.options import Common, with_common
+from kledger.cli.output import tell
+from kledger.cli.output_files import write_file
+from kledger_domain.digests import Json
 
 
 @with_common
@@ -28,7 +31,7 @@ def evaluate(
         str | None, typer.Option("--name", metavar="NAME", help="Default: the folder's.")
     ] = None,
     device: Annotated[
-        str, typer.Option(help="cpu or cuda:N. auto and cuda use every free card.")
+        str, typer.Option(help="cpu or cuda:N. auto and cuda use every free GPU.")
     ] = "auto",
     jobs: Annotated[
         int | None,
@@ -56,13 +59,11 @@ def evaluate(
     approve: Annotated[bool, typer.Option("--approve", help="Let agents run these files.")] = False,
 ) -> None:
     """Check and time a model's kernels, record them and print their score. Repeat it to go on."""
-    from kledger.cli.check.evaluate_files import read_folder, write_results
-    from kledger.cli.check.evaluate_samples import Evaluator
-    from kledger.cli.check.measure_files import check_access
-    from kledger.cli.output import tell
     from kledger.cli.read.score import print_score
     from kledger.importers.entries import Options
-    from kledger_agent.device_locks import take_devices
+    from kledger.workflows.evaluation import Evaluator
+    from kledger.workflows.recording import Recorder
+    from kledger.workflows.sample_folders import read_folder
 
     found = read_folder(folder, problems, precision and precision.value, eval_mode=eval_mode)
     name = Options(name=name).name_or(folder.resolve().name, "evaluation")
@@ -70,18 +71,25 @@ def evaluate(
         raise typer.BadParameter("Name a file in a folder that exists.", param_hint="--results")
     for fault in found.faults:
         tell(fault, "red")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with take_devices(device) as devices, common.connect(create=True) as client:
-        check_access(client, approve)
-        evaluator = Evaluator(client, name, devices, common.private_paths(), approve=approve)
+    with common.session(device, all_devices=True) as session, common.connect(create=True) as client:
+        evaluator = Evaluator(session, Recorder(session, client, approve=approve), name)
         try:
-            evaluator.measure(evaluator.left_of(found.samples, retry=retry), jobs)
+            evaluator.measure(evaluator.still_to_measure(found.samples, retry=retry), jobs)
         except KeyboardInterrupt:
             tell("Interrupted. What has ended is recorded; repeat the command to go on.")
             raise typer.Exit(130) from None
-        if recorded := evaluator.recorded(with_files=bool(results)):
-            if results:
-                write_results(results, recorded)
+        if results:
+            _write_results(results, evaluator.kernelbench_results())
+        if evaluator.has_results():
             print_score(client, name, as_json=common.as_json)
-    if found.faults or evaluator.refused:
+    if found.faults or session.left_out:
         raise typer.Exit(1)
+
+
+def _write_results(path: Path, levels: dict[int, Json]) -> None:
+    """KernelBench's results file holds one level, so several get a folder each."""
+    for level, entries in levels.items():
+        target = path.parent / f"level{level}" / path.name if len(levels) > 1 else path
+        target.parent.mkdir(exist_ok=True)
+        write_file(str(target), [json.dumps(entries, indent=4).encode(), b"\n"])
+        tell(f"Wrote level {level} to {target}.")

@@ -1,7 +1,7 @@
 """`kledger measure`: its options, and which of them go together."""
 
 import math
-import signal
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from enum import StrEnum
@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from kledger.cli.options import Common, Device, with_common
+from kledger.cli.output import TERMINAL, tell
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
 _BUDGET = 120
@@ -69,7 +70,9 @@ def measure(
     ] = None,
     axes: Annotated[
         list[str] | None,
-        typer.Option("--axis", metavar="NAME=A,B", help="Keep to these values. May be repeated."),
+        typer.Option(
+            "--axis", metavar="NAME=A,B", help="Measure only these values. May be repeated."
+        ),
     ] = None,
     run: Annotated[
         str | None,
@@ -124,20 +127,16 @@ def measure(
     ] = None,
 ) -> None:
     """Time modules or functions here, or check kernels against them. Exits 1 if any fails."""
-    from kledger.cli.check.measure_files import batches_of, check_access, job_of_run, narrowing_in
-    from kledger.cli.check.measure_gate import GateOptions, run_gate
-    from kledger.cli.check.measure_session import Session
-    from kledger.cli.output import tell
+    from kledger.cli.check.gate_report import print_gate
+    from kledger.cli.check.measure_tables import Form, print_measured
     from kledger.cli.read.compare import share_in
-    from kledger_agent.measuring import probe
-    from kledger_agent.measuring.job import Batch
-    from kledger_agent.measuring.processes.scratch import scratch_folder
+    from kledger.workflows.check import plan_claim, plan_files
+    from kledger.workflows.gate import GateOptions, run_gate
+    from kledger.workflows.recording import Recorder
     from kledger_domain.conditions import Conditions
 
     if approve and not submit:
-        raise typer.BadParameter(
-            "It approves what is submitted. Add --submit.", param_hint="--approve"
-        )
+        raise typer.BadParameter("--approve applies to what is submitted. Add --submit.")
     if bool(modules) == bool(run):
         raise typer.BadParameter("Name problem files, or else a claim with --run.")
     if markdown and common.as_json:
@@ -161,32 +160,42 @@ def measure(
     interface = EAGER
     if compiled or compile_mode:
         interface = compile_interface("inductor", (compile_mode or CompileMode.DEFAULT).value)
-    narrowing, hidden = narrowing_in(axes or ()), common.private_paths()
-    # So that the children's scratch folders are removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if run:
         if candidates or axes or conditions != Conditions() or interface != EAGER:
             message = "The claim says what runs, and how. Leave out the options that say so."
             raise typer.BadParameter(message, param_hint="--run")
-        with common.connect(required=True) as holder:
-            claimed = [Batch(run, job_of_run(holder, run))]
+        with common.connect(required=True) as client:
+            plan = plan_claim(client, run)
     else:
-        planned = batches_of(modules or (), candidates or (), narrowing, conditions, interface)
-    found = probe(device)
-    fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
-    with ExitStack() as stack:
-        client = stack.enter_context(common.connect(create=True)) if submit else None
-        if client:
-            check_access(client, approve)
+        named = modules or (), candidates or (), _narrowing_in(axes or ())
+        plan = plan_files(*named, conditions, interface, TERMINAL)
+    form: Form = "json" if common.as_json else "markdown" if markdown else "text"
+    with common.session(device) as session, ExitStack() as stack:
+        recorder, found = None, session.host.device
+        if submit:
+            client = stack.enter_context(common.connect(create=True))
+            recorder = Recorder(session, client, approve=approve)
+        fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
         tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
-        form = "json" if common.as_json else "markdown" if markdown else "text"
-        session = Session(
-            found, hidden, stack.enter_context(scratch_folder()), form, client, approve, run
-        )
         batches = [
             replace(batch, job=replace(batch.job, processes=processes, seed=seed))
-            for batch in (claimed if run else planned(session))
+            for batch in plan(session)
         ]
-        passed = run_gate(session, batches, gate) if gate else session.measure_all(batches)
-    if not passed or session.refused:
+        if gate:
+            result = run_gate(session, batches, gate, recorder)
+            print_gate(result, form, found.name)
+        passed = result.passed if gate else print_measured(session, batches, recorder, form, run)
+    if not passed or session.left_out:
         raise typer.Exit(1)
+
+
+def _narrowing_in(options: Sequence[str]) -> dict[str, list[str]]:
+    """The values that `--axis` options keep, by axis."""
+    found: dict[str, list[str]] = {}
+    for option in options:
+        name, _, values = option.partition("=")
+        if not (name.strip() and values.strip()):
+            message = f"Write an axis and its values, such as rows=1,128, not {option!r}."
+            raise typer.BadParameter(message, param_hint="--axis")
+        found.setdefault(name.strip().lower(), []).extend(values.split(","))
+    return found

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from kledger.cli.lookup import change
 from kledger.cli.options import Common, Ref, with_common
+from kledger.workflows.queries import change
 
 Body = Annotated[
     str,

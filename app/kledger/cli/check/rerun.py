@@ -3,16 +3,16 @@
 import signal
 from collections import Counter
 from contextlib import ExitStack
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from kledger.cli.check.agent import described, local_agent
-from kledger.cli.lookup import Chosen, change, nodes, result_of, title_of, with_filters
+from kledger.cli.check.agent import described
+from kledger.cli.filters import Chosen, with_filters
 from kledger.cli.options import Common, Device, Reason, client_of, open_ledger, with_common
-from kledger.cli.output import print_json, print_table, say, tell
+from kledger.cli.output import TERMINAL, print_json, print_table, say, tell
 from kledger.cli.read.listing import print_runs
+from kledger.workflows.queries import change, nodes, result_of, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import counted, duration, moment
 
@@ -29,7 +29,7 @@ def rerun(
         typer.Argument(metavar="[REF]...", help="Claims. Without any, all that the filters match."),
     ] = None,
     any_hardware: Annotated[
-        bool, typer.Option("--any-hardware", help="Let an agent without the claimed card take it.")
+        bool, typer.Option("--any-hardware", help="Let an agent without the claimed GPU take it.")
     ] = False,
     check_only: Annotated[
         bool, typer.Option("--check-only", help="Check outputs, and take no times. Never confirms.")
@@ -42,13 +42,13 @@ def rerun(
     keep_days: Annotated[
         int,
         typer.Option(
-            min=0, max=36_500, metavar="N", help="With filters: a verdict this recent stands."
+            min=0, max=36_500, metavar="N", help="With filters: keep verdicts this recent."
         ),
     ] = 7,
 ) -> None:
     """Have claims measured again. Exits 1 if one was refused or failed, whatever the verdicts."""
-    from kledger.cli.check.sweep import Sweep
-    from kledger_agent.device_locks import take_device
+    from kledger.workflows.agents import local_agent
+    from kledger.workflows.rerun_batch import RerunBatch
 
     if bool(refs) == bool(chosen):
         raise typer.BadParameter("Either name claims, or choose them by filters such as --stale.")
@@ -62,40 +62,40 @@ def rerun(
             client = client_of(ledger)
         else:
             client = stack.enter_context(common.connect(required=True))
-        sweep = Sweep(client, any_hardware=any_hardware, check_only=check_only)
+        batch = RerunBatch(client, TERMINAL, any_hardware=any_hardware, check_only=check_only)
         if refs:
-            sweep.add_named(refs)
+            batch.add_named(refs)
         else:
-            sweep.add_matching(dict(chosen), timedelta(days=keep_days))
+            batch.add_matching(dict(chosen), keep_days, queue=not local)
         agent = None
-        if local and sweep.pending:
-            probe = stack.enter_context(take_device(device))
-            sweep.confine_to(probe.hardware, named=bool(refs))
-            agent = local_agent(ledger, probe, common.private_paths())
-            tell(f"Measuring on {described(probe)}.")
+        if local and batch.pending:
+            session = stack.enter_context(common.session(device))
+            batch.confine_to(session.host.device.hardware, named=bool(refs))
+            agent = local_agent(session, ledger)
+            tell(f"Measuring on {described(session.host.device)}.")
         try:
             if wait or local:
-                sweep.follow(agent)
+                batch.follow(agent)
             else:
-                sweep.request()
+                batch.request()
         except KeyboardInterrupt:
             tell("Interrupted. What has ended is kept; repeat the command to go on.")
             raise typer.Exit(130) from None
-    reruns = list(sweep.reruns.values())
-    if sweep.already_open:
-        tell(f"Already open, and not queued again: {counted(sweep.already_open, 'rerun')}.")
+    reruns = list(batch.reruns.values())
+    if batch.already_open:
+        tell(f"Already open, and not queued again: {counted(batch.already_open, 'rerun')}.")
     (print_json if common.as_json else _print_table)(reruns)
-    if sweep.pending:
-        pending = counted(len(sweep.pending), "claim")
-        tell(f"{pending} could not be queued. {sweep.limit} --wait queues them as others end.")
+    if batch.pending:
+        pending = counted(len(batch.pending), "claim")
+        tell(f"{pending} could not be queued. {batch.limit} --wait queues them as others end.")
     # A check expects kernels that this machine cannot run, and counts them as not checked.
     unfinished = ("CANCELLED",) if check_only else ("FAILED", "CANCELLED")
-    if sweep.refused or sweep.pending or any(r["state"] in unfinished for r in reruns):
+    if batch.refused or batch.pending or any(r["state"] in unfinished for r in reruns):
         raise typer.Exit(1)
 
 
 def _print_table(reruns: list[Json]) -> None:
-    from kledger.cli.check.sweep import outcome_of
+    from kledger.workflows.rerun_batch import outcome_of
 
     if not reruns:
         return

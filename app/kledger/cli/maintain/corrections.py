@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.lookup import change, nodes
 from kledger.cli.options import Columns, Common, Reason, Ref, with_common
+from kledger.workflows.queries import change, nodes
 from kledger_domain.digests import Json, short
 from kledger_domain.units import moment, words
 

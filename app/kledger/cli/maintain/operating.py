@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from kledger.cli.options import DEFAULT_DB, Common, Db, open_ledger, with_common
+from kledger.cli.options import Common, Db, open_ledger, with_common
 from kledger.cli.output import tell
+from kledger.workflows import DEFAULT_DB
 
 
 def serve(

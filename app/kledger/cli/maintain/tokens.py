@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from kledger.cli.lookup import change
 from kledger.cli.options import Columns, Common, Reason, with_common
+from kledger.workflows.queries import change
 from kledger_domain.api_calls import mutation
 
 _PRINCIPAL = "name role owner publicKey revoked distrusted revokedReason"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from kledger.cli.lookup import require_run, result_of, runs_matching, title_of
 from kledger.cli.options import AsOf, Common, as_of_input, client_of, scratch_ledger, with_common
 from kledger.cli.output import print_json, print_table, say, tell
+from kledger.workflows.queries import require_run, result_of, runs_matching, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.units import counted, listed, words

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from kledger.cli.lookup import Chosen, runs_matching, with_filters
+from kledger.cli.filters import Chosen, with_filters
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
-from kledger.cli.output import print_json, say, tell
+from kledger.cli.output import TERMINAL, print_json, say, tell
 from kledger.cli.output_files import PACKED_SUFFIXES, write_file
+from kledger.workflows.queries import runs_matching
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal
 from kledger_domain.units import counted
@@ -50,7 +51,7 @@ def export(
         # Pages come in separate answers, and all must be of one moment.
         moment = moment or {"time": client.query("{ now }")["now"]}
         selection = _CSV_SELECTION if as_csv else _BUNDLE_SELECTION
-        runs = counting(runs_matching(client, dict(chosen), selection, moment))
+        runs = counting(runs_matching(client, dict(chosen), selection, moment, hints=TERMINAL))
         write_file(file, _csv_lines(runs) if as_csv else _bundles(client, runs))
     if common.as_json and file != "-":
         print_json({"file": file, "runs": written})

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import require_run, result_of, title_of
 from kledger.cli.options import AsOf, Columns, Common, Ref, as_of_input, timestamp_in, with_common
 from kledger.cli.output import print_json, print_table
 from kledger.cli.read.listing import Limit
+from kledger.workflows.queries import require_run, result_of, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import moment
 

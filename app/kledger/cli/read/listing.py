@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from kledger.cli.lookup import Chosen, nodes, runs_matching, title_of, with_filters
+from kledger.cli.filters import Chosen, with_filters
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
-from kledger.cli.output import print_json, print_table, tell
+from kledger.cli.output import TERMINAL, print_json, print_table, tell
+from kledger.workflows.queries import nodes, runs_matching, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import words
 
@@ -39,7 +40,9 @@ def runs(
     """List runs."""
     moment = as_of_input(as_of)
     with common.connect() as client:
-        found = runs_matching(client, dict(chosen), ROW, moment, order.upper(), _page(limit))
+        found = runs_matching(
+            client, dict(chosen), ROW, moment, order.upper(), _page(limit), hints=TERMINAL
+        )
         listed = list(islice(found, limit + 1 if limit else None))
     _print(listed, limit, common.as_json)
     if not listed:

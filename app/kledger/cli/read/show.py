@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import nodes, require_run, title_of
 from kledger.cli.options import AsOf, Common, Ref, as_of_input, with_common
 from kledger.cli.output import out, plain, print_json, print_table, say, tell
+from kledger.workflows.queries import nodes, require_run, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import ErrorCode, Refusal
 from kledger_domain.units import credited, duration, moment, size, words

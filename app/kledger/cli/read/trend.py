@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kledger.cli.lookup import nodes
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
 from kledger.cli.output import print_json, print_table, say, tell
+from kledger.workflows.queries import nodes
 from kledger_domain.digests import Json
 from kledger_domain.errors import not_found
 from kledger_domain.units import counted, duration, slowdown

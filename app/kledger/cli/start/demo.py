@@ -1,6 +1,5 @@
 """`kledger demo`: a server, an agent and sample runs in one process."""
 
-import signal
 import threading
 from contextlib import ExitStack, suppress
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from kledger.cli.check.agent import described
 from kledger.cli.options import AsJson, Common, Device, client_of, open_ledger
 from kledger.cli.output import print_json, say, tell
+from kledger.workflows.progress import SILENT
 from kledger_domain.errors import Unavailable
 
 _HOST, _PORT = "127.0.0.1", 8000
@@ -30,11 +30,8 @@ def demo(
     from kledger.ledger import OPERATOR
     from kledger.ledger.principals import local_runner, operator_link, rotate_token
     from kledger.server.running import address_of, listen, serving
-    from kledger.store.keys import runner_key, state_home
-    from kledger_agent.agent import Agent
-    from kledger_agent.device_locks import take_device
+    from kledger.workflows.agents import agent_for
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     show = tell if as_json else say
     with ExitStack() as stack:
         try:
@@ -43,30 +40,23 @@ def demo(
             if port is not None:
                 raise
             listener = stack.enter_context(listen(_HOST, 0))
-        probe, url = stack.enter_context(take_device(device)), address_of(listener)
+        session, url = stack.enter_context(Common(db).session(device)), address_of(listener)
+        # The tour prints what the agent does, from the ledger's events.
+        session.progress, probe = SILENT, session.host.device
         ledger = stack.enter_context(open_ledger(db, create=True))
         stack.enter_context(serving(ledger, listener))
         runner, state = local_runner(ledger)
         remote = stack.enter_context(
             Client(url=url, token=rotate_token(ledger, OPERATOR, runner.name))
         )
-        hidden = Common(db).private_paths()
-        agent = Agent(
-            remote,
-            probe,
-            runner_key(state),
-            state,
-            ledger.settings,
-            controls=state_home() / "controls",
-            hidden=hidden,
-        )
+        agent = agent_for(session, remote, state)
         thread = threading.Thread(target=agent.serve, name="agent", daemon=True)
         thread.start()
         stack.callback(thread.join, 10)
         stack.callback(agent.stop)
         show(f"Serving {ledger.database.name} at {url}. The agent has {described(probe)}.")
 
-        found = DemoSteps(client_of(ledger), remote, probe, hidden, quiet=as_json).take()
+        found = DemoSteps(client_of(ledger), remote, session, quiet=as_json).take()
         if as_json:
             print_json({"url": url} | found)
         if any(rerun["state"] != "COMPLETED" for rerun in found["reruns"]) and leave:

@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from tempfile import mkdtemp
+from collections.abc import Iterator
 
-from kledger_agent.measuring import Probe
+from kledger.workflows.session import Session
 from kledger_agent.measuring.sources.locating import locate_in
 from kledger_agent.measuring.sources.sweeps import SweepPlanner
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
@@ -48,10 +46,9 @@ _GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
 class DemoLibrary:
     """A library of one function, in an empty folder, and the device that it is measured on."""
 
-    def __init__(self, folder: Path, device: Probe, hidden: Sequence[Path]) -> None:
-        self._device, self._hidden = device, hidden
-        self._planner = SweepPlanner(device, hidden, lambda: Path(mkdtemp(dir=folder)))
-        self._root = folder / "library"
+    def __init__(self, session: Session) -> None:
+        self._host, self._planner = session.host, SweepPlanner(session.host, session.new_folder)
+        self._root = session.new_folder() / "library"
         self._root.mkdir()
         (self._root / _SWEEP_FILE).write_text(_SWEEP)
 
@@ -76,7 +73,7 @@ class DemoLibrary:
     def _measure(self) -> list[MeasuredRun]:
         candidates = {"ops.py:normalize": locate_in(self._root / "ops.py", "normalize")}
         (batch,) = self._planner.batches(self._root / _SWEEP_FILE, candidates, {}, Conditions())
-        return measure_candidate(batch.job, self._device, self._hidden)
+        return measure_candidate(batch.job, self._host)
 
     def _git(self, *arguments: str) -> None:
         variables = _GIT | {"PATH": os.environ.get("PATH", os.defpath)}

@@ -2,18 +2,17 @@
 
 import shutil
 from contextlib import closing
-from pathlib import Path
 
 from kledger import Client
-from kledger.cli.check.sweep import RERUN, hardware_of
-from kledger.cli.lookup import require_run, runs_matching
 from kledger.cli.output import say, tell
 from kledger.cli.read.history import history_of, print_history
 from kledger.cli.read.trend import print_trend, trends_of
 from kledger.cli.start.demo_library import RIGHT, WRONG, DemoLibrary
+from kledger.workflows.queries import require_run, runs_matching
+from kledger.workflows.rerun_batch import RERUN, hardware_of
+from kledger.workflows.session import Session
 from kledger_agent.connection import rerun_events
-from kledger_agent.measuring import Job, Probe, builtin_path
-from kledger_agent.measuring.processes.scratch import scratch_folder
+from kledger_agent.measuring import Job, builtin_path
 from kledger_agent.measuring.submissions import MeasuredRun, measure_job, read_source
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import invalid
@@ -31,21 +30,17 @@ _ENDS = ("RerunCompleted", "RerunFailed", "RerunCancelled")
 class DemoSteps:
     """The demo's steps. They write as the ledger's operator, and subscribe through the server."""
 
-    def __init__(
-        self, operator: Client, served: Client, device: Probe, hidden: list[Path], *, quiet: bool
-    ) -> None:
+    def __init__(self, operator: Client, served: Client, session: Session, *, quiet: bool) -> None:
         self._operator, self._served = operator, served
-        self._device, self._hidden = device, hidden
-        self._quiet = quiet
+        self._session, self._quiet = session, quiet
         self._show = tell if quiet else say
 
     def take(self) -> Json:
         """Take every step. Returns both reruns, the wrong kernel's run, and the trends."""
         reruns = self._rerun_claims()
-        with scratch_folder() as folder:
-            library = DemoLibrary(folder, self._device, self._hidden)
-            wrong = self._check_wrong_kernel(library)
-            return {"reruns": reruns, "wrongKernel": wrong, "trends": self._follow_commits(library)}
+        library = DemoLibrary(self._session)
+        wrong = self._check_wrong_kernel(library)
+        return {"reruns": reruns, "wrongKernel": wrong, "trends": self._follow_commits(library)}
 
     def _rerun_claims(self) -> list[Json]:
         self._step("1. Load sample claims: five KernelBench problems, measured on two H100 hosts")
@@ -56,7 +51,7 @@ class DemoSteps:
         published = self._rerun(*self._layernorm_claim({run.id for run in loaded.runs}))
 
         self._step("3. Measure a small module here, record that as a claim, and rerun it")
-        measured = measure_job(Job(read_source(builtin_path("demo"))), self._device, self._hidden)
+        measured = measure_job(Job(read_source(builtin_path("demo"))), self._session.host)
         own = self._rerun(self._record(measured), fits=True)
         if own["verdict"] == "INCONCLUSIVE":
             self._show("A firm verdict needs steady times. Close other programs, and try again.")
@@ -100,7 +95,7 @@ class DemoSteps:
         self._show(title, "bold")
 
     def _layernorm_claim(self, samples: set[str]) -> tuple[Json, bool]:
-        """A sample LayerNorm claim, for this machine's card if possible, and whether it is."""
+        """A sample LayerNorm claim, for this machine's GPU if possible, and whether it is."""
         selection = f"{_CLAIM} implementation {{ interface }} environment {{ manifest }}"
         claims = [
             run
@@ -108,7 +103,7 @@ class DemoSteps:
             if run["id"] in samples and run["implementation"]["interface"] == EAGER
         ]
         for claim in claims:
-            if satisfies(self._device.hardware, hardware_of(claim)):
+            if satisfies(self._session.host.device.hardware, hardware_of(claim)):
                 return claim, True
         return claims[0], False
 

@@ -1,12 +1,11 @@
 """`kledger doctor`: report on this host, and have the harness test itself on it."""
 
-import signal
 from collections import Counter
 from dataclasses import asdict
 
 import typer
 
-from kledger.cli.options import AsJson, Device
+from kledger.cli.options import AsJson, Common, Device
 from kledger.cli.output import print_json, say
 
 _SUBJECTS = {
@@ -20,24 +19,22 @@ _STYLES = {"passed": "", "failed": "red", "undecided": "yellow", "skipped": "yel
 def doctor(device: Device = "auto", as_json: AsJson = False) -> None:
     """Report on this host, and test the timer and the checker on it. Exits 1 if a test fails."""
     from kledger_agent.controls.environment import describe_host
-    from kledger_agent.controls.suite import Bench, run_controls
-    from kledger_agent.device_locks import take_device
+    from kledger_agent.controls.suite import run_controls
     from kledger_domain.verification.samples import ControlResult
 
     def show(line: str = "", style: str = "") -> None:
         if not as_json:
             say(line, style)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with take_device(device) as probe:
-        facts = list(describe_host(probe))
+    with Common().session(device) as session:
+        facts = list(describe_host(session.host.device))
         controls: list[ControlResult] = []
         show("Environment", "bold")
         for fact in facts:
             show(f"  {fact.name:<14}{fact.value}")
             if fact.problem:
                 show(f"  {'':<14}{fact.problem}", "yellow")
-        for control in run_controls(Bench(probe)):
+        for control in run_controls(session.host):
             if control.subject not in {earlier.subject for earlier in controls}:
                 show()
                 show(_SUBJECTS[control.subject], "bold")

@@ -13,11 +13,12 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from kledger import Checker, Client, Refusal, Unavailable
-from kledger.cli.lookup import require_run
 from kledger.cli.options import Common
 from kledger.cli.read.listing import ROW
 from kledger.cli.read.score import find_score
 from kledger.cli.read.show import SELECTION
+from kledger.workflows.queries import require_run
+from kledger.workflows.session import ledger_files
 from kledger_domain.digests import Json
 
 _INSTRUCTIONS = (
@@ -132,8 +133,9 @@ class Tools:
     def _check(self, problem: str, candidate: str, timed: bool) -> Json:
         with _explained():
             with self._opening:
+                hidden = ledger_files(self._common.db)
                 self._checker = self._checker or self._held.enter_context(
-                    Checker(self._device, hidden=self._common.private_paths())
+                    Checker(self._device, hidden=hidden)
                 )
             # Without a line's end, text such as `a.py` would get the advice to pass a `Path`.
             result = self._checker.check(f"{problem}\n", f"{candidate}\n", timed=timed)

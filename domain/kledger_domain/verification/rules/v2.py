@@ -138,7 +138,7 @@ def _cause(case: Case) -> str:
 
 def _has_excuse(case: Case) -> bool:
     """Whether the miss has a cause that was shown, or is within another harness's tolerance."""
-    miss, theirs = case.samples.details.miss, not common.is_ours(case.claim.protocol)
+    miss, theirs = case.samples.details.mismatch, not common.is_ours(case.claim.protocol)
     return bool(miss and miss.excuse) or (theirs and case.samples.check.outcome == "loose")
 
 
@@ -150,7 +150,7 @@ def _by_check(case: Case) -> Ruling | None:
     """The ruling that the outputs settle. A claim of our own harness fails by any miss."""
     if not _is_wrong(case):
         return (Verdict.INCONCLUSIVE, [WEAKNESS]) if _is_weak(case) else None
-    miss = case.samples.details.miss
+    miss = case.samples.details.mismatch
     if not common.is_ours(case.claim.protocol):
         if _has_excuse(case):
             doubt = "Its outputs missed, but the claim's harness may rightly have passed them."
@@ -179,7 +179,7 @@ def _findings(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> Iterator[
     if _is_wrong(case) and not (
         _has_excuse(case) and (elsewhere or not common.is_ours(case.claim.protocol))
     ):
-        miss, on_a_card = case.samples.details.miss, case.samples.conditions.timer == CUDA_TIMER
+        miss, on_a_card = case.samples.details.mismatch, case.samples.conditions.timer == CUDA_TIMER
         command = f"kledger measure --run {short(case.claim.run.digest)}"
         command += f" --device {'cuda' if on_a_card else 'cpu'}" + (
             f" --seed {miss.seed}" if miss else ""

@@ -126,7 +126,7 @@ def _doubts_on_claim(case: Case, facts: RecordedFacts) -> Iterator[str]:
 
 def _is_other_hardware(case: Case, facts: RecordedFacts) -> bool:
     claimed, used = case.claim.environment.spec.hardware, case.result.environment.spec.hardware
-    # No recorded fact can make a CPU speak for anything but itself.
+    # No recorded fact lets a CPU's result count for other hardware.
     foreign_cpu = used.form_factor == CPU_FORM_FACTOR and used.product != claimed.product
     return foreign_cpu or facts.hardware is HardwareMatch.OTHER
 
@@ -140,22 +140,22 @@ def _hardware_differs(facts: RecordedFacts) -> str:
 
 def _may_be_honest(case: Case) -> bool:
     """Whether the mismatch has an innocent cause, or is within the claim's own tolerance."""
-    miss, theirs = case.samples.details.miss, not common.is_ours(case.claim.protocol)
-    return bool(miss and miss.excuse) or (theirs and case.samples.check.outcome == "loose")
+    wrong, theirs = case.samples.details.mismatch, not common.is_ours(case.claim.protocol)
+    return bool(wrong and wrong.excuse) or (theirs and case.samples.check.outcome == "loose")
 
 
 def _by_check(case: Case) -> Ruling | None:
     """The ruling that the outputs settle. A claim of our own harness fails by any mismatch."""
     if not _is_wrong(case):
         return (Verdict.INCONCLUSIVE, [WEAKNESS]) if _is_weak(case) else None
-    miss = case.samples.details.miss
+    wrong = case.samples.details.mismatch
     if not common.is_ours(case.claim.protocol):
         if _may_be_honest(case):
             doubt = (
                 "Its outputs did not match, but the claim's harness may rightly have passed them."
             )
             return Verdict.INCONCLUSIVE, [doubt, _cause(case)]
-        if miss and miss.is_varied:
+        if wrong and wrong.is_varied:
             doubt = "It is right on the problem's own inputs and weights, but not on others."
             return Verdict.INCONCLUSIVE, [doubt, _cause(case)]
     return Verdict.INCORRECT, [_cause(case)]
@@ -178,10 +178,10 @@ def _check_elsewhere(case: Case) -> list[str]:
 def _findings(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> Iterator[Finding]:
     excused = _may_be_honest(case) and (elsewhere or not common.is_ours(case.claim.protocol))
     if _is_wrong(case) and not excused:
-        miss, on_gpu = case.samples.details.miss, case.samples.conditions.timer == CUDA_TIMER
+        wrong, on_gpu = case.samples.details.mismatch, case.samples.conditions.timer == CUDA_TIMER
         command = f"kledger measure --run {short(case.claim.run.digest)}"
         command += f" --device {'cuda' if on_gpu else 'cpu'}"
-        command += f" --seed {miss.seed}" if miss else ""
+        command += f" --seed {wrong.seed}" if wrong else ""
         message = f"A rerun on {facts.measured_card} found {_cause(case)}"
         if elsewhere:
             message += (

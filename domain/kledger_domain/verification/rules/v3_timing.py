@@ -165,7 +165,7 @@ def _speed_factors(
     """By what factors the clocks and the power limits can make the rerun slower, or else faster."""
     lock, clocks = facts.claimed_lock, case.samples.host.clocks
     factor = 1.0
-    if clocks and (clocks.locked if slower else lock):
+    if clocks and clocks.sm_mhz and (clocks.locked if slower else lock):
         then = (lock.sm_mhz, lock.memory_mhz) if lock else (0, 0)
         now, top = (clocks.sm_mhz, clocks.memory_mhz), (clocks.max_sm_mhz, clocks.max_memory_mhz)
         if slower:

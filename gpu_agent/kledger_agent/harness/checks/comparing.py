@@ -10,13 +10,14 @@ from kledger_agent.harness.tensors import FLOATS, chunks
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
-# Two computations that round differently lie up to twice their error apart; one to spare.
+# Two computations with the same error can differ by twice that error. The third is a margin.
 OWN_ERROR_MULTIPLE = 3
-# Where a reference jumps, as at a threshold, its largest error is as large as its outputs. So
-# errors this far over its typical one may be only so much commoner in a candidate than in it.
+# A discontinuous reference, such as a threshold, has a few errors as large as its outputs. They
+# must not excuse such errors everywhere. So an error counts as gross from 9 times the reference's
+# typical one, and a candidate may have 4 times as many gross errors, plus 1% and 8 elements.
 _GROSS_MULTIPLE, _GROSS_COMMONER = 9, 4
 _GROSS_SHARE, _GROSS_ELEMENTS = 0.01, 8
-# Huge values are at least 2^6, and as far above all the ordinary ones, of which there are several.
+# Values count as huge if they exceed 2^6, and are over 2^6 times all of at least 8 others.
 _GAP_EXPONENTS = 6
 _LEAST_ORDINARY = 8
 _LOWEST_EXPONENT = -1074
@@ -81,7 +82,7 @@ class Group:
 
     @property
     def gross_error(self) -> float:
-        """The error that few elements may have, even where the reference's largest is more."""
+        """The error that only a few elements may exceed, even if the reference's largest does."""
         typical = math.sqrt(self.own_squares / max(self.count, 1))
         return min(_GROSS_MULTIPLE * typical, OWN_ERROR_MULTIPLE * self.own_error)
 
@@ -188,7 +189,7 @@ def _finite_bounds(output: torch.Tensor) -> tuple[int, int] | None:
 
 
 def _least_huge(output: torch.Tensor, bounds: tuple[int, int] | None) -> float:
-    """Where an output's huge values begin, above a wide gap in its exponents; or infinity."""
+    """The magnitude from which an output's values count as huge; infinity if none does."""
     if bounds:
         # If a sample leaves no gap, neither does the whole.
         sample = magnitude(output.reshape(-1)[:: output.numel() // _SAMPLE_ELEMENTS + 1])

@@ -1,9 +1,9 @@
-"""What the reference gives for one draw and seed, worked out only as exactly as a check needs."""
+"""The reference's outputs for some inputs, worked out only as exactly as a comparison needs."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal, Protocol
 
@@ -23,20 +23,20 @@ from kledger_agent.harness.checks.comparing import (
 from kledger_agent.harness.checks.ties import Choice, ChoiceRecorder
 from kledger_agent.harness.failures import Failure, is_out_of_memory
 from kledger_agent.harness.tensors import chunks, from_bytes, position_in, select
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import Chunk, Compared, Part, Traits
 
 # Below this many units in the last place, a difference between two results may be rounding alone.
 _ROUNDING_ULPS = 32
-# One call shows the reference's error only roughly. A miss within these multiples, of what is
-# allowed and of that error, could be the luck of the seed.
-_DOUBTFUL_EXCESS, _DOUBTFUL_OWN_ERRORS = 10, 100
+# One call shows the reference's error only roughly. So an error may be due to an unlucky seed if it
+# is within the first multiple of what is allowed, and within the second of the reference's error.
+_CHANCE_EXCESS, _CHANCE_OWN_ERRORS = 10, 100
 
 
 Tf32Use = Literal["native", "off", "rounded", "truncated"]
 """Whether TF32 is left to torch, switched off, or emulated in one of two ways."""
 
 
-class Rerun(Protocol):
+class ReferenceRun(Protocol):
     """Calls the reference again, on the same inputs and from the same state."""
 
     def __call__(
@@ -45,35 +45,27 @@ class Rerun(Protocol):
         """Its outputs. `stream` picks the random numbers that it draws in the call."""
 
 
-@dataclass
-class Traits:
-    """What has been learnt about a reference, so that it is not found out for every seed."""
-
-    random: bool | None = None
-    no_fp64: str | None = None
-    """Why it cannot be run in fp64."""
-
-
 class ExpectedOutputs:
-    """Compares parts of a candidate's outputs with the reference's.
+    """Compares parts of a candidate's outputs with the reference's, as `usual` holds them.
 
-    After a miss against its `usual` outputs, the exact answer takes their place. After a miss
-    against that, an element is also allowed as much as it moves when the inputs move a little.
-    With `tf32`, the reference's own error is at least what TF32 would give it.
+    After a mismatch, the fp64 answer becomes the expected one. After another, an element is also
+    allowed as much as it moves when the inputs move a little. With `tf32`, the reference's own
+    error is taken to be at least what TF32 would give it.
     """
 
     def __init__(
         self,
-        rerun: Rerun,
+        usual: list[torch.Tensor],
+        run: ReferenceRun,
         inputs_repeat: Callable[[], bool],
         traits: Traits,
         *,
         half: bool,
         tf32: bool,
     ) -> None:
-        self._rerun, self._inputs_repeat = rerun, inputs_repeat
+        self._run, self._inputs_repeat = run, inputs_repeat
         self._traits, self._half, self._tf32 = traits, half, tf32
-        self.usual = self._exact = self._coarsest = rerun()
+        self.usual = self._exact = self._coarsest = usual
         self._spread: list[torch.Tensor] = []
         self._choices: dict[int, Choice] = {}
         # Not bound methods: in a cycle, the outputs would keep their memory until a collection.
@@ -84,29 +76,26 @@ class ExpectedOutputs:
         sides = zip(self._exact, self._coarsest, self.usual, strict=True)
         return [Scale(exact, own, tolerance_for(usual, self._half)) for exact, own, usual in sides]
 
-    def compare(self, part: Message, content: bytearray | memoryview, loose: float) -> Message:
-        """The worst element of a part. `excess` is its error over what is allowed.
-
-        `loose_excess` is the worst under the tolerance `loose`, and leaves out ties.
-        """
+    def compare(self, part: Part, content: bytearray | memoryview, loose: float) -> Compared:
+        """The worst element of a part. `loose` is the tolerance of the claim's own harness."""
         given = from_bytes(content, select(self.usual, part))
         if given is None:
-            raise Failure("cheat", "sent another amount of output than its shapes hold.")
+            raise Failure("cheat", "sent more or fewer output elements than its shapes hold.")
         while True:
             found = [self._compare(index, part, own, loose) for index, own in given.items()]
-            worst = max(found, key=lambda one: (one["loose_excess"] > 1, one["excess"]))
-            if worst["excess"] <= 1 or not (refine := next(self._refinements, None)):
+            worst = max(found, key=lambda one: (one.loose_excess > 1, one.excess))
+            if worst.excess <= 1 or not (refine := next(self._refinements, None)):
                 break
             refine(self)
-        return worst | {
-            **{key: max(one[key] for one in found) for key in ("largest_error", "tolerance")},
-            "loose_misses": sum(one.get("loose_misses", 0) for one in found),
-            "elements": sum(own.numel() for own in given.values()),
-            "random": bool(self._traits.random),
-            "no_fp64": self._traits.no_fp64,
-        }
+        return replace(
+            worst,
+            largest_error=max(one.largest_error for one in found),
+            tolerance=max(one.tolerance for one in found),
+            loose_mismatches=sum(one.loose_mismatches for one in found),
+            elements=sum(own.numel() for own in given.values()),
+        )
 
-    def differs_from(self, other: bytearray, part: Message) -> bool:
+    def differs_from(self, other: bytearray, part: Part) -> bool:
         """Whether the reference's `other` answer differs from this one by more than rounding."""
         ours = select(self.usual, part)
         theirs = from_bytes(other, ours)
@@ -121,20 +110,19 @@ class ExpectedOutputs:
                 return True
         return False
 
-    def _compare(self, index: int, part: Message, given: torch.Tensor, loose: float) -> Message:
+    def _compare(self, index: int, part: Part, given: torch.Tensor, loose: float) -> Compared:
         usual, tolerance = _part_of(self.usual, index, part), tolerance_for(given, self._half)
-        found = {"output": index, "tolerance": tolerance}
         if have_same_bits(given, usual):
-            return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": 0.0}
+            return Compared(index, tolerance)
         scale, expected = self._scales[index], _part_of(self._exact, index, part)
         if (largest := scale.largest_if_clearly_within(given, expected)) is not None:
-            return found | {"excess": 0.0, "loose_excess": 0.0, "largest_error": largest}
+            return Compared(index, tolerance, largest)
         error = whole_error = error_between(given, expected)
         if self._exact is not self.usual:
             error = error.masked_fill_(error_between(given, usual) == 0, 0)
         tied = None
         if choice := self._choices.get(index):
-            rows = select([choice.rows], part | {"output": 0})[0]
+            rows = _part_of([choice.rows], 0, part)
             tied = choice.ties(rows, given, usual, self._tolerance) & (error > 0)
             excess = torch.where(error > 0, math.inf, 0.0)
             loose_excess = excess.masked_fill(tied, 0)
@@ -146,18 +134,20 @@ class ExpectedOutputs:
                 loose_excess = scale.excess(error, expected, max(loose, tolerance))
         at = int((loose_excess if loose_excess.max() > 1 else excess).argmax())
         tie = tied is not None and bool(tied[at])
-        near_own = error[at] <= _DOUBTFUL_OWN_ERRORS * scale.ordinary.own_error
-        return found | {
-            "element": position_in(self.usual[index], part, at),
-            "given": _formatted(given[at]),
-            "expected": _formatted(usual[at]),
-            "excess": float(excess[at]),
-            "loose_excess": float(loose_excess.max()),
-            "loose_misses": int((loose_excess > 1).sum()),
-            "largest_error": float(whole_error.max()),
-            "tie": tie,
-            "doubtful": tie or bool(near_own and excess[at] <= _DOUBTFUL_EXCESS),
-        }
+        near_own = error[at] <= _CHANCE_OWN_ERRORS * scale.ordinary.own_error
+        return Compared(
+            index,
+            tolerance,
+            largest_error=float(whole_error.max()),
+            excess=float(excess[at]),
+            loose_excess=float(loose_excess.max()),
+            loose_mismatches=int((loose_excess > 1).sum()),
+            element=position_in(self.usual[index], part, at),
+            given=_formatted(given[at]),
+            expected=_formatted(usual[at]),
+            tie=tie,
+            may_be_chance=tie or bool(near_own and excess[at] <= _CHANCE_EXCESS),
+        )
 
     @property
     def _tolerance(self) -> float:
@@ -170,7 +160,7 @@ class ExpectedOutputs:
             traits.no_fp64 = "it draws random numbers" if traits.random else None
         exact = self._in_fp64()
         if exact is None and self.usual[0].is_cuda:
-            exact = self._rerun(tf32="off")
+            exact = self._run(tf32="off")
         if exact is not None and _shapes(exact) == _shapes(self.usual):
             self._exact = exact
             del self._scales
@@ -185,7 +175,7 @@ class ExpectedOutputs:
         self._coarsest = list(self.usual)
         for way in ways:
             try:
-                emulated = self._rerun(tf32=way)
+                emulated = self._run(tf32=way)
             except RuntimeError:
                 return
             for index, exact in enumerate(
@@ -202,7 +192,7 @@ class ExpectedOutputs:
         # An index that cannot be traced to its choice is compared as any other integer.
         with suppress(RuntimeError, IndexError, TypeError):
             with ChoiceRecorder() as recorder:
-                outputs = self._rerun()
+                outputs = self._run()
             for index, output in enumerate(outputs):
                 if not is_inexact(output) and (choice := recorder.choice_behind(output)):
                     self._choices[index] = choice
@@ -216,7 +206,7 @@ class ExpectedOutputs:
         if self._traits.no_fp64:
             return None
         try:
-            outputs = self._rerun(fp64=True, nudge=nudge)
+            outputs = self._run(fp64=True, nudge=nudge)
         except Exception as error:
             # Moved inputs may leave the problem's domain, which says nothing about fp64.
             self._traits.no_fp64 = None if nudge else why_no_fp64(error)
@@ -226,10 +216,10 @@ class ExpectedOutputs:
         return [t.float() if t.dtype == torch.float64 != u.dtype else t for t, u in pairs]
 
     def _draws_random_numbers(self) -> bool:
-        drawn = self._distance_to(self._rerun(stream=2))
+        drawn = self._distance_to(self._run(stream=2))
         if drawn <= self._tolerance / 10:
             return False
-        repeated = self._distance_to(self._rerun())
+        repeated = self._distance_to(self._run())
         # The difference would pass for the reference's own error, and excuse any candidate's.
         if repeated > self._tolerance and not self._inputs_repeat():
             raise Failure(
@@ -258,8 +248,10 @@ def why_no_fp64(error: Exception) -> str:
     return "it needs too much memory" if is_out_of_memory(error) else f"it raises {error!r:.150}"
 
 
-def _part_of(outputs: list[torch.Tensor], index: int, part: Message) -> torch.Tensor:
-    return select([outputs[index]], part)[0] if "seed" in part else select(outputs, part)[index]
+def _part_of(outputs: list[torch.Tensor], index: int, part: Part) -> torch.Tensor:
+    if isinstance(part, Chunk):
+        return select(outputs, Chunk(index, part.start))[index]
+    return select([outputs[index]], part)[0]
 
 
 def _own_error(exact: torch.Tensor, other: torch.Tensor) -> float:

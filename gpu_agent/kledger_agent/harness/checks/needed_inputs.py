@@ -13,10 +13,10 @@ _PROBES = 48
 _PROBE_VALUE = 30_000
 
 
-def needed_bytes(rerun: Callable[..., list[torch.Tensor]]) -> int:
+def needed_bytes(run: Callable[..., list[torch.Tensor]]) -> int:
     """A lower bound on the input bytes that a right kernel must read. Integers count as none.
 
-    `rerun(change=f)` calls the reference on the same inputs, once `f` has changed them in place.
+    `run(change=f)` calls the reference on the same inputs, once `f` has changed them in place.
     """
     total = 0
 
@@ -30,9 +30,9 @@ def needed_bytes(rerun: Callable[..., list[torch.Tensor]]) -> int:
     def differs(outputs: list[torch.Tensor]) -> bool:
         return not all(map(torch.equal, outputs, usual))
 
-    chooser, usual = random.SystemRandom(), rerun()
-    if differs(rerun()):
+    chooser, usual = random.SystemRandom(), run()
+    if differs(run()):
         return 0
-    share = sum(differs(rerun(change=probe)) for _ in range(_PROBES)) / _PROBES
+    share = sum(differs(run(change=probe)) for _ in range(_PROBES)) / _PROBES
     # Hoeffding's bound: the true share is lower than this less than once in a thousand times.
     return round(total * max(share - math.sqrt(math.log(1000) / 2 / _PROBES), 0))

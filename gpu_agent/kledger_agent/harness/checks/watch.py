@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from kledger_domain.conditions import Tf32
+
 _TIMING = (
     (time, ("perf_counter_ns", "perf_counter")),
     (torch.cuda, ("synchronize", "set_stream", "Event")),
@@ -44,13 +46,13 @@ def _precision_switches() -> list[Any]:
     ]
 
 
-def set_tf32(matmul: bool, cudnn: bool) -> None:
+def set_tf32(allowed: Tf32) -> None:
     """Allow TF32 just where the flags say, whichever of torch's switches user code has touched."""
     for switch in _precision_switches():
         switch.fp32_precision = "none"
     torch.set_float32_matmul_precision("highest")
-    torch.backends.cuda.matmul.allow_tf32 = matmul
-    torch.backends.cudnn.allow_tf32 = cudnn
+    torch.backends.cuda.matmul.allow_tf32 = allowed.matmul
+    torch.backends.cudnn.allow_tf32 = allowed.cudnn
 
 
 def tf32_state() -> object:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 import torch
 
 from kledger_agent.harness.checks.comparing import Scale, error_between, is_inexact, magnitude
-from kledger_agent.harness.checks.expected import Rerun, why_no_fp64
+from kledger_agent.harness.checks.expected import ReferenceRun, why_no_fp64
 from kledger_agent.harness.tensors import chunks
-from kledger_agent.protocol.wire import Message
 
 _ROUNDING_ULPS = 1024
 _FP64_ULP = torch.finfo(torch.float64).eps
@@ -17,20 +16,20 @@ _FP64_ULP = torch.finfo(torch.float64).eps
 _FEW_ELEMENTS, _MANY_SEEDS, _LEAST_SEEDS, _CHEAP_SECONDS = 64, 32, 3, 2
 
 
-def weakness(rerun_for: Callable[[int], Rerun]) -> Message:
-    """Run the reference for several seeds. Without fp64, only equal outputs show a weak problem."""
+def weakness(run_for: Callable[[int], ReferenceRun]) -> tuple[bool, str | None]:
+    """Whether the output is the same for several seeds, and why fp64 could not be used, if so."""
     try:
-        return {"weak": _is_weak(rerun_for, fp64=True), "no_fp64": None}
+        return _is_weak(run_for, fp64=True), None
     except Exception as error:
         no_fp64 = why_no_fp64(error)
-    return {"weak": _is_weak(rerun_for, fp64=False), "no_fp64": no_fp64}
+    return _is_weak(run_for, fp64=False), no_fp64
 
 
-def _is_weak(rerun_for: Callable[[int], Rerun], *, fp64: bool) -> bool:
-    first = usual = rerun_for(0)()
+def _is_weak(run_for: Callable[[int], ReferenceRun], *, fp64: bool) -> bool:
+    first = usual = run_for(0)()
     rounding = [0.0] * len(first)
     if fp64:
-        first = rerun_for(0)(fp64=True)
+        first = run_for(0)(fp64=True)
         rounding = list(map(_rounding_of, first, usual))
     del usual
     few = sum(output.numel() for output in first) < _FEW_ELEMENTS
@@ -39,7 +38,7 @@ def _is_weak(rerun_for: Callable[[int], Rerun], *, fp64: bool) -> bool:
     for seed in range(1, _MANY_SEEDS):
         if not few and seed >= _LEAST_SEEDS and time.process_time() - began > _CHEAP_SECONDS:
             break
-        if _moved(first, rerun_for(seed)(fp64=fp64), rounding, ulps):
+        if _moved(first, run_for(seed)(fp64=fp64), rounding, ulps):
             return False
     return True
 
@@ -64,7 +63,6 @@ def _moved(
     for ours, theirs, lost in zip(first, second, rounding, strict=True):
         for one, other in zip(chunks(ours), chunks(theirs), strict=True):
             allowed = ulps * is_inexact(one) * (lost + _FP64_ULP * magnitude(one))
-            # Not `any()`, which the mock card reads as 0: every problem would be weak there.
-            if (error_between(one, other) > allowed).sum():
+            if (error_between(one, other) > allowed).any():
                 return True
     return False

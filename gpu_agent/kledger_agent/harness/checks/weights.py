@@ -1,7 +1,7 @@
 """A model's weights: what they are, and varying those that start as ones or zeros."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from kledger_agent.harness.tensors import chunks, select
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import Slice, Weight, WeightChange
 
 # Its multiples spread evenly over 0 to 1, in no order that a kernel's tiles could follow.
 _GOLDEN_RATIO = 0.6180339887498949
@@ -33,17 +33,12 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return not unusual and tensor.layout == torch.strided and tensor.numel() > 0
 
 
-def describe_weight(name: str, tensor: torch.Tensor) -> Message:
-    """What tells one weight from another: `total` ignores its layout, and `sample` does not."""
-    sample = select([tensor], {"seed": 0})[0].double().cumsum(0)
-    return {
-        "name": name[:200],
-        "shape": list(tensor.shape),
-        "is_parameter": isinstance(tensor, torch.nn.Parameter),
-        "default": _default_of(tensor),
-        "total": sum(float(chunk.double().sum()) for chunk in chunks(tensor)),
-        "sample": float(sample.sum()),
-    }
+def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
+    """The figures by which the parent tells one weight from another."""
+    total = sum(float(chunk.double().sum()) for chunk in chunks(tensor))
+    sample = float(select([tensor], Slice(0))[0].double().cumsum(0).sum())
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    return Weight(name[:200], list(tensor.shape), is_parameter, _default_of(tensor), total, sample)
 
 
 def _default_of(tensor: torch.Tensor) -> int | None:
@@ -54,15 +49,14 @@ def _default_of(tensor: torch.Tensor) -> int | None:
     return int(first) if first in (0, 1) and bool((tensor == first).all()) else None
 
 
-class Variation(TorchFunctionMode):
+class WeightChanger(TorchFunctionMode):
     """Changes parameters that are all ones or zeros, by a function of their value and size alone.
 
-    So two models get the same weights whatever they call them. Only those of the reference's
-    `kinds`, each a value and a size, are changed. With no kinds, all are, each to one number.
+    So two models get the same weights, whatever names they give them.
     """
 
-    def __init__(self, kinds: list[list[int]], names: Collection[str]) -> None:
-        self._kinds, self._names = kinds, names
+    def __init__(self, change: WeightChange) -> None:
+        self._kinds, self._names, self._when = change.kinds, change.names, change.when
         self._registered: dict[int, torch.Tensor] = {}
 
     def after_construction(self, model: object) -> None:
@@ -80,7 +74,10 @@ class Variation(TorchFunctionMode):
                 self._registered[parameter.data_ptr()] = parameter
                 self._vary(parameter)
 
-        with register_module_parameter_registration_hook(on_registration), self:
+        with ExitStack() as stack:
+            if self._when == "during":
+                stack.enter_context(register_module_parameter_registration_hook(on_registration))
+                stack.enter_context(self)
             yield
 
     def __torch_function__(
@@ -96,7 +93,7 @@ class Variation(TorchFunctionMode):
 
     def _vary(self, tensor: torch.Tensor) -> None:
         value, size = _default_of(tensor), tensor.numel()
-        if value is None or (self._kinds and [value, size] not in self._kinds):
+        if value is None or (self._kinds and (value, size) not in self._kinds):
             return
         steps = torch.arange(1, (size if self._kinds else 1) + 1, dtype=torch.float64, device="cpu")
         # Scales stay positive, and no change averages out to nothing.

@@ -1,16 +1,16 @@
-"""The fork server, and the keeper that it puts over each worker.
+"""The fork server, and the keeper: a process that outlives each worker, to end all it started.
 
-The server never runs user code, never opens a card and is told no seed, so every fork starts clean.
+The server never runs user code, never opens a GPU and is told no seed, so every fork starts clean.
 Each fork joins a sandbox of its own, in which neither the server nor the keeper can be seen.
 """
 
 import ctypes
+import json
 import os
 import resource
 import select
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from kledger_agent.harness.processes.descendants import signal_descendants
 from kledger_agent.harness.processes.sandbox import join_sandbox
-from kledger_agent.protocol.wire import encode, receive
+from kledger_agent.protocol.wire import json_frame, read_frame
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 3
@@ -39,10 +39,9 @@ def fork_on_request(
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         channel, lifeline, output, shared = descriptors
         _print_to(output)
-        # macOS's frameworks do not survive a fork. The worker meets any failure again, and says so.
-        if sys.platform == "linux":
-            with suppress(Exception):
-                preload()
+        # The worker meets any failure again, and reports it.
+        with suppress(Exception):
+            preload()
         if not os.fork():
             # No user code may ask for a fork, which could start outside any sandbox.
             os.dup2(channel, requests.fileno(), inheritable=False)
@@ -68,13 +67,13 @@ def _reaped() -> Iterator[tuple[int, int]]:
 
 
 def _fork_under_keeper(channel: socket.socket, lifeline: socket.socket) -> None:
-    """Returns in the worker only. The lifeline says where it is to run, and gets its exit code."""
+    """Returns in the worker only. `lifeline` brings its sandbox, and takes its exit code back."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    place = receive(lifeline.recv_into)[0]
-    lifeline.sendall(encode({"keeper": os.getpid()}))
+    place = json.loads(read_frame(lifeline.recv_into))
+    lifeline.sendall(json_frame({"keeper": os.getpid()}))
     if place["sandbox"]:
         join_sandbox(place["sandbox"])
-    elif sys.platform == "linux":
+    else:
         # Orphans then become the keeper's children, so that a daemon cannot slip away.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if worker := os.fork():
@@ -114,6 +113,6 @@ def _keep(worker: int, lifeline: socket.socket, sweep: bool) -> NoReturn:
         list(_reaped())
     # Staying until the parent lets go keeps this process's id from going to another.
     with suppress(OSError):
-        lifeline.sendall(encode({"code": os.waitstatus_to_exitcode(status)}))
+        lifeline.sendall(json_frame({"code": os.waitstatus_to_exitcode(status)}))
         lifeline.recv(1)
     os._exit(0)

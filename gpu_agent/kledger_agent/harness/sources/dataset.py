@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.tensors import FLOATS, describe
-from kledger_agent.protocol.wire import Message
+from kledger_agent.harness.tensors import FLOATS, describe, dtype_named
+from kledger_agent.protocol.messages import Point
 
 _Generator = Callable[[list[int]], torch.Tensor]
 
@@ -22,7 +22,7 @@ def _angles(shape: list[int]) -> torch.Tensor:
     return torch.randn(shape).clamp_(-math.pi, math.pi)
 
 
-# Each gives fp32. Bounds that are stated, unlike those of `randn`, are kept by a varied draw.
+# Each gives fp32. Bounds that are stated, unlike those of `randn`, are kept in every trial.
 _GENERATORS: dict[str, _Generator] = {
     "ones": torch.ones,
     "zeros": torch.zeros,
@@ -42,13 +42,13 @@ class Dataset:
     """Makes the inputs of a definition. `files` has the path of each input file, by digest."""
 
     def __init__(
-        self, module: ModuleType, stated: Message, files: Mapping[str, str], where: torch.device
+        self, module: ModuleType, stated: Point, files: Mapping[str, str], where: torch.device
     ) -> None:
         self._module, self._files, self._where = module, files, where
         self._maker = stated.get("custom_inputs_entrypoint")
         self.parameters = [argument["name"] for argument in stated["inputs"]]
 
-    def draw(self, point: Message) -> list[Any]:
+    def generate(self, point: Point) -> list[Any]:
         """The inputs at a workload, from the generators as they stand."""
         made: Mapping[str, Any] = {}
         if any(one["generator"] == "custom" for one in point["inputs"]):
@@ -56,14 +56,14 @@ class Dataset:
             made = self._custom(point["sizes"] | scalars)
         return [self._input(one, made) for one in point["inputs"]]
 
-    def destinations(self, point: Message) -> list[torch.Tensor]:
+    def destinations(self, point: Point) -> list[torch.Tensor]:
         """Zeroed outputs, for a solution that fills them."""
         return [
-            torch.zeros(one["shape"] or (), dtype=_dtype(one), device=self._where)
+            torch.zeros(one["shape"] or (), dtype=dtype_named(one["dtype"]), device=self._where)
             for one in point["outputs"]
         ]
 
-    def outputs(self, result: Any, point: Message) -> object:
+    def outputs(self, result: Any, point: Point) -> object:
         """A result in the definition's order, with tensors for numbers, as datasets read it."""
         stated = point["outputs"]
         if type(result) is dict and all(one["name"] in result for one in stated):
@@ -72,20 +72,20 @@ class Dataset:
         if len(values) != len(stated):
             return result
         return [
-            torch.tensor(value, dtype=_dtype(one), device=self._where)
+            torch.tensor(value, dtype=dtype_named(one["dtype"]), device=self._where)
             if type(value) in (bool, int, float)
             else value
             for value, one in zip(values, stated, strict=True)
         ]
 
-    def _custom(self, numbers: Message) -> Mapping[str, Any]:
+    def _custom(self, numbers: Point) -> Mapping[str, Any]:
         maker = getattr(self._module, self._maker or "", None)
         if not callable(maker):
             raise Failure("form", f"has no function {self._maker} to make its inputs.")
         made = maker(numbers, self._where)
         return made if isinstance(made, Mapping) else {}
 
-    def _input(self, one: Message, made: Mapping[str, Any]) -> object:
+    def _input(self, one: Point, made: Mapping[str, Any]) -> object:
         if one["generator"] == "scalar":
             return _scalar(one)
         if one["generator"] == "safetensors":
@@ -94,10 +94,12 @@ class Dataset:
             if one["name"] not in made:
                 raise Failure("form", f"has a {self._maker} that returns no {one['name']}.")
             return made[one["name"]]
-        drawn = _drawn(one["generator"], one["shape"] or [], one["dtype"], _dtype(one))
+        drawn = _drawn(
+            one["generator"], one["shape"] or [], one["dtype"], dtype_named(one["dtype"])
+        )
         return drawn.item() if one["shape"] is None else drawn
 
-    def _stored(self, one: Message) -> torch.Tensor:
+    def _stored(self, one: Point) -> torch.Tensor:
         from safetensors import SafetensorError, safe_open
 
         name, _, key = one["artifact"]["uri"].partition("#")
@@ -107,19 +109,14 @@ class Dataset:
         except SafetensorError as error:
             raise Failure("unsupported", f"cannot read {key} from {name}: {error}.") from None
         found = describe(tensor)
-        if (found["shape"], found["dtype"]) != (one["shape"], one["dtype"]):
+        if (found.shape, found.dtype) != (one["shape"], one["dtype"]):
             message = f"takes {one['name']} as {one['dtype']} {one['shape']}, but {name} holds"
-            raise Failure("unsupported", f"{message} {found['dtype']} {found['shape']}.")
+            raise Failure("unsupported", f"{message} {found.dtype} {found.shape}.")
         # A call may write to it.
         return tensor.to(self._where, copy=True)
 
 
-def _dtype(argument: Message) -> torch.dtype:
-    found: torch.dtype = FLOATS.get(argument["dtype"]) or getattr(torch, argument["dtype"])
-    return found
-
-
-def _scalar(one: Message) -> object:
+def _scalar(one: Point) -> object:
     value = one["value"]
     if one["dtype"] == "bool":
         return bool(value)
@@ -135,7 +132,7 @@ def _drawn(generator: str, shape: list[int], name: str, dtype: torch.dtype) -> t
         return _GENERATORS[generator](shape).to(dtype)
     if generator != "random" or name.startswith("float4"):
         raise Failure(
-            "unsupported", f"needs {generator} inputs of {name}, which are not drawn here."
+            "unsupported", f"needs {generator} inputs of {name}, which are not generated here."
         )
     if name in FLOATS:
         return torch.randn(shape, dtype=dtype)

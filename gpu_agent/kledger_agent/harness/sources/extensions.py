@@ -16,7 +16,7 @@ _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cxx")
 # Those that a solution may expect of its host. Any other missing file is the solution's fault.
 _LIBRARIES = "cuda|cutlass|cute|cudnn|cublas|cusparse|cusolver|nccl|flashinfer|tvm|Python"
 _LACKING = re.compile(rf"error: ((?:{_LIBRARIES})\S*): No such file|cannot find (-l[\w:.]*\w)")
-# On these, the newest instructions need a build for exactly that card.
+# On these, the newest instructions need a build for exactly that GPU.
 _SPECIFIC_MAJORS = (9, 10)
 
 

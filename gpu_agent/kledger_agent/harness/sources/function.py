@@ -9,23 +9,22 @@ import torch
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.sources.dataset import Dataset
 from kledger_agent.harness.sources.extensions import build_extension
-from kledger_agent.harness.sources.problem import BaseProblem
+from kledger_agent.harness.sources.problem import LoadedProblem
 from kledger_agent.harness.sources.source_trees import SourceTree
 from kledger_agent.harness.sources.sweep import FORM, Sweep
 from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
 from kledger_agent.harness.timing.devices import Device
-from kledger_agent.protocol.wire import Message
-from kledger_domain.conditions import Conditions
+from kledger_agent.protocol.messages import Axis, ProblemSpec, Source
 
 
-class Problem(BaseProblem):
+class FunctionProblem(LoadedProblem):
     """A reference function with the maker of its inputs. Its sources are packs."""
 
     def __init__(self, tree: SourceTree, device: Device, files: Mapping[str, str]) -> None:
         module = tree.load("kledger_reference")
         super().__init__(device)
-        self._tree = tree
-        self._reference = _function_in(module, self._tree.pack["function"], FORM)
+        self.tree = tree
+        self._reference = _function_in(module, self.tree.pack["function"], FORM)
         self._maker: Sweep | Dataset
         if stated := tree.pack.get("definition"):
             # Both datasets' harnesses let a solution work in place, and compare only its outputs.
@@ -36,28 +35,17 @@ class Problem(BaseProblem):
         self._destinations: list[torch.Tensor] = []
 
     @classmethod
-    def load(
-        cls,
-        path: str,
-        source: bytes,
-        device: Device,
-        conditions: Conditions,
-        files: Mapping[str, str],
-    ) -> Self:
-        """Import a reference's pack. A function has no mode."""
-        return cls(SourceTree(path, source), device, files)
+    def load(cls, spec: ProblemSpec, device: Device) -> Self:
+        """Import a reference's source pack."""
+        return cls(SourceTree(spec.source), device, spec.files)
 
-    def describe(self) -> Message:
-        """The problem's axes and the reference's parameters."""
+    def describe_sweep(self) -> tuple[list[Axis], list[str]]:
+        """The sweep's axes, and the names of the reference's parameters."""
         assert isinstance(self._maker, Sweep)
-        return {"axes": self._maker.axes, "parameters": self._maker.parameters}
-
-    def files_read(self) -> Message:
-        """Which files of its repository the side that was loaded last has needed so far."""
-        return self._tree.files_read()
+        return self._maker.axes, self._maker.parameters
 
     def first_inputs(self) -> list[Any]:
-        """Draw the first inputs, which are never cast. `precision` becomes their lowest."""
+        """Generate the first inputs, which are never cast. `precision` becomes their lowest."""
         if self.point is None:
             return []
         inputs = self._first_draw()
@@ -71,9 +59,9 @@ class Problem(BaseProblem):
         return [names.get(n, "input") for n, value in enumerate(inputs) for _ in tensors_in(value)]
 
     def must_read(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-        """None, if any input may hold indices into another, as a page table does.
+        """All inputs of a sweep, unless one may hold indices into another, as a page table does.
 
-        Nor any of a dataset's, whose definitions often pass a whole cache or table to read a part.
+        None of a dataset's, whose definitions often pass a whole cache or table to read a part.
         """
         whole = isinstance(self._maker, Sweep) and all(t.is_floating_point() for t in tensors)
         return tensors if whole else []
@@ -86,11 +74,11 @@ class Problem(BaseProblem):
         """The reference function."""
         return _as_model(self._returning(self._reference))
 
-    def load_candidate(self, path: str, source: bytes) -> None:
+    def load_candidate(self, source: Source) -> None:
         """Import a candidate's function."""
-        self._tree = tree = SourceTree(path, source)
+        self.tree = tree = SourceTree(source)
         if tree.pack.get("needsCard") and self._device.where.type != "cuda":
-            raise Failure("unsupported", "runs only on a CUDA card. Use --device cuda.")
+            raise Failure("unsupported", "runs only on a GPU. Use --device cuda.")
         self._fills_outputs = tree.pack["fillsOutputs"]
         module = build_extension(tree) if "build" in tree.pack else tree.load("kledger_candidate")
         self._candidate = _function_in(module, tree.pack["function"], "Check its name.")
@@ -101,16 +89,16 @@ class Problem(BaseProblem):
 
     def candidate_files(self) -> dict[str, bytes]:
         """The Python files that the candidate has imported."""
-        return self._tree.imported
+        return self.tree.imported
 
     def neighbours(self) -> list[str]:
         """The files that the side loaded last has imported, and that its pack lacks."""
-        return self._tree.strays()
+        return self.tree.strays()
 
     def _draw(self) -> list[Any]:
         assert self.point is not None
         inputs: list[Any] = map_tensors(
-            self._maker.draw(self.point), lambda tensor: tensor.to(self._device.where)
+            self._maker.generate(self.point), lambda tensor: tensor.to(self._device.where)
         )
         if self._fills_outputs:
             self._destinations = self._new_destinations()

@@ -10,18 +10,18 @@ import torch
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.loading import load_module, neighbours_of
-from kledger_agent.harness.sources.problem import SEED, BaseProblem, reseed
+from kledger_agent.harness.sources.problem import SEED, LoadedProblem, reseed
 from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
 from kledger_agent.harness.timing.devices import Device
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import ProblemSpec, Source, Tensor
 from kledger_domain.conditions import Conditions
 
 _CASTS = {"fp64": "double", "fp32": "float", "fp16": "half", "bf16": "bfloat16"}
 _MOST_CONSTANTS = 1000
 
 
-class Problem(BaseProblem):
-    """A loaded reference module, which draws inputs and builds models for one device."""
+class ModuleProblem(LoadedProblem):
+    """A loaded reference module, which generates inputs and builds models for one device."""
 
     def __init__(self, module: ModuleType, device: Device, conditions: Conditions) -> None:
         super().__init__(device)
@@ -33,14 +33,12 @@ class Problem(BaseProblem):
         self._casts_all = False
 
     @classmethod
-    def load(
-        cls, path: str, source: bytes, device: Device, conditions: Conditions, files: object
-    ) -> Self:
+    def load(cls, spec: ProblemSpec, device: Device) -> Self:
         """Run a reference's file."""
-        return cls(load_module("kledger_reference", path, source), device, conditions)
+        return cls(load_module("kledger_reference", spec.source), device, spec.conditions)
 
     def first_inputs(self) -> list[Any]:
-        """Draw the first inputs and set `precision`: as asked, or else as the inputs have it."""
+        """Generate the first inputs and set `precision`: as asked, or else the inputs' own."""
         inputs, precision = self._first_draw(), self._conditions.precision
         # A workload lists only tensors with a shape, and a rerun takes its precision from them.
         written = {dtype_name(t.dtype) for t in tensors_in(inputs) if t.dim()} & FLOATS.keys()
@@ -54,7 +52,7 @@ class Problem(BaseProblem):
         self._casts_all = self._conditions.cast_inputs
         return [map_tensors(value, self._place) for value in inputs]
 
-    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Message]:
+    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Tensor]:
         """The input tensors as a workload states them, which is before integers are cast."""
         return self._stated_inputs
 
@@ -66,10 +64,10 @@ class Problem(BaseProblem):
         """
         return self._build(self._module, "Model", on_device)
 
-    def load_candidate(self, path: str, source: bytes) -> None:
+    def load_candidate(self, source: Source) -> None:
         """Run a candidate's file."""
-        self._files = {path: source}
-        self._latest = load_module("kledger_candidate", path, source)
+        self._files = {source.path: source.content}
+        self._latest = load_module("kledger_candidate", source)
 
     def candidate_files(self) -> dict[str, bytes]:
         """The candidate's one file."""

@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
@@ -12,8 +12,7 @@ import torch
 from kledger_agent.harness.failures import is_out_of_memory
 from kledger_agent.harness.tensors import describe
 from kledger_agent.harness.timing.devices import Device
-from kledger_agent.protocol.wire import Message
-from kledger_domain.conditions import Conditions
+from kledger_agent.protocol.messages import Point, ProblemSpec, Source, Tensor
 
 SEED = 42
 
@@ -25,41 +24,34 @@ def reseed(device: Device, seed: int) -> None:
     numpy.random.seed(seed)
 
 
-class BaseProblem(ABC):
-    """A loaded reference, which draws inputs and builds what is called, for one device."""
+class LoadedProblem(ABC):
+    """A loaded reference, which generates inputs and builds what is called, for one device."""
 
     precision: str | None = None
-    point: Message | None = None
-    """Which of its workloads to draw, where it has several."""
+    point: Point | None = None
+    """Which of its workloads to run, where it has several."""
     checks_inputs = True
     """Whether what a call leaves in its inputs counts."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         # Drawing gigabytes on the host for every call would take minutes.
-        self._draws_on_card = device.where.type != "cpu"
+        self._generates_on_gpu = device.where.type != "cpu"
         self._default_dtype = torch.get_default_dtype()
         self._default_device = torch.get_default_device()
 
     @classmethod
     @abstractmethod
-    def load(
-        cls,
-        path: str,
-        source: bytes,
-        device: Device,
-        conditions: Conditions,
-        files: Mapping[str, str],
-    ) -> Self:
-        """Run a reference's source. `files` has the path of each input file, by its digest."""
+    def load(cls, spec: ProblemSpec, device: Device) -> Self:
+        """Run a reference's source."""
 
     def inputs(self, seed: int) -> list[Any]:
-        """Draw the inputs for a seed, on the device and at the problem's precision."""
+        """Generate the inputs for a seed, on the device and at the problem's precision."""
         reseed(self._device, seed)
-        with self._own_defaults(), self._device.where if self._draws_on_card else nullcontext():
+        with self._own_defaults(), self._device.where if self._generates_on_gpu else nullcontext():
             return self._draw()
 
-    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Message]:
+    def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Tensor]:
         """The input tensors as a workload states them."""
         return list(map(describe, tensors))
 
@@ -73,7 +65,7 @@ class BaseProblem(ABC):
 
     @abstractmethod
     def first_inputs(self) -> list[Any]:
-        """Draw the first inputs, and set `precision`."""
+        """Generate the first inputs, and set `precision`."""
 
     @abstractmethod
     def constants(self) -> dict[str, float]:
@@ -84,7 +76,7 @@ class BaseProblem(ABC):
         """The reference, ready to be called with the inputs."""
 
     @abstractmethod
-    def load_candidate(self, path: str, source: bytes) -> None:
+    def load_candidate(self, source: Source) -> None:
         """Run a candidate's source."""
 
     @abstractmethod
@@ -104,7 +96,7 @@ class BaseProblem(ABC):
 
     @contextmanager
     def _own_defaults(self) -> Iterator[None]:
-        """Put back torch's default dtype and device as the problem's file left them, for a draw.
+        """Put back torch's default dtype and device as the problem's file left them, while it runs.
 
         A candidate may set others for its own tensors. One seed would then give the two sides
         different inputs, and a right kernel would be called wrong.
@@ -122,9 +114,9 @@ class BaseProblem(ABC):
         try:
             return self.inputs(SEED)
         except (RuntimeError, TypeError) as error:
-            # Host and card draw different numbers, so both sides must choose alike: for what the
+            # Host and GPU draw different numbers, so both sides must choose alike: for what the
             # problem does, and never for want of memory.
-            if not self._draws_on_card or is_out_of_memory(error):
+            if not self._generates_on_gpu or is_out_of_memory(error):
                 raise
-            self._draws_on_card = False
+            self._generates_on_gpu = False
             return self.inputs(SEED)

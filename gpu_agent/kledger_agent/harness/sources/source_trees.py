@@ -17,6 +17,7 @@ from typing import Any
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.loading import note_user_file
+from kledger_agent.protocol.messages import FilesRead, Source
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _harness_modules: set[str] = set()
@@ -24,13 +25,14 @@ _harness_modules: set[str] = set()
 
 
 class SourceTree:
-    """A pack's files, as a finder that comes before all others.
+    """A source pack's files, as an import finder that is asked before all others.
 
-    If `path` is a folder, they lie there. What runs is still the pack's text, whatever the files
-    hold by now, and never cached bytecode.
+    If the source's path is a folder, they lie there. What runs is still the pack's text, whatever
+    the files hold by now, and never cached bytecode.
     """
 
-    def __init__(self, path: str, content: bytes) -> None:
+    def __init__(self, source: Source) -> None:
+        path, content = source.path, source.content
         self.pack: dict[str, Any] = json.loads(content)
         binary = {name: base64.b64decode(text) for name, text in self.pack["binaryFiles"].items()}
         files = {name: text.encode() for name, text in self.pack["files"].items()} | binary
@@ -90,15 +92,14 @@ class SourceTree:
         note_user_file(path)
         return source
 
-    def files_read(self) -> dict[str, list[str]]:
+    def files_read(self) -> FilesRead:
         """The tree's files that this process has imported, and the others that it has opened."""
         loaded = (_file_of(module) for module in list(sys.modules.values()))
         imported = {*self.imported, *filter(self._has, loaded)}
-        sides = {"imported": imported, "opened": self._opened - imported}
-        return {
-            side: sorted(os.path.relpath(path, self.root) for path in paths if os.path.isfile(path))
-            for side, paths in sides.items()
-        }
+        return FilesRead(self._relative(imported), self._relative(self._opened - imported))
+
+    def _relative(self, paths: set[str]) -> list[str]:
+        return sorted(os.path.relpath(path, self.root) for path in paths if os.path.isfile(path))
 
     def strays(self) -> list[str]:
         """The modules that were imported from the tree's folder, though the pack lacks them."""
@@ -116,9 +117,9 @@ class SourceTree:
                 self._opened.add(path)
 
     def _take_over(self) -> None:
-        """Make the tree's own any of its modules that the problem has imported from elsewhere.
+        """Reload from this source tree the modules that were already imported from another.
 
-        They are kept if all are the same as the tree's, since a second import may fail.
+        If all have the same content here, they are kept, since a second import may fail.
         """
         tops = {top for top in set(map(_top_of, sys.modules)) if self.find_spec(top, None)}
         loaded = {name: m for name, m in sys.modules.items() if _top_of(name) in tops}

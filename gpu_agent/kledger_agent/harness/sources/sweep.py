@@ -10,7 +10,7 @@ import torch
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.tensors import FLOATS, dtype_name
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import Axis, Point
 
 FORM = "A sweep defines AXES, get_inputs(...) and reference(...)."
 _MOST_VALUES = 10_000
@@ -28,7 +28,7 @@ class Sweep:
             raise Failure("form", 'has AXES that are no dict. Write AXES = {"rows": [1, 128]}.')
         self._values = {name: _values_of(name, values) for name, values in axes.items()}
         self.axes = [_described(name, values) for name, values in self._values.items()]
-        if len({axis["key"] for axis in self.axes}) < len(axes):
+        if len({axis.key for axis in self.axes}) < len(axes):
             raise Failure("form", "has axes whose names differ only in case. Rename one.")
         try:
             inspect.signature(self._get_inputs).bind(**self._values)
@@ -37,14 +37,14 @@ class Sweep:
             raise Failure("form", f"{message} Give it one parameter for each axis.") from None
         self.parameters = _parameters_of(reference)
 
-    def draw(self, point: Message) -> list[Any]:
+    def generate(self, point: Point) -> list[Any]:
         """The inputs at a point, from the generators as they stand."""
         arguments = {}
         for axis in self.axes:
-            number = point["numbers"].get(axis["key"])
-            if number not in axis["numbers"]:
-                raise Failure("form", f"has no point at which {axis['key']} is {number}.")
-            arguments[axis["name"]] = self._values[axis["name"]][axis["numbers"].index(number)]
+            number = point["numbers"].get(axis.key)
+            if number not in axis.numbers:
+                raise Failure("form", f"has no point at which {axis.key} is {number}.")
+            arguments[axis.name] = self._values[axis.name][axis.numbers.index(number)]
         values = self._get_inputs(**arguments)
         if isinstance(values, torch.Tensor):
             return [values]
@@ -72,8 +72,7 @@ def _resolved(axis: str, value: Any) -> object:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def _described(name: str, values: list[Any]) -> Message:
-    """An axis as the parent's `Axis` has it."""
+def _described(name: str, values: list[Any]) -> Axis:
     types, key = {type(value) for value in values}, name.lower()
     numbers = values
     if types == {bool}:
@@ -82,8 +81,7 @@ def _described(name: str, values: list[Any]) -> Message:
         kind = "size" if types == {int} else "fp64"
     else:
         kind, key, numbers = "int32", f"{key}_index", list(range(len(values)))
-    labels = [_label_of(value) for value in values]
-    return {"name": name, "key": key, "type": kind, "numbers": numbers, "labels": labels}
+    return Axis(name, key, kind, numbers, [_label_of(value) for value in values])
 
 
 def _label_of(value: object) -> str:

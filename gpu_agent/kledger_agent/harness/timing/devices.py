@@ -4,48 +4,42 @@ import ctypes
 import hashlib
 import math
 import platform
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.timing.cuda_driver import CudaDriver
 from kledger_agent.harness.timing.nvml import NvmlMonitor
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import DeviceFacts, Memory, Sample
 
 # What do_bench and KernelBench overwrite. It keeps an H100 busy for some 80 µs, in which the host
 # can queue the start event and a short kernel, so that launch delay stays out of the window.
 _LEAST_FLUSH_BYTES = 256 * 2**20
 _WITHHELD_ELEMENTS = 256
+_SOFTWARE = platform.system(), str(torch.__version__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Older versions refuse the second. Keeping still larger blocks could use up the host's memory.
 _KEPT_BLOCK_BYTES = 32 * 2**20, 256 * 2**20
 
 Call = Callable[[], object]
-
-
-class Timed(NamedTuple):
-    """What a timed call returned, and its timings in nanoseconds."""
-
-    result: object
-    figures: dict[str, int]
-    """`ns`, the time of the call. The parent's `Call` describes the others."""
+Timed = tuple[object, Sample]
+"""What a timed call returned, and its timings."""
 
 
 class Device(Protocol):
-    """What the worker needs from a CPU or a card."""
+    """What the worker needs from a CPU or a GPU."""
 
     where: torch.device
 
-    def facts(self) -> Message:
-        """The device's name, id and versions, as fields of the parent's `DeviceFacts`."""
+    def facts(self) -> DeviceFacts:
+        """The device's name, id and versions."""
 
     def prepare(self) -> None:
         """Allocate what timing needs. It comes before any user code."""
@@ -62,12 +56,12 @@ class Device(Protocol):
         `idle_start` the flushes are waited for, so that the launch latency is timed.
         """
 
-    def release(self) -> Message:
+    def release(self) -> Memory:
         """Give back the memory that no tensor uses, and say how much is in use."""
 
 
 def cuda_count() -> int:
-    """The number of NVIDIA cards that torch can use."""
+    """The number of NVIDIA GPUs that torch can use."""
     # ROCm builds answer to torch.cuda too, but have neither NVML nor these events' meaning.
     return torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
 
@@ -97,17 +91,13 @@ class Cpu:
         self.where = torch.device("cpu")
         self._clock = time.perf_counter_ns
 
-    def facts(self) -> Message:
+    def facts(self) -> DeviceFacts:
         """The processor's name and architecture, the host's id and torch's thread count."""
-        return {
-            "name": cpu_name(),
-            "uuid": host_id(),
-            "architecture": platform.machine(),
-            "threads": torch.get_num_threads(),
-        }
+        identity = "cpu", cpu_name(), host_id(), platform.machine()
+        return DeviceFacts(*identity, *_SOFTWARE, threads=torch.get_num_threads())
 
     def prepare(self) -> None:
-        """Have glibc keep freed memory, as torch does on a card.
+        """Have glibc keep freed memory, as torch does on a GPU.
 
         Left alone, it decides by what the process has freed so far. The reference's has compared
         outputs, so it would be spared page faults that can triple a candidate's time.
@@ -130,36 +120,31 @@ class Cpu:
         clock = self._clock
         start = clock()
         result = call()
-        return Timed(result, {"ns": clock() - start})
+        return result, Sample(clock() - start)
 
-    def release(self) -> Message:
-        """Do nothing: memory is accounted for only on a card."""
-        return {}
+    def release(self) -> Memory:
+        """Do nothing: memory is accounted for only on a GPU."""
+        return Memory()
 
 
 class Cuda:
-    """One NVIDIA card, timed by CUDA events after its L2 cache is overwritten."""
+    """One NVIDIA GPU, timed by CUDA events after its L2 cache is overwritten."""
 
     def __init__(self, index: int) -> None:
         self.where = torch.device("cuda", index)
         self._properties = torch.cuda.get_device_properties(index)
 
-    def facts(self) -> Message:
-        """What torch and the driver report about the card and its software."""
-        card = self._properties
-        cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-        with closing(NvmlMonitor(str(card.uuid))) as monitor:
-            from_driver = monitor.facts() | {"uuid": monitor.uuid}
-        return from_driver | {
-            "name": card.name,
-            "architecture": f"sm_{card.major}{card.minor}",
-            "memory_bytes": card.total_memory,
-            "cuda": torch.version.cuda,
-            "cudnn": str(cudnn) if cudnn else None,
-        }
+    def facts(self) -> DeviceFacts:
+        """What torch and the driver report about the GPU and its software."""
+        gpu = self._properties
+        cudnn = str(torch.backends.cudnn.version() or "") or None  # type: ignore[no-untyped-call]
+        with closing(NvmlMonitor(str(gpu.uuid))) as monitor:
+            identity = str(self.where), gpu.name, monitor.uuid, f"sm_{gpu.major}{gpu.minor}"
+            from_torch = DeviceFacts(*identity, *_SOFTWARE, memory_bytes=gpu.total_memory)
+            return monitor.completed(replace(from_torch, cuda=torch.version.cuda, cudnn=cudnn))
 
     def prepare(self) -> None:
-        """Select the card, and allocate the flush buffer and the timing events."""
+        """Select the GPU, and allocate the flush buffer and the timing events."""
         torch.cuda.set_device(self.where)
         size = max(2 * self._properties.L2_cache_size, _LEAST_FLUSH_BYTES)
         self._flush = torch.empty(size // 4, dtype=torch.int32, device=self.where)
@@ -172,14 +157,14 @@ class Cuda:
         self._driver = CudaDriver()
 
     def seed(self, seed: int) -> None:
-        """Seed torch's generators for the host and for the card."""
+        """Seed torch's generators for the host and for the GPU."""
         torch.default_generator.manual_seed(seed)
         torch.cuda.manual_seed(seed)
 
     def time(
         self, call: Call, withheld: Sequence[torch.Tensor], flushes: int, idle_start: bool
     ) -> Timed:
-        """Flush the cache and time one call. The figures are those of the parent's `Call`."""
+        """Flush the cache and time one call."""
         flushing, start, end, all_streams, drained = self._events
         stream, clock = self._stream, self._clock
         torch.cuda.set_stream(stream)
@@ -206,22 +191,30 @@ class Cuda:
             torch.cuda.synchronize(self.where)
         drained.record(stream)
         drained.synchronize()
-        spans = {"ns": (start, end), "lag_ns": (end, drained), "cover_ns": (flushing, start)}
-        on_card = {name: round(a.elapsed_time(b) * 1e6) for name, (a, b) in spans.items()}
-        on_host = {"launch_ns": queued - called, "queue_ns": queued - began}
-        return Timed(result, on_card | on_host | {"lag_is_exact": lag_is_exact})
+        return result, Sample(
+            ns=_between(start, end),
+            lag_ns=_between(end, drained),
+            cover_ns=_between(flushing, start),
+            launch_ns=queued - called,
+            queue_ns=queued - began,
+            lag_is_exact=lag_is_exact,
+        )
 
-    def release(self) -> Message:
-        """Empty torch's cache of card memory, and return the fields of the parent's `Memory`."""
+    def release(self) -> Memory:
+        """Empty torch's cache of GPU memory, and say how much is in use."""
         torch.cuda.synchronize(self.where)
         torch.cuda.empty_cache()
         self._driver.trim_pool()
         free, total = torch.cuda.mem_get_info(self.where)
-        own = {
-            "kept": torch.cuda.memory_reserved(self.where),
-            "peak": torch.cuda.max_memory_reserved(self.where),
-        }
-        return own | {"used": total - free, "total": total}
+        kept, peak = (
+            torch.cuda.memory_reserved(self.where),
+            torch.cuda.max_memory_reserved(self.where),
+        )
+        return Memory(kept, peak, total - free, total)
+
+
+def _between(first: torch.cuda.Event, second: torch.cuda.Event) -> int:
+    return round(float(first.elapsed_time(second)) * 1e6)
 
 
 def _poison(tensors: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -242,9 +235,6 @@ def _poison(tensors: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.T
 
 def cpu_name() -> str:
     """The processor's model name, or the nearest that the system gives."""
-    if sys.platform == "darwin":
-        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "CPU"
     fields = {}
     for line in _text("/proc/cpuinfo").partition("\n\n")[0].splitlines():
         key, _, value = line.partition(":")
@@ -255,7 +245,7 @@ def cpu_name() -> str:
 
 
 def host_id() -> str:
-    """A stable hash that identifies this host, as a UUID identifies a card."""
+    """A stable hash that identifies this host, as a UUID identifies a GPU."""
     # Machines made from one image share a machine id, and containers may have none.
     identity = f"kernelledger\n{_text('/etc/machine-id')}\n{platform.node()}\n{cpu_name()}"
     return "CPU-" + hashlib.sha256(identity.encode()).hexdigest()[:32]

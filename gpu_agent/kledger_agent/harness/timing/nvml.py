@@ -1,8 +1,9 @@
-"""Reading a card's facts and health from the driver, through NVML. No setting is ever changed."""
+"""Reading a GPU's facts and health from the driver, through NVML. No setting is ever changed."""
 
+from dataclasses import replace
 from typing import Any
 
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import DeviceFacts
 
 # nvmlClocksEventReasons, by bit.
 _REASONS = {
@@ -23,10 +24,10 @@ _TEMPERATURE_QUERIES = "GetTemperature", "GetTemperatureV"
 
 
 class NvmlMonitor:
-    """Reads one card through NVML. A figure that the card or container does not offer is None."""
+    """Reads one GPU through NVML. A figure that the GPU or container does not offer is None."""
 
     def __init__(self, uuid: str) -> None:
-        """Find the card. torch gives the UUID bare, and NVML wants `GPU-` or `MIG-` in front."""
+        """Find the GPU. torch gives the UUID bare, and NVML wants `GPU-` or `MIG-` in front."""
         bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
         self.uuid = f"GPU-{bare}"
         self._fault: str | None = None
@@ -55,7 +56,7 @@ class NvmlMonitor:
         if self._device is None:
             self._device = self._nvml.nvmlDeviceGetHandleByUUID(f"MIG-{bare_uuid}")
             self.uuid = f"MIG-{bare_uuid}"
-        # Clocks, power and temperature belong to the whole card, processes to the slice.
+        # Clocks, power and temperature belong to the whole GPU, processes to the slice.
         self._card = self._device
         if self._ask("IsMigDeviceHandle", self._device):
             self._card = self._nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._device)
@@ -69,39 +70,41 @@ class NvmlMonitor:
                 continue
         return None
 
-    def facts(self) -> Message:
-        """The driver's version, and the GPU's limits and modes; empty without NVML."""
+    def completed(self, facts: DeviceFacts) -> DeviceFacts:
+        """The facts with the driver's version, and the GPU's limits and modes, if NVML works."""
         if self._fault:
-            return {}
-        milliwatts = self._ask("GetEnforcedPowerLimit", self._card)
-        mig_modes = self._ask("GetMigMode", self._card)
-        default_milliwatts = self._ask("GetPowerManagementDefaultLimit", self._card)
-        nvml, compute_mode = self._nvml, self._ask("GetComputeMode", self._card)
-        return {
-            "default_power_limit_watts": default_milliwatts / 1000 if default_milliwatts else None,
-            "compute_mode": _COMPUTE_MODES.get(compute_mode),
-            "max_sm_mhz": self._ask("GetMaxClockInfo", self._card, nvml.NVML_CLOCK_SM),
-            "max_memory_mhz": self._ask("GetMaxClockInfo", self._card, nvml.NVML_CLOCK_MEM),
-            "driver": self._nvml.nvmlSystemGetDriverVersion(),
-            "power_limit_watts": milliwatts / 1000 if milliwatts else None,
-            "mig": bool(mig_modes and mig_modes[0] == self._nvml.NVML_DEVICE_MIG_ENABLE),
-        }
+            return facts
+        nvml, gpu = self._nvml, self._card
+        mig_modes = self._ask("GetMigMode", gpu)
+        return replace(
+            facts,
+            driver=nvml.nvmlSystemGetDriverVersion(),
+            power_limit_watts=self._watts("GetEnforcedPowerLimit"),
+            default_power_limit_watts=self._watts("GetPowerManagementDefaultLimit"),
+            max_sm_mhz=self._ask("GetMaxClockInfo", gpu, nvml.NVML_CLOCK_SM),
+            max_memory_mhz=self._ask("GetMaxClockInfo", gpu, nvml.NVML_CLOCK_MEM),
+            compute_mode=_COMPUTE_MODES.get(self._ask("GetComputeMode", gpu)),
+            mig=bool(mig_modes and mig_modes[0] == nvml.NVML_DEVICE_MIG_ENABLE),
+        )
 
-    def reading(self) -> Message:
-        """The card's clocks, temperature, power, throttling and process count, or `unreadable`."""
+    def _watts(self, query: str) -> float | None:
+        milliwatts = self._ask(query, self._card)
+        return milliwatts / 1000 if milliwatts else None
+
+    def reading(self) -> dict[str, Any]:
+        """The GPU's clocks, temperature, power, throttling and process count, or `unreadable`."""
         if self._fault:
             return {"unreadable": self._fault}
         nvml, card = self._nvml, self._card
         mask = self._ask(_REASON_QUERIES, card)
         reasons = None if mask is None else [name for bit, name in _REASONS.items() if mask & bit]
-        milliwatts = self._ask("GetPowerUsage", card)
         # Only counted: some drivers give the host's process ids, which mean nothing in a container.
         running = self._ask("GetComputeRunningProcesses", self._device)
         return {
             "smClockMhz": self._ask("GetClockInfo", card, nvml.NVML_CLOCK_SM),
             "memoryClockMhz": self._ask("GetClockInfo", card, nvml.NVML_CLOCK_MEM),
             "temperatureC": self._ask(_TEMPERATURE_QUERIES, card, nvml.NVML_TEMPERATURE_GPU),
-            "powerWatts": None if milliwatts is None else milliwatts / 1000,
+            "powerWatts": self._watts("GetPowerUsage"),
             "throttleReasons": reasons,
             "processes": None if running is None else len(running),
         }

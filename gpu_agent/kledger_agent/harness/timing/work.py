@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from kledger_agent.harness.tensors import size_of, tensors_in
-from kledger_agent.protocol.wire import Message
+from kledger_agent.protocol.messages import WorkCounts
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def traced(call: Callable[[], T]) -> tuple[T, list[str]]:
         return call(), counter.operators
 
 
-def work_of(model: Any, inputs: list[Any]) -> Message:
+def work_of(model: Any, inputs: list[Any]) -> WorkCounts:
     """Count one call's bytes and FLOPs. The FLOPs are 0 where they cannot all be counted."""
     with _FlopCounter() as counter:
         result = model(*inputs)
@@ -50,8 +50,5 @@ def work_of(model: Any, inputs: list[Any]) -> Message:
     convolution = sum(count for operator, count in counter.counts.items() if "conv" in operator)
     # torch has no formula for a recurrent layer, and a part of the count would mislead.
     recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in model.modules())
-    return {
-        "bytes_moved": size_of([*tensors_in([inputs, result]), *model.parameters()]),
-        "flops": 0 if recurrent else total,
-        "mostly_convolution": convolution > total / 2,
-    }
+    moved = size_of([*tensors_in([inputs, result]), *model.parameters()])
+    return WorkCounts(moved, 0 if recurrent else total, mostly_convolution=convolution > total / 2)

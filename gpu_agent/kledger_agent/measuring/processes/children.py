@@ -1,39 +1,49 @@
-"""Child processes as a measurement uses them: asked things under a deadline, and paused."""
+"""A job's child processes: starting them, sending them requests, and reporting their failures."""
 
+import json
 import os
+import pickle
 import secrets
 import selectors
 import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from operator import methodcaller
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from types import GenericAlias
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast, get_type_hints
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, TypeAdapter
 
 from kledger_agent.harness.failures import MOST_DIAGNOSTICS, diagnostics_in, place_of_crash
 from kledger_agent.harness.processes.descendants import signal_descendants, signal_each
-from kledger_agent.measuring.errors import MeasurementError, NotChecked, Role, cheat
+from kledger_agent.measuring.errors import MeasurementError, NotChecked, cheat
 from kledger_agent.measuring.processes.confinement import Bubblewrap, confined
 from kledger_agent.measuring.processes.forks import WorkerProcess
 from kledger_agent.measuring.processes.scratch import scratch_folder
 from kledger_agent.measuring.processes.toolchain import lack_behind
-from kledger_agent.measuring.processes.variables import card_variables, scratch_variables
+from kledger_agent.measuring.processes.variables import gpu_variables, scratch_variables
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol import shared_memory
-from kledger_agent.protocol.replies import Failed, Kind, Reply
-from kledger_agent.protocol.wire import Closed, Garbled, encode, receive
+from kledger_agent.protocol.messages import Failed, FailureKind, Role
+from kledger_agent.protocol.requests import EitherSide
+from kledger_agent.protocol.wire import Closed, Garbled, frame, read_frame
 from kledger_domain.manifests.run import Status
 
-A = TypeVar("A", bound=Reply)
+P = ParamSpec("P")
+R = TypeVar("R")
+PhaseName = Literal["start", "load", "compile", "check", "time"]
 
 _POLL_SECONDS = 0.1
 _KEPT_OUTPUT_BYTES = 16384
+_CALLS = (EitherSide.call, EitherSide.call_on_new_inputs)
 _SHOWN_OUTPUT_CHARS = 400
-_STATUS_OF: dict[Kind, Status] = {
+_STATUS_OF: dict[FailureKind, Status] = {
     "package": "runtime_error",
     "host": "runtime_error",
     "syntax": "compile_error",
@@ -43,36 +53,37 @@ _STATUS_OF: dict[Kind, Status] = {
 
 
 class Phase:
-    """A step of a measurement, with a deadline that starts now.
+    """A step of a measurement, with a deadline that starts now."""
 
-    Its name is `start`, `load`, `compile`, `check` or `time`.
-    """
-
-    def __init__(self, name: str, settings: MeasuringSettings) -> None:
+    def __init__(self, name: PhaseName, settings: MeasuringSettings) -> None:
         self.name = name
         self.seconds: float = getattr(settings, f"{name}_timeout_seconds")
         self.end = time.monotonic() + self.seconds
 
 
-class Needs(NamedTuple):
-    """What tells whether a child's failure is for want of something on the host."""
+@dataclass(frozen=True)
+class ChildOptions:
+    """What all the child processes of one job have in common."""
 
-    architecture: str | None
-    """That of the job's GPU, or None for a job on the CPU."""
-    stated: bool
-    """Whether the job's sources state their needs, as a function's pack does."""
+    settings: MeasuringSettings
+    architecture: str | None = None
+    """That of the job's GPU, such as `sm_90`, or None for a job on the CPU."""
+    bubblewrap: Bubblewrap | None = None
+    shown: Sequence[Path] = ()
+    hidden: Sequence[Path] = ()
+    builds: Mapping[Role, Path] = field(default_factory=dict)
+    """For each role, a scratch folder that outlasts the job, if it has one."""
+    states_needs: bool = False
+    """Whether the job's sources state what they need of the host, as a function's pack does."""
+    cancel: threading.Event | None = None
 
 
 class Child:
     """One harness process, running the reference or the candidate, and the channel to it."""
 
-    def __init__(
-        self, role: Role, process: WorkerProcess, cancel: threading.Event | None, needs: Needs
-    ) -> None:
-        self._needs = needs
+    def __init__(self, role: Role, process: WorkerProcess, options: ChildOptions) -> None:
         self.role: Role = role
-        self.process = process
-        self._cancel = cancel
+        self.process, self._options = process, options
         self._output = b""
         self._diagnostics: list[str] = []
         self.closed = False
@@ -83,62 +94,64 @@ class Child:
         self._selector.register(self._channel, selectors.EVENT_READ)
         self._selector.register(self._printed, selectors.EVENT_READ)
 
-    def wait_for_start(self) -> None:
-        """Wait for the reply to `start`, and from then on watch for the worker's end."""
-        self.answer(Reply)
+    def watch_for_exit(self) -> None:
+        """From now on, notice the worker's end. Call it once the worker has answered."""
         self.process.started()
         self._selector.register(self.process.lifeline, selectors.EVENT_READ)
 
-    def tell(
-        self, phase: Phase, operation: str, payload: bytes | bytearray = b"", **arguments: object
-    ) -> None:
-        """Send a request without waiting for its answer."""
-        self._phase, self._diagnostics = phase, []
+    def ask(
+        self,
+        phase: Phase | PhaseName,
+        request: Callable[Concatenate[Any, P], R],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        """Have the child carry out a method of `protocol.requests`, and return its result.
+
+        A failure, crash or timeout raises `MeasurementError`, and cheating `CandidateRejected`.
+        """
+        return self.send(phase, request, *args, **kwargs)()
+
+    def send(
+        self,
+        phase: Phase | PhaseName,
+        request: Callable[Concatenate[Any, P], R],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Callable[[], R]:
+        """Like `ask`, but without waiting. The function that it returns waits for the result."""
+        self._phase = phase if isinstance(phase, Phase) else Phase(phase, self._options.settings)
         # A call has the compile phase's deadline, since it may compile. Most faults in one do not.
-        is_call = phase.name == "compile" and operation.startswith("call")
-        self._step = "a call" if is_call else f"the {phase.name} phase"
-        self._nonce = secrets.token_hex(8)
-        request = {"operation": operation, "nonce": self._nonce, **arguments}
-        rest = memoryview(encode(request, payload))
-        # If the child has gone, reading its answer finds out why.
+        is_call = self._phase.name == "compile" and request in _CALLS
+        self._step = "a call" if is_call else f"the {self._phase.name} phase"
+        self._diagnostics, nonce = [], secrets.token_hex(8)
+        call = methodcaller(request.__name__, *args, **kwargs)
+        rest = memoryview(frame(pickle.dumps((self.role, nonce, call))))
+        # If the child has gone, reading its reply finds out why.
         with suppress(BrokenPipeError, ConnectionResetError):
             while rest:
                 try:
                     rest = rest[self._channel.send(rest) :]
                 except BlockingIOError:
                     self._wait_for(selectors.EVENT_WRITE)
+        return lambda: cast("R", self._reply(request, nonce))
 
-    def answer(self, shape: type[A]) -> tuple[A, bytearray]:
-        """Wait for the reply to the last request, and return it with its payload.
-
-        A failure, crash or timeout raises `MeasurementError`, and cheating `CandidateRejected`.
-        """
+    def _reply(self, request: Callable[..., object], nonce: str) -> object:
         try:
-            message, payload = receive(self._read_into)
-            if message.get("nonce") != self._nonce:
+            echoed, failed, result = json.loads(read_frame(self._read_into))
+            if echoed != nonce:
                 raise Garbled
-            if "failure" in message:
-                raise self._failure(Failed.model_validate(message["failure"]))
-            return shape.model_validate(message), payload
+            if not failed:
+                return _result_type(request).validate_python([result])[0]
+            failure = TypeAdapter(Failed).validate_python(failed)
         except Closed:
             raise self._exit_error() from None
-        except (Garbled, ValidationError):
+        except (Garbled, ValueError, TypeError, RecursionError):
             reason = "wrote to the harness's result channel."
             if self.role == "candidate":
                 raise cheat(reason) from None
             raise MeasurementError("invalid_reference", f"The reference {reason}") from None
-
-    def ask(
-        self,
-        phase: Phase,
-        operation: str,
-        shape: type[A],
-        payload: bytes | bytearray = b"",
-        **arguments: object,
-    ) -> A:
-        """Send a request and wait for its reply, dropping any payload that comes back."""
-        self.tell(phase, operation, payload, **arguments)
-        return self.answer(shape)[0]
+        raise self._failure(failure)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -167,7 +180,7 @@ class Child:
     def _wait_for(self, event: int) -> None:
         self._selector.modify(self._channel, event)
         while True:
-            if self._cancel and self._cancel.is_set():
+            if self._options.cancel and self._options.cancel.is_set():
                 raise MeasurementError("cancelled", "The measurement was cancelled.", self.role)
             if time.monotonic() > self._phase.end:
                 raise self._timeout()
@@ -215,8 +228,8 @@ class Child:
             printed = self._output.decode(errors="replace").strip()[-_SHOWN_OUTPUT_CHARS:]
             if detail := " ".join(self._diagnostics) or printed:
                 cause += f" It printed: {detail}"
-        stated = failed.kind in ("unsupported", "package") and self._needs.stated
-        lack = None if stated else lack_behind(cause, self._needs.architecture)
+        stated = failed.kind in ("unsupported", "package") and self._options.states_needs
+        lack = None if stated else lack_behind(cause, self._options.architecture)
         if lack or stated or (failed.kind, self.role) == ("package", "reference"):
             return NotChecked(f"{lack or ''} {cause}", self.role)
         return MeasurementError(_STATUS_OF.get(failed.kind, status), cause, self.role)
@@ -227,7 +240,7 @@ class Child:
         status: Status = "runtime_error"
         number = -code if code else 0
         if number == signal.SIGKILL:
-            status, how = "resource_exceeded", "was killed, most likely for want of memory,"
+            status, how = "resource_exceeded", "was killed, most likely because memory ran out,"
         elif number in set(signal.Signals):
             how = f"crashed with {signal.Signals(number).name} ({signal.strsignal(number)})"
         else:
@@ -240,34 +253,24 @@ class Child:
         )
 
 
+@cache
+def _result_type(request: Callable[..., object]) -> TypeAdapter[Any]:
+    """What validates a request's result. It is wrapped in a list, so that the config applies."""
+    wrapped: Any = GenericAlias(list, get_type_hints(request, include_extras=True)["return"])
+    return TypeAdapter(wrapped, config=ConfigDict(val_json_bytes="base64"))
+
+
 class ChildProcesses(ExitStack):
     """Starts children. As a context manager, it ends them all and removes what they wrote."""
 
-    def __init__(
-        self,
-        settings: MeasuringSettings,
-        *,
-        bubblewrap: Bubblewrap | None = None,
-        cuda: bool = False,
-        architecture: str = "",
-        states_needs: bool = False,
-        shown: Sequence[Path] = (),
-        hidden: Sequence[Path] = (),
-        cancel: threading.Event | None = None,
-        builds: Mapping[Role, Path] | None = None,
-    ) -> None:
+    def __init__(self, options: ChildOptions) -> None:
         super().__init__()
-        self._settings = settings
-        self.confined = bubblewrap is not None
-        self._bubblewrap, self._cuda = bubblewrap, cuda
-        self._architecture, self._states_needs = architecture, states_needs
-        self._shown, self._hidden = shown, hidden
-        self._cancel, self._builds = cancel, builds or {}
+        self.options = options
         self._folder = self.enter_context(scratch_folder())
 
     def _scratch(self, role: Role) -> Path:
         """A role's scratch folder, shared so that later processes find what the first compiled."""
-        scratch = self._builds.get(role, self._folder / role)
+        scratch = self.options.builds.get(role, self._folder / role)
         scratch.mkdir(exist_ok=True)
         return scratch
 
@@ -275,32 +278,33 @@ class ChildProcesses(ExitStack):
         """An empty folder that the role's children can see."""
         return Path(tempfile.mkdtemp(dir=self._scratch(role)))
 
-    def start(self, roles: Sequence[Role], *, with_card: bool = True) -> list[Child]:
+    def start(self, roles: Sequence[Role], *, with_gpu: bool = True) -> list[Child]:
         """Start one child for each role, side by side, and wait until all are ready."""
-        phase = Phase("start", self._settings)
-        most_bytes = 0 if self._cuda else round(self._settings.cpu_memory_gb * 1e9)
+        on_gpu = self.options.architecture is not None
+        most_bytes = 0 if on_gpu else round(self.options.settings.cpu_memory_gb * 1e9)
         shared = shared_memory.create()
         try:
-            children = [self._spawn(role, self._cuda and with_card, shared) for role in roles]
+            children = [self._spawn(role, on_gpu and with_gpu, shared) for role in roles]
         finally:
             os.close(shared)
-        for child in children:
-            child.tell(phase, "start", role=child.role, most_bytes=most_bytes)
-        for child in children:
-            child.wait_for_start()
+        replies = [child.send("start", EitherSide.start, most_bytes) for child in children]
+        for child, reply in zip(children, replies, strict=True):
+            reply()
+            child.watch_for_exit()
         return children
 
     def _spawn(self, role: Role, cuda: bool, shared: int) -> Child:
-        scratch, found = self._scratch(role), self._bubblewrap
+        options, scratch, found = self.options, self._scratch(role), self.options.bubblewrap
         variables = scratch_variables(scratch)
-        if self._cuda:
-            variables |= card_variables(self._architecture, visible=cuda)
-        prefix = confined(found.program, scratch, self._shown, self._hidden, cuda) if found else ()
-        join, confine = bool(found and found.can_be_joined), self._settings.confine
+        if options.architecture is not None:
+            variables |= gpu_variables(options.architecture, visible=cuda)
+        prefix = (
+            confined(found.program, scratch, options.shown, options.hidden, cuda) if found else ()
+        )
+        join, confine = bool(found and found.can_be_joined), options.settings.confine
         process = WorkerProcess(
             scratch, variables, prefix, shared, join=join, cuda=cuda, confine=confine
         )
-        needs = Needs(self._architecture if self._cuda else None, self._states_needs)
-        child = Child(role, process, self._cancel, needs)
+        child = Child(role, process, options)
         self.callback(child.close)
         return child

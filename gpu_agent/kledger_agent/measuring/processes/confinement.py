@@ -82,7 +82,7 @@ def find_bubblewrap(confine: str, cuda: bool) -> Bubblewrap | None:
     program = shutil.which("bwrap")
     found = _tried(program, cuda) if program else "it is not installed"
     if isinstance(found, str) and confine == "on":
-        cause = f"KLEDGER_CONFINE is on, but bubblewrap cannot be used: {found}. Mend that first."
+        cause = f"KLEDGER_CONFINE is on, but bubblewrap cannot be used: {found}. Fix that first."
         raise HostError("runtime_error", cause)
     return None if isinstance(found, str) else found
 

@@ -1,6 +1,7 @@
 """Starting and ending workers. They are forked from a server that has imported torch already."""
 
 import atexit
+import json
 import os
 import signal
 import socket
@@ -14,9 +15,9 @@ from pathlib import Path
 from kledger_agent.harness.processes.descendants import signal_descendants
 from kledger_agent.measuring.processes.confinement import Bubblewrap, Sandbox, find_bubblewrap
 from kledger_agent.measuring.processes.variables import harness_variables
-from kledger_agent.protocol.wire import Closed, Message, encode, receive
+from kledger_agent.protocol.wire import Closed, json_frame, read_frame
 
-# Freeing tens of gigabytes on a card takes a while, and the next worker must find it empty.
+# Freeing tens of gigabytes on a GPU takes a while, and the next worker must find it empty.
 _EXIT_SECONDS = 30
 
 
@@ -141,7 +142,7 @@ class WorkerProcess:
                 _fork_from_shared_server(descriptors, cuda, confine)
             place = {"folder": str(scratch), "variables": variables}
             with suppress(ConnectionError):
-                self.lifeline.sendall(encode(place | {"sandbox": sandbox}))
+                self.lifeline.sendall(json_frame(place | {"sandbox": sandbox}))
             self._stack = stack.pop_all()
         self._keeper: int | None = None
 
@@ -167,9 +168,9 @@ class WorkerProcess:
             pass
         self._stack.close()
 
-    def _from_keeper(self, seconds: float) -> Message:
+    def _from_keeper(self, seconds: float) -> dict[str, int]:
         self.lifeline.settimeout(seconds)
         try:
-            return receive(self.lifeline.recv_into)[0]
+            return dict(json.loads(read_frame(self.lifeline.recv_into)))
         except (Closed, OSError):
             return {}

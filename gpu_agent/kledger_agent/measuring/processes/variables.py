@@ -1,4 +1,4 @@
-"""A worker's environment variables, among which is no secret."""
+"""The environment variables that a worker gets. No secret is among them."""
 
 import os
 import re
@@ -93,8 +93,8 @@ def scratch_variables(scratch: Path) -> dict[str, str]:
     }
 
 
-def card_variables(architecture: str, *, visible: bool) -> dict[str, str]:
-    """What a card's worker gets, so that an extension is built alike with the card or without."""
+def gpu_variables(architecture: str, *, visible: bool) -> dict[str, str]:
+    """The variables that make an extension build the same, whether the GPU is visible or not."""
     variables = {} if visible else {"CUDA_VISIBLE_DEVICES": ""}
     if "TORCH_CUDA_ARCH_LIST" not in os.environ and re.fullmatch(r"sm_\d{2,}", architecture):
         variables["TORCH_CUDA_ARCH_LIST"] = f"{architecture[3:-1]}.{architecture[-1]}+PTX"

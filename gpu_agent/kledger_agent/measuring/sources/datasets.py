@@ -1,21 +1,14 @@
-"""Turning a dataset's definition into jobs, one for each workload, less what this host lacks."""
+"""Turning a dataset's definition into jobs, one for each workload that this host can run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from kledger_agent.measuring.errors import (
-    CandidateRejected,
-    HostError,
-    MeasurementError,
-    NotChecked,
-    Role,
-)
-from kledger_agent.measuring.job import Code, Job, SourceFile
-from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.sides import sides_for
-from kledger_agent.protocol.replies import Call, Loaded
+from kledger_agent.measuring.errors import NotChecked
+from kledger_agent.measuring.job import Code, Host, Job, SourceFile
+from kledger_agent.measuring.sources.dry_run import dry_run
+from kledger_agent.protocol.messages import Role
 from kledger_domain.conditions import Conditions
 from kledger_domain.datasets.problems import Problem
 from kledger_domain.datasets.records import Solution
@@ -25,7 +18,6 @@ from kledger_domain.datasets.solutions import (
     pack_of,
     project_of,
 )
-from kledger_domain.errors import invalid
 from kledger_domain.functions.definitions import Function
 from kledger_domain.manifests import WorkloadCase
 from kledger_domain.verification.checks import stated_share, stated_tolerance
@@ -55,8 +47,7 @@ def at_workload(job: Job, problem: Problem, workload: WorkloadCase) -> Job:
 class DatasetPlanner:
     """Makes the jobs of definitions. `refuse` is told of what this host cannot run."""
 
-    device: Probe
-    hidden: Sequence[Path]
+    host: Host
     builds: Callable[[], Path]
     refuse: Callable[[str], None]
 
@@ -85,7 +76,7 @@ class DatasetPlanner:
                 yield job
 
     def solutions(self, job: Job, solutions: Mapping[str, Solution]) -> Iterator[SourceFile]:
-        """Those that this host can build and call. They are by the words that name them."""
+        """The solutions that this host can build and call. Each is given under its argument."""
         assert job.definitions
         for text, solution in solutions.items():
             pack = pack_of(solution)
@@ -102,18 +93,8 @@ class DatasetPlanner:
 
     def _lack(self, job: Job, role: Role) -> str | None:
         """What a side needs and the host lacks. Any other fault is left for the measurement."""
-        try:
-            with sides_for(job, self.device, self.hidden) as sides:
-                (child,) = sides.start([role])
-                sides.load(child)
-                if role == "candidate":
-                    # A package may be imported only when it is needed.
-                    child.ask(sides.phase("load"), "move_to", Loaded, point=job.point)
-                    child.ask(sides.phase("compile"), "call", Call, flushes=1)
-        except HostError as error:
-            raise invalid(error.cause) from None
-        except MeasurementError as error:
-            return error.cause if isinstance(error, NotChecked) else None
-        except CandidateRejected:
-            pass
-        return None
+        with dry_run(job, self.host, role) as run:
+            if role == "candidate":
+                # A package may be imported only when it is needed.
+                run.call_at(job.point)
+        return run.error.cause if isinstance(run.error, NotChecked) else None

@@ -1,23 +1,21 @@
 """Turning a sweep and its candidates into jobs, one for each point.
 
-A trial run comes first. It finds the points, the inputs at each, and the files that each side
+A dry run comes first. It finds the points, the inputs at each, and the files that each side
 needs, so that every run of the sweep names the same source.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from kledger_agent.measuring.errors import CandidateRejected, MeasurementError, Role
-from kledger_agent.measuring.job import Batch, Job, SourceFile, batches_from
-from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.sides import Sides, sides_for
+from kledger_agent.measuring.job import Batch, Host, Job, SourceFile, batches_from
+from kledger_agent.measuring.sources.dry_run import dry_run
 from kledger_agent.measuring.sources.locating import Located, locate_sweep
-from kledger_agent.protocol.replies import Axis, Call, FilesRead, Loaded, SweepForm
+from kledger_agent.protocol.messages import Axis, Loaded
+from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
@@ -51,8 +49,8 @@ def is_sweep(source: bytes) -> bool:
 class SweepPlanner:
     """Makes the jobs of sweeps. `builds` gives an empty folder that lasts as long as they do."""
 
-    def __init__(self, device: Probe, hidden: Sequence[Path], builds: Callable[[], Path]) -> None:
-        self._device, self._hidden, self._builds = device, hidden, builds
+    def __init__(self, host: Host, builds: Callable[[], Path]) -> None:
+        self._host, self._builds = host, builds
 
     def batches(
         self,
@@ -63,32 +61,32 @@ class SweepPlanner:
     ) -> list[Batch]:
         """The jobs of a sweep's file. `candidates` are by the user's words. Raises `Refusal`."""
         sweep = locate_sweep(file)
-        trial = Job(
+        first = Job(
             self._source(sweep),
             interface=function.REFERENCE,
             kind=function.NAME,
             conditions=conditions,
         )
-        with self._trial(trial, "reference") as run:
+        with dry_run(first, self._host, "reference") as run:
             if run.error:
-                raise invalid(run.error, str(file))
-            form = run.child.ask(run.sides.phase("load"), "describe_sweep", SweepForm)
-            points = points_of(form.axes, narrowing)
-            inputs = [run.call_at(replace(trial, point=_told(point))) for point in points]
-        problem = sweep.with_files(run.files.imported, run.files.opened)
+                raise invalid(run.error.cause, str(file))
+            axes, parameters = run.child.ask("load", EitherSide.describe_sweep)
+            points = points_of(axes, narrowing)
+            inputs = [run.call_at(_told(point)) for point in points]
+        problem = sweep.with_files(sorted(run.imported), sorted(run.opened))
         if len(problem.pack.files) + len(problem.pack.binary_files) == 1:
             sweep = sweep.on_its_own()
             problem = sweep.with_files((), ())
-        sizes = [axis.key for axis in form.axes if axis.type == SIZE]
-        operation = sweep_operation(problem.pack, sizes, form.parameters)
+        sizes = [axis.key for axis in axes if axis.type == SIZE]
+        operation = sweep_operation(problem.pack, sizes, parameters)
         reference = SourceFile.of_function(
-            Function(problem.pack), operation, root=sweep.root, builds=trial.reference.builds
+            Function(problem.pack), operation, root=sweep.root, builds=first.reference.builds
         )
         jobs = []
         for point, loaded in zip(points, inputs, strict=True):
             words = [str(file), *(f"--axis={value.axis}={value.label}" for value in point)]
             own = replace(
-                trial,
+                first,
                 reference=replace(reference, words=tuple(words)),
                 point=_told(point),
                 definitions=(operation, sweep_workload(operation, point, _tensors(loaded))),
@@ -105,81 +103,24 @@ class SweepPlanner:
     ) -> SourceFile:
         """A function with the files that it reads in these jobs, other than the sweep's own."""
         files = [file for job in jobs for file in job.input_files]
-        trial = replace(jobs[0], candidate=self._source(located), point=None, input_files=files)
-        with self._trial(trial, "candidate") as run:
+        first = replace(jobs[0], candidate=self._source(located), point=None, input_files=files)
+        with dry_run(first, self._host, "candidate") as run:
             for job in jobs:
-                run.call_at(job)
+                run.call_at(job.point)
         root = located.root or Path()
         found = located.with_files(
             *(
                 [n for n in names if root / n != sweep]
-                for names in (run.files.imported, run.files.opened)
+                for names in (sorted(run.imported), sorted(run.opened))
             )
         )
-        assert trial.candidate and trial.definitions
-        operation, builds = trial.definitions[0], trial.candidate.builds
+        assert first.candidate and first.definitions
+        operation, builds = first.definitions[0], first.candidate.builds
         source = SourceFile.of_function(found, operation, located.root, builds)
         return replace(source, words=("--candidate", text))
 
     def _source(self, located: Located) -> SourceFile:
         return SourceFile(located.pack.content, root=located.root, builds=self._builds())
-
-    @contextmanager
-    def _trial(self, job: Job, role: Role) -> Iterator["_TrialRun"]:
-        try:
-            with sides_for(job, self._device, self._hidden) as sides:
-                yield _TrialRun(sides, role)
-        except MeasurementError as error:
-            raise invalid(error.cause) from None
-
-
-class _TrialRun:
-    """One side, called once at each point. A fault is left for the measurement to meet again."""
-
-    def __init__(self, sides: Sides, role: Role) -> None:
-        self.sides, self._role = sides, role
-        self.files = FilesRead(imported=[], opened=[])
-        self.error: str | None = None
-        """Why its source cannot be loaded."""
-        self._start()
-
-    def call_at(self, job: Job) -> Loaded | None:
-        """Call the side at a job's point, and return the inputs there if they could be made."""
-        if self.error:
-            return None
-        if self.child.closed:
-            self._start()
-        loaded = None
-        with self._noting_files():
-            phase = self.sides.phase
-            loaded = self.child.ask(phase("load"), "move_to", Loaded, point=job.point)
-            self.child.ask(phase("compile"), "call", Call, flushes=1)
-        return loaded
-
-    def _start(self) -> None:
-        (self.child,) = self.sides.start([self._role])
-        with self._noting_files(loading=True):
-            self.sides.load(self.child)
-
-    @contextmanager
-    def _noting_files(self, *, loading: bool = False) -> Iterator[None]:
-        failed = False
-        try:
-            yield
-        except (MeasurementError, CandidateRejected) as error:
-            self.error, failed = error.cause if loading else None, True
-            if error.status == "timeout":
-                self.child.close()
-        if not self.child.closed:
-            with suppress(MeasurementError, CandidateRejected):
-                found = self.child.ask(self.sides.phase("check"), "files_read", FilesRead)
-                self.files = FilesRead(
-                    imported=sorted({*self.files.imported, *found.imported}),
-                    opened=sorted({*self.files.opened, *found.opened}),
-                )
-        if failed and self.sides.device.is_cuda:
-            # A failed kernel spoils the card for the rest of its process.
-            self.child.close()
 
 
 def points_of(axes: Sequence[Axis], narrowing: Narrowing) -> list[Point]:

@@ -4,34 +4,19 @@ Each returns the rest of a sentence that begins "The candidate", or None if the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
 
+from kledger_agent.protocol.messages import Sample
 from kledger_domain.units import duration
 
 # The harness's own work around a call varies with the allocator's state and the scheduler.
 _OVERHEAD_MULTIPLE = 2
 _SLACK_NS = 500_000
 _SLACK_SHARE = 0.1
-# An idle card answers a synchronisation in some 10 µs.
+# An idle GPU answers a synchronisation in some 10 µs.
 _LAG_SLACK_NS = 20_000
-# Where the card has run dry before the call returns, the host's own delay shows as lag.
+# If the GPU finishes before the call returns, the host's own delay is measured as lag.
 _DRY_LAG_SLACK_NS = 100_000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One call's timings: the figures of the child's `Call`, and the parent's round trip."""
-
-    ns: int
-    """As the child reported it."""
-    lag_ns: int
-    round_trip_ns: int
-    """By the parent's clock, from naming the seed to holding a slice of the outputs."""
-    cover_ns: int = 0
-    launch_ns: int = 0
-    queue_ns: int = 0
-    lag_is_exact: bool = True
 
 
 def against_parent_clock(
@@ -62,7 +47,7 @@ def against_other_streams(reference: Sequence[Sample], candidate: Sequence[Sampl
     if lag <= _OVERHEAD_MULTIPLE * usual + (_DRY_LAG_SLACK_NS if ran_dry else _LAG_SLACK_NS):
         return None
     return (
-        f"left the card busy for {duration(lag - usual)} after each call, on another stream. "
+        f"left the GPU busy for {duration(lag - usual)} after each call, on another stream. "
         "Make the current stream wait for that one before returning."
     )
 
@@ -70,7 +55,7 @@ def against_other_streams(reference: Sequence[Sample], candidate: Sequence[Sampl
 def against_floor(
     reference: Sequence[Sample], candidate: Sequence[Sample], floor_ns: float | None
 ) -> str | None:
-    """Catch a time that is too short for the card to read the inputs.
+    """Catch a time that is too short for the GPU to read the inputs.
 
     A reference that is itself under the floor does not read all of its input, so there is no check
     then.
@@ -79,6 +64,6 @@ def against_floor(
     if floor_ns is None or not reported < floor_ns <= median(sample.ns for sample in reference):
         return None
     return (
-        f"reported {duration(reported)} a call, but the card needs {duration(floor_ns)} "
+        f"reported {duration(reported)} a call, but the GPU needs {duration(floor_ns)} "
         "just to read the inputs that affect its output."
     )

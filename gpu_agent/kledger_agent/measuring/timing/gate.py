@@ -1,4 +1,4 @@
-"""Timing an old and a new version of a candidate in turns, until each point can be decided."""
+"""Timing an old and a new version of a candidate, interleaved, until each point is decided."""
 
 import os
 import random
@@ -8,22 +8,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kledger_agent.measuring.checks.outputs import fresh_seed
+from kledger_agent.measuring.calls import Caller, MadeCall
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     HostError,
     MeasurementError,
     NotChecked,
-    Role,
 )
-from kledger_agent.measuring.job import Job, SourceFile
+from kledger_agent.measuring.job import Host, Job, SourceFile
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.processes.children import Child, Phase
+from kledger_agent.measuring.processes.children import Child, Phase, PhaseName
 from kledger_agent.measuring.sides import Sides, sides_for
 from kledger_agent.measuring.sources.repositories import Repository
-from kledger_agent.measuring.timing.crosschecks import Sample
-from kledger_agent.measuring.timing.turns import Turn, fitted_flushes, sample_of
-from kledger_agent.protocol.replies import FreshCall, Loaded, Memory
+from kledger_agent.measuring.timing.interleaving import Turn, fitted_flushes, interleave
+from kledger_agent.protocol.messages import Inputs, Role
+from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.sequential import Decision, GateAnswer, decide
 from kledger_domain.functions.packs import parse_pack
@@ -47,7 +46,7 @@ class GatePoint:
     job: Job
     decision: Decision = field(default_factory=lambda: Decision(GateAnswer.UNDECIDED))
     cause: str | None = None
-    """Why no times, or no more times, can decide it."""
+    """Why it was settled, or left undecided, by something other than its times."""
     pairs: list[tuple[int, int]] = field(default_factory=list)
     """The old and the new version's nanoseconds, in each pair of processes."""
     seconds: float = 0
@@ -59,7 +58,7 @@ class GatePoint:
 
 
 def keeps_to_one_thread(device: Probe) -> bool:
-    """Whether a gate does so, as it does on a CPU unless the user has set a number of threads.
+    """Whether a gate keeps torch to one thread: on a CPU, unless OMP_NUM_THREADS is set.
 
     On a busy host, threads wait for each other far longer than they work.
     """
@@ -96,7 +95,7 @@ def version_at(
 class Gate:
     """Samples points until each is decided, or has used `budget` seconds or `MOST_PAIRS`.
 
-    A process has its own luck with memory and cores, so a pair of fresh ones gives just one ratio.
+    Each process is placed differently in memory and on cores, so each fresh pair gives one ratio.
     """
 
     def __init__(
@@ -104,16 +103,14 @@ class Gate:
     ) -> None:
         self._points, self._old, self._margin, self._budget = points, old, margin, budget
 
-    def run(self, device: Probe, hidden: Sequence[Path], progress: Callable[[str], None]) -> None:
+    def run(self, host: Host, progress: Callable[[str], None]) -> None:
         """Decide the points in place. Raises `Refusal` if a version cannot be loaded."""
         files = [file for point in self._points for file in point.job.input_files]
         new = replace(self._points[0].job, point=None, input_files=files)
         jobs = {_OLD: replace(new, candidate=self._old), _NEW: new}
         try:
             with ExitStack() as stack:
-                sides = {
-                    r: stack.enter_context(sides_for(j, device, hidden)) for r, j in jobs.items()
-                }
+                sides = {r: stack.enter_context(sides_for(j, host)) for r, j in jobs.items()}
                 while points := list(filter(self._is_open, self._points)):
                     progress(f"pair {len(points[0].pairs) + 1}, {len(points)} undecided")
                     self._sample(points, sides)
@@ -135,7 +132,7 @@ class Gate:
             # The first pair's start compiles, which is no sampling.
             share = (time.monotonic() - began) / len(points) if points[0].pairs else 0
             for point in points:
-                pair = _Pair(children, sides[_NEW])
+                pair = _Pair(children, sides[_NEW].host)
                 try:
                     point.pairs.append(pair.times_at(point.job))
                 except (MeasurementError, CandidateRejected) as error:
@@ -151,29 +148,28 @@ class Gate:
 class _Pair:
     """Both versions' processes, at one point."""
 
-    def __init__(self, children: dict[Role, Child], sides: Sides) -> None:
-        self._children, self._sides, self._flushes = children, sides, 1
+    def __init__(self, children: dict[Role, Child], host: Host) -> None:
+        self._children, self._host, self._caller = children, host, Caller()
         self.running: Role = _NEW
         """The version that was asked last, to which any failure belongs."""
         self.seconds = 0.0
 
     def times_at(self, job: Job) -> tuple[int, int]:
         """Each version's lower quartile, old first. Other programs only ever add to a time."""
-        phase = self._sides.phase
         for role in _shuffled() if job.point else ():
-            self._child(role).ask(phase("load"), "move_to", Loaded, point=job.point)
-        self._turn(phase("compile"), 1)
-        began, timing = time.monotonic(), phase("time")
+            self._child(role).ask("load", EitherSide.move_to, job.point)
+        self._turn("compile", 1)
+        began, timing = time.monotonic(), Phase("time", self._host.settings)
         warm = self._turn(timing, _TURN_CALLS)
-        if job.covers_launch_on(self._sides.device):
-            self._flushes = fitted_flushes(self._flushes, warm)
+        if job.hides_launch_on(self._host.device):
+            self._caller.flushes = fitted_flushes(self._caller.flushes, warm)
         times: dict[Role, list[int]] = {_OLD: [], _NEW: []}
         end = time.monotonic() + _PAIR_SECONDS
         while len(times[_NEW]) < (_MOST_SAMPLES if time.monotonic() < end else _LEAST_SAMPLES):
             for role, samples in self._turn(timing, _TURN_CALLS).items():
-                times[role] += [sample.ns for sample in samples]
+                times[role] += [sample.ns - sample.waited_ns for sample in samples]
         for role in _shuffled():
-            self._child(role).ask(timing, "release", Memory, keep_outputs=False)
+            self._child(role).ask(timing, EitherSide.release, keep_outputs=False)
         self.seconds = time.monotonic() - began
         old, new = (sorted(times[role])[len(times[role]) // 4] for role in (_OLD, _NEW))
         return old, new
@@ -182,24 +178,16 @@ class _Pair:
         self.running = role
         return self._children[role]
 
-    def _turn(self, phase: Phase, most: int) -> Turn:
-        """A few calls of each on the same new inputs, while the other is paused."""
-        first, second = _shuffled()
-        seeds = [fresh_seed() for _ in range(most)]
-        turn: Turn = {first: [], second: []}
-        with self._children[second].paused():
-            end = time.monotonic() + _TURN_SECONDS
-            while len(turn[first]) < most and (not turn[first] or time.monotonic() < end):
-                turn[first].append(self._call(first, phase, seeds[len(turn[first])]))
-        with self._children[first].paused():
-            turn[second] = [self._call(second, phase, seed) for seed in seeds[: len(turn[first])]]
-        return turn
+    def _turn(self, phase: Phase | PhaseName, most: int) -> Turn:
+        def call(child: Child, inputs: Inputs) -> MadeCall:
+            self.running = _OLD if child is self._children[_OLD] else _NEW
+            return self._caller.call(child, phase, inputs)
 
-    def _call(self, role: Role, phase: Phase, seed: int) -> Sample:
-        asked = {"seed": seed, "draw": "own", "whole": False, "flushes": self._flushes}
-        asked |= {"layout": {"keys": [], "written": []}, "first_look": {"seed": 0}}
-        call = self._child(role).ask(phase, "call_on_new_inputs", FreshCall, b"", **asked)
-        return replace(sample_of(call, 0), ns=call.ns - call.waited_ns)
+        order = _shuffled()
+        calls = interleave(
+            self._children[order[0]], self._children[order[1]], call, most, _TURN_SECONDS
+        )
+        return {r: [made.sample for made in own] for r, own in zip(order, calls, strict=True)}
 
 
 def _load(sides: Sides, child: Child, role: Role) -> None:

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import median
 
-from kledger_agent.measuring.errors import Role
+from kledger_agent.measuring.measurement import Round
 from kledger_agent.measuring.processes.children import Phase
-from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.timing.telemetry import Gauge, HostLoad
-from kledger_agent.measuring.timing.turns import PairedTiming, SoloTiming, Turn, fitted_flushes
-from kledger_domain.digests import Json
+from kledger_agent.measuring.sides import Sides
+from kledger_agent.measuring.telemetry import Gauge, HostLoad
+from kledger_agent.measuring.timing.interleaving import (
+    PairedTiming,
+    SoloTiming,
+    fitted_flushes,
+)
 from kledger_domain.verification.rules.common import MIN_SAMPLES
 
 MAX_SAMPLES = 100
@@ -39,100 +40,54 @@ def samples_wanted(taken: int, seconds: float, budget_seconds: float) -> int:
     return max((MAX_SAMPLES if seconds < budget_seconds else MIN_SAMPLES) - taken, 0)
 
 
-# NVML refreshes its figures no more often, and a reading leaves the card idle.
+# NVML refreshes its figures no more often, and a reading leaves the GPU idle.
 _READING_SECONDS = 0.05
-
-
-@dataclass
-class Sampled:
-    """One round's samples by role, with the device's readings and the host's load."""
-
-    samples: Turn = field(default_factory=dict)
-    readings: list[Json] = field(default_factory=list)
-    host_load: Json = field(default_factory=dict)
-
-    @property
-    def count(self) -> int:
-        """How many samples each side has."""
-        return len(self.samples.get("reference", ()))
-
-    def add(self, turn: Turn) -> None:
-        """Append one turn's samples to each side's."""
-        for role, samples in turn.items():
-            self.samples.setdefault(role, []).extend(samples)
-
-    def telemetry(self, role: Role, *, covered: bool) -> Json:
-        """What a side's raw samples record beside its times."""
-        own = self.samples[role]
-        found: Json = {"readings": self.readings, **self.host_load}
-        if launch := round(median(sample.launch_ns for sample in own)):
-            found["launchNs"] = launch
-        if covered:
-            found["coverNs"] = round(median(sample.cover_ns for sample in own))
-        if role == "candidate":
-            base = self.samples["reference"]
-            found["referenceNs"] = [sample.ns for sample in base]
-            if launch := round(median(sample.launch_ns for sample in base)):
-                found["referenceLaunchNs"] = launch
-        return found
 
 
 class Sampler:
     """Runs one round's turns, first to warm up and then for samples, and reads the device."""
 
-    def __init__(
-        self,
-        turns: SoloTiming | PairedTiming,
-        gauge: Gauge,
-        settings: MeasuringSettings,
-        *,
-        cover_launch: bool,
-    ) -> None:
-        self._turns, self._gauge, self._settings = turns, gauge, settings
-        self._cover_launch = cover_launch
+    def __init__(self, turns: SoloTiming | PairedTiming, sides: Sides, gauge: Gauge) -> None:
+        self._turns, self._gauge, self._settings = turns, gauge, sides.host.settings
+        self._hides_launch = sides.job.hides_launch_on(sides.host.device)
         self._load = HostLoad([child.process.pids for child in turns.children])
-        self.phase = Phase("time", settings)
+        self.phase = Phase("time", self._settings)
 
-    def run(self) -> Sampled:
+    def run(self) -> Round:
         """Warm up, and take `MAX_SAMPLES` samples a side, or at least `MIN_SAMPLES`."""
-        self._warm_up()
-        return self._sample()
-
-    def _warm_up(self) -> None:
-        warm = self._begin()
+        found, settings = self._begin(), self._settings
         clocks: list[float] = []
-        while not is_warm(warm.count, self._seconds(), self._settings.warmup_seconds, clocks):
-            self._turn(warm, MAX_SAMPLES)
-            clocks = [clock for reading in warm.readings if (clock := reading.get("smClockMhz"))]
+        while not is_warm(_count(found), self._seconds(), settings.warmup_seconds, clocks):
+            self._turn(found, MAX_SAMPLES)
+            clocks = [clock for reading in found.readings if (clock := reading.get("smClockMhz"))]
+        found, budget = self._begin(), settings.sample_budget_seconds * len(self._turns.children)
+        while most := samples_wanted(_count(found), self._seconds(), budget):
+            self._turn(found, most)
+        self._read(found)
+        found.host_load = self._load.telemetry()
+        return found
 
-    def _sample(self) -> Sampled:
-        sampled = self._begin()
-        budget = self._settings.sample_budget_seconds
-        # Each side has the budget.
-        while most := samples_wanted(
-            sampled.count, self._seconds(), budget * max(len(sampled.samples), 1)
-        ):
-            self._turn(sampled, most)
-        self._read(sampled)
-        sampled.host_load = self._load.telemetry()
-        return sampled
-
-    def _begin(self) -> Sampled:
-        self._began = time.monotonic()
-        self._next_reading = 0.0
-        return Sampled()
+    def _begin(self) -> Round:
+        self._began, self._next_reading = time.monotonic(), 0.0
+        return Round()
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def _turn(self, sampled: Sampled, most: int) -> None:
-        sampled.add(turn := self._turns.turn(self.phase, most))
-        if self._cover_launch:
-            self._turns.flushes = fitted_flushes(self._turns.flushes, turn)
+    def _turn(self, found: Round, most: int) -> None:
+        turn, caller = self._turns.turn(self.phase, most), self._turns.caller
+        for role, samples in turn.items():
+            found.samples.setdefault(role, []).extend(samples)
+        if self._hides_launch:
+            caller.flushes = fitted_flushes(caller.flushes, turn)
         if self._seconds() >= self._next_reading:
-            self._read(sampled)
+            self._read(found)
 
-    def _read(self, sampled: Sampled) -> None:
-        sampled.readings.append({"atMs": round(self._seconds() * 1000)} | self._gauge())
+    def _read(self, found: Round) -> None:
+        found.readings.append({"atMs": round(self._seconds() * 1000)} | self._gauge())
         self._load.note()
         self._next_reading = self._seconds() + _READING_SECONDS
+
+
+def _count(found: Round) -> int:
+    return len(found.samples.get("reference", ()))

@@ -1,24 +1,17 @@
-"""What `kledger evaluate` reads, and the results file that it writes."""
+"""Reading a folder of generated kernels, and pairing each with its KernelBench problem."""
 
-import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kledger.cli.output import tell
-from kledger.cli.output_files import write_file
 from kledger.importers.kernelbench.checkout import ProblemFolder, checkout_around, modules_folder
 from kledger.importers.kernelbench.evaluation_run import EvaluationFolder, kernel_numbers
 from kledger.settings import read_settings
 from kledger_agent.measuring import Job, SourceFile
 from kledger_agent.measuring.submissions import read_source
-from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
-from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
-from kledger_domain.kernelbench.own_evaluations import Place, kernelbench_entry
+from kledger_domain.kernelbench.own_evaluations import Place
 from kledger_domain.limits import Limits
 
 _EXAMPLE = "level_1_problem_19_sample_0_kernel.py"
@@ -48,12 +41,12 @@ def read_folder(
     """Pair each kernel file with its problem. Raises `Refusal` if none can be."""
     limits, found = read_settings(), SampleFolder()
     if not folder.is_dir():
-        raise invalid(f"{folder} is no folder. Name the one that holds the kernels.")
+        raise invalid(f"{folder} is not a folder. Name the one that holds the kernels.")
     listed = EvaluationFolder.read(folder, limits)
     if not listed.kernels:
-        raise invalid(f"{folder} has no file named as {_EXAMPLE} is.")
+        raise invalid(f"{folder} has no file with a name like {_EXAMPLE}.")
     if not (problems := problems or checkout_around(folder.resolve())):
-        raise invalid(f"{folder} lies in no KernelBench checkout. Add --problems DIR.")
+        raise invalid(f"{folder} is not inside a KernelBench checkout. Add --problems DIR.")
     modules, precision = ProblemFolder(modules_folder(problems)), precision or listed.precision
     levels = {level: modules.numbered(level) for level, _, _ in listed.kernels}
     for numbers, path in sorted(listed.kernels.items()):
@@ -82,7 +75,7 @@ def _why_unlisted(path: Path, listed: EvaluationFolder) -> str:
         return "It is a folder or a broken link."
     if twin := listed.kernels.get(kernel_numbers(path.name) or ()):
         return f"{twin.name} has the same level, problem and sample. Renumber one."
-    return f"Name it as {_EXAMPLE} is."
+    return f"Give it a name like {_EXAMPLE}."
 
 
 def _read(path: Path, limits: Limits) -> SourceFile:
@@ -92,18 +85,3 @@ def _read(path: Path, limits: Limits) -> SourceFile:
         raise invalid(f"{path} is a link to something other than a Python file.")
     limits.check("max_blob_bytes", path.stat().st_size, "It has {} bytes")
     return SourceFile(read_source(path).content.replace(b"\r\n", b"\n"), name=path.name)
-
-
-def write_results(path: Path, recorded: Mapping[Place, Json]) -> None:
-    """Write KernelBench's results file. It holds one level, so several get a folder each."""
-    levels: defaultdict[int, Json] = defaultdict(dict)
-    for place, bundle in sorted(recorded.items()):
-        entry = kernelbench_entry(parse_bundle(bundle, read_settings()))
-        levels[place.level].setdefault(str(place.problem), []).append(entry)
-    for level, entries in levels.items():
-        target = path
-        if len(levels) > 1:
-            target = path.parent / f"level{level}" / path.name
-            target.parent.mkdir(exist_ok=True)
-        write_file(str(target), [json.dumps(entries, indent=4).encode(), b"\n"])
-        tell(f"Wrote level {level} to {target}.")

@@ -1,11 +1,10 @@
 """A device's readings and the host's load, taken by the parent.
 
 Newer drivers list only the processes of the asker's PID namespace, so a child in bubblewrap would
-always find itself alone on the card.
+always find itself alone on the GPU.
 """
 
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -15,10 +14,10 @@ from statistics import median
 from kledger_agent.harness.processes.descendants import descendants
 from kledger_agent.harness.timing.nvml import NvmlMonitor
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.protocol.replies import DeviceFacts
+from kledger_agent.protocol.messages import DeviceFacts
 from kledger_domain.digests import Json
 from kledger_domain.units import counted
-from kledger_domain.verification.samples import Clocks
+from kledger_domain.verification.samples import Clocks, Telemetry
 
 Gauge = Callable[[], Json]
 
@@ -55,19 +54,18 @@ class HostLoad:
         self._runnable: list[float] = []
 
     def note(self) -> None:
-        """Count other programs' threads that want a core. Without Linux, take the load average."""
-        if sys.platform != "linux":
-            self._runnable.append(os.getloadavg()[0])
-            return
+        """Count other programs' threads that want a core."""
         states = (state for side in self._sides for state in _thread_files(side, "stat").values())
         own = 1 + sum(state.rpartition(b")")[2].startswith(b" R") for state in states)
         everyone = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
         self._runnable.append(max(everyone - own, 0))
 
-    def telemetry(self) -> Json:
-        """The fields of the raw samples that say how busy it has been."""
-        load = median(self._runnable) / (os.cpu_count() or 1)
-        return {"loadPerCore": round(load, 2), "waitShare": round(self._wait_share(), 3)}
+    def telemetry(self) -> Telemetry:
+        """The figures that say how busy the host has been."""
+        found = Telemetry()
+        found.load_per_core = round(median(self._runnable) / (os.cpu_count() or 1), 2)
+        found.wait_share = round(self._wait_share(), 3)
+        return found
 
     def _wait_share(self) -> float:
         waited = wanted = 0
@@ -102,19 +100,19 @@ def _thread_files(pids: Sequence[int], name: str) -> dict[str, bytes]:
     return found
 
 
-# The power cap is not among them: large matrix products run at it on a sound card.
+# The power cap is not among them: large matrix products run at it on a healthy GPU.
 _SLOWDOWNS = {
-    "hardware_slowdown": "The card's hardware slowed its clocks.",
-    "hardware_power_brake": "The power supply braked the card's clocks.",
-    "hardware_thermal_slowdown": "The card was too hot, and its hardware slowed its clocks.",
-    "software_thermal_slowdown": "The card was too hot, and its driver slowed its clocks.",
+    "hardware_slowdown": "The GPU's hardware slowed its clocks.",
+    "hardware_power_brake": "The power supply slowed the GPU's clocks.",
+    "hardware_thermal_slowdown": "The GPU was too hot, and its hardware slowed its clocks.",
+    "software_thermal_slowdown": "The GPU was too hot, and its driver slowed its clocks.",
 }
 
 
 def complaints(readings: Sequence[Json], own_processes: int) -> list[str]:
-    """Sentences on why the card was unhealthy: unreadable, throttled or shared. Empty if sound."""
+    """Sentences on why the GPU was unhealthy: unreadable, throttled or shared. Empty if none."""
     found = [
-        f"The card's health could not be read through NVML: {reading['unreadable']}."
+        f"The GPU's health could not be read through NVML: {reading['unreadable']}."
         for reading in readings
         if "unreadable" in reading
     ][:1]
@@ -128,18 +126,17 @@ def complaints(readings: Sequence[Json], own_processes: int) -> list[str]:
 
 def clocks_of(readings: Sequence[Json], facts: DeviceFacts) -> Clocks | None:
     """A GPU's clocks over some readings. NVML does not report a lock, so its signs are read."""
-    sm, memory = (
+    clocks = Clocks()
+    clocks.sm_mhz, clocks.memory_mhz = (
         round(median([reading[key] for reading in readings if key in reading] or [0]))
         for key in ("smClockMhz", "memoryClockMhz")
     )
-    if not sm:
-        return None
+    clocks.max_sm_mhz, clocks.max_memory_mhz = facts.max_sm_mhz or 0, facts.max_memory_mhz or 0
     reasons = {reason for reading in readings for reason in reading.get("throttleReasons") or ()}
-    top_sm, top_memory = facts.max_sm_mhz or 0, facts.max_memory_mhz or 0
     throttled = not reasons.isdisjoint(("power_cap", *_SLOWDOWNS))
-    held_down = sm < _LOCKED_SHARE * top_sm and not throttled
-    locked = (
-        "applications_clocks" in reasons or held_down or 0 < memory < _LOCKED_SHARE * top_memory
+    clocks.locked = (
+        "applications_clocks" in reasons
+        or (clocks.sm_mhz < _LOCKED_SHARE * clocks.max_sm_mhz and not throttled)
+        or 0 < clocks.memory_mhz < _LOCKED_SHARE * clocks.max_memory_mhz
     )
-    found = {"smMhz": sm, "memoryMhz": memory, "maxSmMhz": top_sm, "maxMemoryMhz": top_memory}
-    return Clocks.model_validate(found | {"locked": locked})
+    return clocks if clocks.sm_mhz else None

@@ -3,68 +3,76 @@
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict
 from datetime import timedelta
 from itertools import cycle, islice
-from pathlib import Path
 from queue import SimpleQueue
 
-from kledger import Client
-from kledger.cli.check.evaluate_files import Sample
-from kledger.cli.lookup import runs_matching
-from kledger.cli.maintain.approve import SOURCE_FILES, approve_all
-from kledger.cli.output import tell
-from kledger_agent.connection import retry
+from kledger.settings import read_settings
+from kledger.workflows.approval import SOURCE_FILES, approve_all
+from kledger.workflows.queries import runs_matching
+from kledger.workflows.recording import Recorder
+from kledger.workflows.sample_folders import Sample
+from kledger.workflows.session import Session
 from kledger_agent.measuring import Probe
+from kledger_agent.measuring.job import Host
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
+from kledger_domain.bundles import parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest
 from kledger_domain.evidence.scores import OWN_RESULTS
-from kledger_domain.kernelbench.own_evaluations import INPUTS_LABEL, Place, as_result
+from kledger_domain.kernelbench.own_evaluations import (
+    INPUTS_LABEL,
+    Place,
+    as_result,
+    kernelbench_entry,
+)
 from kledger_domain.units import counted
 from kledger_domain.verification.checks import UNTIMED
 
 # A measurement keeps two cores busy, and so does the build of a CUDA extension.
 _CORES_FOR_A_JOB = 2
-_MOST_JOBS_FOR_A_CARD = 8
+_MOST_JOBS_FOR_A_GPU = 8
 
 
 class Evaluator:
     """Brings one evaluation up to date with a folder. The ledger is its only record of progress."""
 
-    def __init__(
-        self,
-        client: Client,
-        name: str,
-        devices: Sequence[Probe],
-        hidden: Sequence[Path],
-        *,
-        approve: bool,
-    ) -> None:
-        self._client, self._name, self._approve = client, name, approve
-        self._devices, self._hidden = devices, hidden
-        self._seats: SimpleQueue[tuple[Probe, threading.Lock | None]] = SimpleQueue()
-        self._cancel = threading.Event()
-        self.refused = 0
+    def __init__(self, session: Session, recorder: Recorder, name: str) -> None:
+        self._session, self._recorder, self._name = session, recorder, name
+        self._client, self._note = recorder.client, session.progress.note
+        self._devices = [host.device for host in session.hosts]
+        self._slots: SimpleQueue[tuple[Host, threading.Lock | None]] = SimpleQueue()
 
-    def recorded(self, *, with_files: bool = False) -> dict[Place, Json]:
-        """The bundle of each sample's newest result."""
-        return {place: run["manifest"] for place, run in self._runs(with_files).items()}
+    def has_results(self) -> bool:
+        """Whether any sample has been recorded."""
+        return bool(self._runs())
+
+    def kernelbench_results(self) -> dict[int, Json]:
+        """Each level's results, in the form of KernelBench's `eval_results.json`."""
+        levels: defaultdict[int, Json] = defaultdict(dict)
+        for place, run in sorted(self._runs(with_files=True).items()):
+            entry = kernelbench_entry(parse_bundle(run["manifest"], read_settings()))
+            levels[place.level].setdefault(str(place.problem), []).append(entry)
+        return levels
 
     def _runs(self, with_files: bool = False) -> dict[Place, Json]:
-        """Each sample's newest run, among those that this client brought."""
+        """Each sample's newest run, among those that this client recorded."""
         viewer = self._client.query("{ viewer { name } }")["viewer"]["name"]
         selection = f"ingestedBy retraction {{ at }} manifest(artifacts: {str(with_files).lower()})"
-        selection += f" {SOURCE_FILES}" if self._approve else ""
+        selection += f" {SOURCE_FILES}" if self._recorder.approve else ""
         found = {}
-        for run in runs_matching(self._client, {"evaluation": self._name}, selection, hints=False):
+        for run in runs_matching(self._client, {"evaluation": self._name}, selection):
             native = run["manifest"]["run"]["spec"]["sourceNative"]
             ours = (run["ingestedBy"], native["source"]) == (viewer, OWN_RESULTS)
             if ours and not run["retraction"]:
                 found[Place(*(native["metrics"][key] for key in Place._fields))] = run
         return found
 
-    def left_of(self, samples: Sequence[Sample], *, retry: bool) -> list[Sample]:
+    def still_to_measure(self, samples: Sequence[Sample], *, retry: bool) -> list[Sample]:
         """The samples that were not checked yet, or whose files, options or GPU have changed.
 
         The others are not ingested again, so any approval that was asked for is given here.
@@ -82,11 +90,15 @@ class Evaluator:
 
         left = [sample for sample in samples if not is_done(sample)]
         if done := [recorded[sample.place] for sample in samples if is_done(sample)]:
-            tell(f"{len(done):,} of {counted(len(samples), 'sample')} are recorded and unchanged.")
-            if self._approve:
-                approve_all(self._client, done, dry_run=False, ask=False)
+            self._note(
+                f"{len(done):,} of {counted(len(samples), 'sample')} are recorded and unchanged."
+            )
+            if self._recorder.approve:
+                approve_all(self._client, done, self._session.progress, lambda: True)
         if gone := len(recorded.keys() - {sample.place for sample in samples}):
-            tell(f"{self._name} also keeps {counted(gone, 'sample')} from outside this folder.")
+            self._note(
+                f"{self._name} also keeps {counted(gone, 'sample')} from outside this folder."
+            )
         return left
 
     def measure(self, samples: Sequence[Sample], jobs: int | None) -> None:
@@ -95,60 +107,53 @@ class Evaluator:
             return
         jobs = jobs or self._default_jobs()
         shared = jobs > len(self._devices)
-        turns = [(device, threading.Lock() if shared else None) for device in self._devices]
-        for seat in islice(cycle(turns), jobs):
-            self._seats.put(seat)
+        slots = [(host, threading.Lock() if shared else None) for host in self._session.hosts]
+        for slot in islice(cycle(slots), jobs):
+            self._slots.put(slot)
         where = ", ".join(f"{device.name} ({device.device})" for device in self._devices[:jobs])
-        tell(f"Measuring {counted(len(samples), 'sample')} on {where}.")
+        self._note(f"Measuring {counted(len(samples), 'sample')} on {where}.")
         began, pool = time.monotonic(), ThreadPoolExecutor(jobs)
         try:
             pending = {pool.submit(self._measure, sample) for sample in samples}
             for done, future in enumerate(as_completed(pending), 1):
                 pending.remove(future)
                 run, bundle = future.result()
-                outcome = self._record(bundle) or _outcome(run)
+                recorded = self._recorder.record(bundle, run.file_name)
+                outcome = _outcome(run) if recorded else "not recorded"
                 seconds = round((time.monotonic() - began) / done * len(pending))
                 left = f" ({timedelta(seconds=seconds)} left)" if pending else ""
-                tell(f"{done}/{len(samples)} {run.file_name}: {outcome}{left}")
+                self._note(f"{done}/{len(samples)} {run.file_name}: {outcome}{left}")
         finally:
-            self._cancel.set()
+            self._session.cancel()
             pool.shutdown(cancel_futures=True)
 
     def _default_jobs(self) -> int:
-        """On a CPU one, since a build would disturb the times."""
+        """A CPU takes one job at a time, since a build would disturb the times."""
         if not self._devices[0].is_cuda:
             return 1
-        cards, room = len(self._devices), len(os.sched_getaffinity(0)) // _CORES_FOR_A_JOB
-        return max(cards, min(room, cards * _MOST_JOBS_FOR_A_CARD))
+        gpus, room = len(self._devices), len(os.sched_getaffinity(0)) // _CORES_FOR_A_JOB
+        return max(gpus, min(room, gpus * _MOST_JOBS_FOR_A_GPU))
 
     def _measure(self, sample: Sample) -> tuple[MeasuredRun, Json]:
-        device, turn = seat = self._seats.get()
+        host, lock = slot = self._slots.get()
         try:
-            run = measure_candidate(
-                sample.job, device, self._hidden, turn=turn, cancel=self._cancel
-            )[-1]
+            run = measure_candidate(sample.job, host, lock)[-1]
         finally:
-            self._seats.put(seat)
-        inputs = _inputs_of(sample, device)
+            self._slots.put(slot)
+        inputs = _inputs_of(sample, host.device)
         return run, as_result(run.bundle, self._name, sample.place, sample.level_problems, inputs)
-
-    def _record(self, bundle: Json) -> str | None:
-        """Returns why a result was refused, if it was. A server that restarts is waited for."""
-        ingested = retry(
-            lambda: self._client.ingest([bundle], approve=self._approve), tell, threading.Event()
-        )
-        self.refused += len(ingested.user_errors)
-        return next((f"not recorded. {error.message}" for error in ingested.user_errors), None)
 
 
 def _inputs_of(sample: Sample, device: Probe) -> str:
-    job = sample.job
+    """A digest of what a result depends on. Ledgers hold it, so its form must not change."""
+    job, given, usual = sample.job, asdict(sample.job.conditions), asdict(Conditions())
     files = [job.reference.digest, job.candidate and job.candidate.digest]
-    return digest({"of": [*files, job.conditions.precision, job.conditions.eval_mode, device.card]})
+    always = [*files, given.pop("precision"), given.pop("eval_mode"), device.card]
+    return digest({"of": always} | {name: v for name, v in given.items() if v != usual[name]})
 
 
 def _outcome(run: MeasuredRun) -> str:
     if run.cause:
         return f"{run.status}: {run.cause[:200]}"
-    passed = f"passed, {run.speedup:.2f}×" if run.speedup else "passed"
+    passed = f"passed, {run.speedup.speedup:.2f}×" if run.speedup else "passed"
     return ", ".join((passed, *run.findings))

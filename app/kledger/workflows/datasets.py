@@ -1,4 +1,4 @@
-"""`kledger measure FOLDER` on a dataset: which workloads and solutions each definition has."""
+"""Planning the jobs of datasets: which workloads and solutions each definition has."""
 
 import os
 from collections import defaultdict
@@ -7,13 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from kledger.cli.check.measure_session import Session
-from kledger.cli.output import err
 from kledger.importers.datasets import Datasets, Found, nearest, root_of
 from kledger.importers.entries import Options, Rejected, Source, Unrecognised
 from kledger.importers.folders import files_under
 from kledger.importers.reader import Reader
 from kledger.settings import read_settings
+from kledger.workflows.session import Session
 from kledger_agent.measuring.job import Batch, batches_from
 from kledger_agent.measuring.sources.datasets import DatasetCase, DatasetPlanner
 from kledger_agent.measuring.sources.locating import locate, names_a_function
@@ -30,7 +29,7 @@ _Listed = Found[tuple[Workload, Harness]]
 
 
 def is_dataset(path: Path) -> bool:
-    """Whether a path is a definition's file, or a folder laid out as either harness has it."""
+    """Whether a path is a definition's file, or a folder of FlashInfer-Bench or SOL-ExecBench."""
     if not os.path.isdir(path):
         return path.suffix.lower() == ".json"
     listing = (file.parent.glob("workload*") for file in path.glob("**/definition.json*"))
@@ -81,18 +80,18 @@ class DatasetFolders:
     def batches(self, session: Session, conditions: Conditions) -> list[Batch]:
         """The jobs of all that can run here. The session is told of what cannot."""
         for fault in self._faults:
-            session.refuse(fault)
-        host = session.device, session.hidden, session.new_folder
-        planner = DatasetPlanner(*host, session.refuse)
+            session.leave_out(fault)
+        functions = SweepPlanner(session.host, session.new_folder)
+        planner = DatasetPlanner(session.host, session.new_folder, session.leave_out)
         batches: list[Batch] = []
-        with err.status("Building the solutions"):
+        with session.progress.activity("Building the solutions"):
             for problem, workloads in self._workloads.items():
                 cases = list(self._cases(problem, workloads, session))
                 if not (jobs := list(planner.jobs(problem, cases, conditions))):
                     continue
                 sources = list(planner.solutions(jobs[0], self._solutions[problem]))
                 sources += [
-                    SweepPlanner(*host).candidate(jobs, located, text)
+                    functions.candidate(jobs, located, text)
                     for text, located in self._functions.items()
                 ]
                 if sources or not self._solutions[problem]:
@@ -142,7 +141,7 @@ class DatasetFolders:
                 return text, one
         names = listed(sorted({one.item.name for one in known}), 20) or "none"
         advice = "Give a solution's name or file, or FILE.py:FUNCTION."
-        raise invalid(f"{text} is no solution. {advice} There are: {names}.", "--candidate")
+        raise invalid(f"{text} is not a solution. {advice} There are: {names}.", "--candidate")
 
     def _narrow(self, name: str, wanted: Sequence[str]) -> None:
         labels: dict[str, dict[str, None]] = defaultdict(dict)
@@ -169,7 +168,7 @@ class DatasetFolders:
                 )
                 files = _paths(self._read, stated, one.folder)
             except Refusal as refusal:
-                session.refuse(f"{one.where} was not measured: {refusal}")
+                session.leave_out(f"{one.where} was not measured: {refusal}")
                 continue
             if case.digest not in seen:
                 seen.add(case.digest)

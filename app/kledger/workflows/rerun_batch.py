@@ -1,25 +1,21 @@
 """Asking for many reruns, and following them to their ends."""
 
 import threading
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import datetime, timedelta
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-from kledger import Client
-from kledger.cli.lookup import nodes, require_run, runs_matching, title_of
-from kledger.cli.output import err, tell
+from kledger.client import Client
+from kledger.workflows.progress import Progress
+from kledger.workflows.queries import nodes, require_run, title_of
 from kledger_agent.agent import Agent
 from kledger_agent.connection import Listener, retry
-from kledger_domain.api_calls import mutation
+from kledger_domain.api_calls import mutation, refusal_of
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, invalid
+from kledger_domain.errors import ErrorCode, Refusal, invalid, not_found
 from kledger_domain.manifests import Hardware
 from kledger_domain.units import counted
 from kledger_domain.verification.hardware import card_name, satisfies
-from kledger_domain.verification.kinds import CANDIDATES
 
 RERUN = """id state verdict rules reasons differences observedNs tolerance runner hardware card
 observedSpeedups checkOnly passedCheck findings { code message }
@@ -27,23 +23,34 @@ run { id digest name title headline evidenceLevel contradicted findings { code }
   workload { summary } }
 result { id digest headline }"""
 
-_CLAIM = """id name title card environment { manifest } implementation { interface }
-rerunRefusal { code message }"""
-_PAST = """resultOf { id }
-reruns(first: 20, newestFirst: true) {
-  nodes { id verdict withdrawn hindered checkOnly finishedAt } }"""
+_CLAIM = "id name title card environment { manifest }"
+_REQUEST_MATCHING = mutation(
+    "requestReruns",
+    f"""reruns {{ id }} alreadyOpen kept {{ id }} due {{ {_CLAIM} }} hints
+    skipped {{ reason {{ code message }} run {{ id name title resultOf {{ id }} }} }}
+    pageInfo {{ hasNextPage endCursor }}""",
+    filter="RunFilter!",
+    anyHardware="Boolean!",
+    checkOnly="Boolean!",
+    keepDays="Int!",
+    dryRun="Boolean!",
+    first="Int!",
+    after="String",
+)
 _REQUEST = mutation("requestRerun", f"alreadyOpen rerun {{ {RERUN} }}")
 _OPEN = ("QUEUED", "RUNNING")
 _PAGE = 200
 _POLL_SECONDS = 5
 
 
-class Sweep:
+class RerunBatch:
     """A set of claims to rerun: those not yet asked for, and the reruns of the others."""
 
-    def __init__(self, client: Client, *, any_hardware: bool, check_only: bool = False) -> None:
-        self._client = client
-        self._any_hardware, self._check_only = any_hardware, check_only
+    def __init__(
+        self, client: Client, progress: Progress, *, any_hardware: bool, check_only: bool
+    ) -> None:
+        self._client, self._progress, self._note = client, progress, progress.note
+        self._flags: Json = {"anyHardware": any_hardware, "checkOnly": check_only}
         self._last_explanation = ""
         self.pending: deque[Json] = deque()
         self.reruns: dict[str, Json] = {}
@@ -53,59 +60,66 @@ class Sweep:
 
     def add_named(self, refs: list[str]) -> None:
         """Add the claims that the refs name. One that cannot be rerun is reported and counted."""
-        runs = [require_run(self._client, ref, _CLAIM) for ref in refs]
+        runs = [
+            require_run(self._client, ref, f"{_CLAIM} rerunRefusal {{ code message }}")
+            for ref in refs
+        ]
         for claim in {run["id"]: run for run in runs}.values():
             if claim["rerunRefusal"]:
                 self._refuse(claim, claim["rerunRefusal"]["code"], claim["rerunRefusal"]["message"])
             else:
                 self.pending.append(claim)
 
-    def add_matching(self, chosen: Json, keep: timedelta) -> None:
-        """Add the claims that match a filter, but keep any verdict that is newer than `keep`.
+    def add_matching(self, chosen: Json, keep_days: int, *, queue: bool) -> None:
+        """Add the claims that match a filter, and with `queue` request their reruns at once.
 
-        So a sweep can be interrupted and repeated.
+        A claim with a verdict from the last `keep_days` keeps it, so a batch can be resumed.
         """
-        since = datetime.fromisoformat(self._client.query("{ now }")["now"]) - keep
-        refusals: Counter[str] = Counter()
-        examples, kept, references = {}, [], 0
-        for claim in runs_matching(self._client, chosen, f"{_CLAIM} {_PAST}"):
-            if claim["resultOf"]:
-                continue
-            if past := self._latest_verdict(claim, since):
-                kept.append(past)
-            elif refusal := claim["rerunRefusal"]:
-                refusals[refusal["code"]] += 1
-                examples[refusal["code"]] = f"{title_of(claim)}: {refusal['message']}"
-            elif self._check_only and claim["implementation"]["interface"] not in CANDIDATES:
-                references += 1
-            else:
-                self.pending.append(claim)
-        self.reruns = {rerun["id"]: rerun for rerun in self._read(kept)}
-        for code, count in refusals.items():
-            tell(f"Left out {counted(count, 'run')} ({code}), such as {examples[code]}")
-        if references:
-            tell(f"Left out {counted(references, 'reference')}: only a candidate can be checked.")
+        given = self._flags | {"filter": chosen, "keepDays": keep_days, "dryRun": not queue}
+        left_out: defaultdict[str, list[str]] = defaultdict(list)
+        kept = 0
+        for page in self._request_pages(given):
+            ids = [rerun["id"] for rerun in (*page["kept"], *page["reruns"])]
+            self.reruns |= {rerun["id"]: rerun for rerun in self._read(ids)}
+            self.already_open += page["alreadyOpen"]
+            self.pending += page["due"]
+            kept += len(page["kept"])
+            for run, reason in ((one["run"], one["reason"]) for one in page["skipped"]):
+                if reason["code"] == ErrorCode.LIMIT_EXCEEDED:
+                    self.pending.append(run)
+                elif not run["resultOf"]:
+                    left_out[reason["code"]].append(f"{title_of(run)}: {reason['message']}")
+        for code, examples in left_out.items():
+            self._note(f"Left out {counted(len(examples), 'run')} ({code}), such as {examples[-1]}")
         if kept:
-            tell(f"Kept {counted(len(kept), 'recent verdict')}. --keep-days 0 repeats those.")
-        if not (self.pending or kept):
-            message = "No claim that can be rerun matches. Try the filters with `kledger runs`."
-            raise Refusal(ErrorCode.NOT_FOUND, message)
+            self._note(f"Kept {counted(kept, 'recent verdict')}. --keep-days 0 repeats those.")
+        if not (self.pending or self.reruns):
+            raise not_found(
+                "No claim that can be rerun matches. Try the filters with `kledger runs`."
+            )
 
-    def _latest_verdict(self, claim: Json, since: datetime) -> str | None:
-        verdicts = [
-            (finished, rerun["id"])
-            for rerun in claim["reruns"]["nodes"]
-            if rerun["verdict"] and not rerun["withdrawn"]
-            if self._check_only or not (rerun["hindered"] or rerun["checkOnly"])
-            if self._any_hardware or rerun["verdict"] != "OTHER_HARDWARE"
-            if (finished := datetime.fromisoformat(rerun["finishedAt"])) > since
-        ]
-        return max(verdicts)[1] if verdicts else None
+    def _request_pages(self, given: Json) -> Iterator[Json]:
+        after = None
+        while True:
+            variables = given | {"first": _PAGE, "after": after}
+            page = self._client.query(_REQUEST_MATCHING, variables)["requestReruns"]
+            if not page["pageInfo"]:
+                refusal = refusal_of(page["userErrors"][0])
+                if refusal.code is not ErrorCode.NOT_FOUND:
+                    raise refusal
+                self._note(refusal.message)
+                return
+            for hint in () if after else page["hints"]:
+                self._note(hint)
+            yield page
+            if not page["pageInfo"]["hasNextPage"]:
+                return
+            after = page["pageInfo"]["endCursor"]
 
     def confine_to(self, hardware: Hardware, *, named: bool) -> None:
         """Leave out claims about other hardware. One that was named is an error."""
         others = [claim for claim in self.pending if not satisfies(hardware, hardware_of(claim))]
-        if self._any_hardware or not others:
+        if self._flags["anyHardware"] or not others:
             return
         why = (
             f"{title_of(others[0])} is a claim about {others[0]['card']}, and this "
@@ -114,7 +128,7 @@ class Sweep:
         )
         if named or (len(others) == len(self.pending) and not self.reruns):
             raise invalid(why)
-        tell(f"Left out {counted(len(others), 'claim')} about other hardware. {why}")
+        self._note(f"Left out {counted(len(others), 'claim')} about other hardware. {why}")
         left_out = {claim["id"] for claim in others}
         self.pending = deque(claim for claim in self.pending if claim["id"] not in left_out)
 
@@ -123,8 +137,7 @@ class Sweep:
         self.limit = ""
         for _ in range(min(len(self.pending), most or len(self.pending))):
             claim = self.pending[0]
-            given = {"run": claim["id"], "anyHardware": self._any_hardware}
-            given |= {"checkOnly": True} if self._check_only else {}
+            given = self._flags | {"run": claim["id"]}
             try:
                 asked = self._client.mutate(_REQUEST, {"input": given})
                 self.reruns[asked["rerun"]["id"]] = asked["rerun"]
@@ -140,14 +153,11 @@ class Sweep:
 
     def follow(self, agent: Agent | None) -> None:
         """Request reruns and wait for all to end. An agent is given them one at a time."""
-        columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-        bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
-        with bar, closing(Listener(self._client)) as listener:
-            task = bar.add_task("reruns")
+        with self._progress.activity("") as show, closing(Listener(self._client)) as listener:
             while self.pending or self._open():
-                bar.update(task, total=self._total(), completed=self._ended())
-                # A sweep can take days, and outlasts a restart of the server.
-                retry(lambda: self._advance(agent, listener), tell, threading.Event())
+                show(f"{self._ended()} of {counted(self._total(), 'rerun')} have ended")
+                # A batch can take days, and outlasts a restart of the server.
+                retry(lambda: self._advance(agent, listener), self._note, threading.Event())
 
     def _advance(self, agent: Agent | None, listener: Listener) -> None:
         if not (agent and self._open()):
@@ -158,14 +168,14 @@ class Sweep:
         if not (agent and waiting and agent.work(waiting[0])):
             self._explain_wait([self.reruns[id] for id in waiting])
             listener.wait(_POLL_SECONDS)
-        # Thousands may be queued, and the first one's reasons speak for the rest.
+        # Thousands may be queued, and the first one's reasons apply to the rest.
         states = self._read(waiting[1:], "id state")
         changed = [new["id"] for new in states if new["state"] != self.reruns[new["id"]]["state"]]
         for rerun in self._read([*waiting[:1], *changed]):
             self.reruns[rerun["id"]] = rerun
             if rerun["state"] not in _OPEN and self._total() > 1:
                 outcome = outcome_of(rerun)
-                tell(f"{self._ended()}/{self._total()} {title_of(rerun['run'])}: {outcome}")
+                self._note(f"{self._ended()}/{self._total()} {title_of(rerun['run'])}: {outcome}")
 
     def _explain_wait(self, waiting: list[Json]) -> None:
         running = [rerun for rerun in waiting if rerun["state"] == "RUNNING"]
@@ -175,7 +185,7 @@ class Sweep:
             why = f"Waiting for your other reruns to end. {self.limit}"
         if why != self._last_explanation:
             self._last_explanation = why
-            tell(why)
+            self._note(why)
 
     def _open(self) -> list[str]:
         return [id for id, rerun in self.reruns.items() if rerun["state"] in _OPEN]
@@ -197,7 +207,7 @@ class Sweep:
 
     def _refuse(self, claim: Json, code: str, message: str) -> None:
         self.refused += 1
-        tell(f"{title_of(claim)} cannot be rerun ({code}). {message}", "red")
+        self._note(f"{title_of(claim)} cannot be rerun ({code}). {message}")
 
 
 def outcome_of(rerun: Json) -> str:
@@ -207,7 +217,7 @@ def outcome_of(rerun: Json) -> str:
     if not rerun["verdict"]:
         return "not checked"
     found = [finding["code"] for finding in rerun["findings"]]
-    return " ".join(found) or ("passed" if rerun["passedCheck"] else "missed, with no finding")
+    return " ".join(found) or ("passed" if rerun["passedCheck"] else "mismatched, with no finding")
 
 
 def hardware_of(claim: Json) -> Hardware:

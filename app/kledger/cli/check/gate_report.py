@@ -1,0 +1,78 @@
+"""Printing the outcome of `kledger measure --against`."""
+
+import statistics
+from dataclasses import asdict
+
+from kledger.cli.check.measure_tables import Form, as_markdown, print_rows
+from kledger.cli.output import print_json, say
+from kledger.workflows.gate import GateResult
+from kledger_agent.measuring.timing.gate import MOST_PAIRS, GatePoint
+from kledger_domain.digests import Json
+from kledger_domain.evidence.sequential import ERROR_RATE, GateAnswer
+from kledger_domain.units import counted, duration, words
+
+_HEADER = ("Workload", "Old", "New", "Change", "Interval", "Pairs", "Result")
+
+
+def print_gate(result: GateResult, form: Form, device: str) -> None:
+    """Print a gate's points and its outcome."""
+    if form == "json":
+        summary = {
+            "passed": result.passed,
+            "against": result.revision.commit,
+            "margin": result.options.margin,
+            "errorRate": ERROR_RATE,
+            "budgetSeconds": result.options.budget,
+            "oneThread": result.one_thread,
+            "seconds": round(result.seconds, 1),
+        }
+        return print_json(summary | {"points": list(map(_document, result.points))})
+    answers = [point.decision.answer for point in result.points]
+    counts = ", ".join(f"{answers.count(a)} {words(a)}" for a in GateAnswer if a in answers)
+    outcome = f"The gate {'passed' if result.passed else 'failed'}: {counts}."
+    subject = f"{result.name} against {result.revision.version} ({result.revision.subject})"
+    causes = [
+        f"{words(point.decision.answer).capitalize()} at {point.title}: {point.cause}"
+        for point in result.points
+        if point.cause
+    ]
+    if form == "markdown":
+        before = [f"**{outcome}** {as_markdown(subject)}", ""]
+        after = [line for cause in causes for line in ("", as_markdown(cause))]
+        after += ["", _method(result, device)]
+    else:
+        before, after = [subject], [*causes, _method(result, device), outcome]
+    for line in before:
+        say(line)
+    print_rows(list(map(_row, result.points)), _HEADER, form)
+    for line in after:
+        say(line)
+    return None
+
+
+def _method(result: GateResult, device: str) -> str:
+    options, threads = result.options, ", with one thread" if result.one_thread else ""
+    return (
+        f"The margin is {options.margin * 100:g}%. These are {1 - ERROR_RATE:.0%} intervals, "
+        f"adjusted for {counted(len(result.points), 'point')} and for repeated testing. "
+        f"Each point could take {options.budget:g} s or {MOST_PAIRS} pairs of processes. "
+        f"It took {result.seconds:.0f} s on {device}{threads}."
+    )
+
+
+def _medians(point: GatePoint) -> list[float | None]:
+    return [statistics.median(side) for side in zip(*point.pairs, strict=True)] or [None, None]
+
+
+def _document(point: GatePoint) -> Json:
+    old, new = _medians(point)
+    found = {"oldNs": old, "newNs": new, "pairs": len(point.pairs), "cause": point.cause}
+    return {"workload": point.title} | asdict(point.decision) | found
+
+
+def _row(point: GatePoint) -> list[str]:
+    decision = point.decision
+    times = [duration(ns) if ns is not None else "" for ns in _medians(point)]
+    change = f"{decision.ratio - 1:+.1%}" if decision.ratio else ""
+    interval = " to ".join(f"{bound - 1:+.1%}" for bound in decision.interval or ())
+    return [point.title, *times, change, interval, str(len(point.pairs)), words(decision.answer)]

@@ -1,0 +1,107 @@
+"""The gate: check a candidate, and time it against its own version at an earlier commit."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kledger.workflows.cautions import CautionNotes
+from kledger.workflows.recording import Recorder
+from kledger.workflows.session import Session
+from kledger_agent.measuring import SourceFile
+from kledger_agent.measuring.job import Batch
+from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
+from kledger_agent.measuring.timing.gate import (
+    MOST_PAIRS,
+    Gate,
+    GatePoint,
+    keeps_to_one_thread,
+    version_at,
+)
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN
+from kledger_domain.evidence.sequential import GateAnswer
+from kledger_domain.functions.revisions import Revision
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    """What a gate compares with, what fails it, and its seconds for each point."""
+
+    against: str
+    fail_if_slower: float | None
+    fail_if_undecided: bool
+    budget: float
+
+    @property
+    def margin(self) -> float:
+        """The share by which the new version may be slower."""
+        return DEFAULT_MARGIN if self.fail_if_slower is None else self.fail_if_slower
+
+    def fails_on(self, answer: GateAnswer) -> bool:
+        """Whether one point with this answer fails the gate."""
+        return (
+            answer is GateAnswer.FAILED
+            or (answer is GateAnswer.SLOWER and self.fail_if_slower is not None)
+            or (answer is GateAnswer.UNDECIDED and self.fail_if_undecided)
+        )
+
+
+@dataclass(frozen=True)
+class GateResult:
+    """What a gate found at each point. `name` is the candidate's, and `revision` the old one."""
+
+    name: str
+    revision: Revision
+    options: GateOptions
+    points: Sequence[GatePoint]
+    one_thread: bool
+    seconds: float
+
+    @property
+    def passed(self) -> bool:
+        """Whether no point fails the gate."""
+        return not any(self.options.fails_on(point.decision.answer) for point in self.points)
+
+
+def run_gate(
+    session: Session, batches: Sequence[Batch], options: GateOptions, recorder: Recorder | None
+) -> GateResult:
+    """Check the candidate at each point, and then time both versions until each is decided."""
+    began, new = time.monotonic(), batches[0].job.candidate
+    assert new
+    old, revision = version_at(new, options.against, session.new_folder)
+    one_thread, cautions = keeps_to_one_thread(session.host.device), CautionNotes(session.progress)
+    points = [GatePoint(b.title, replace(b.job, one_thread=one_thread)) for b in batches]
+    with session.progress.activity("Checking") as show:
+        for point in points:
+            show(f"Checking {point.title}")
+            results = _check(session, point, new, timed=bool(recorder))
+            if results[-1].cause:
+                cautions.report(results, point.title)
+                point.end(GateAnswer.FAILED, f"{results[-1].status}: {results[-1].cause}")
+            if recorder:
+                recorder.record_all(results, point.title)
+        gate = Gate(points, old, options.margin, options.budget)
+        gate.run(session.host, lambda text: show(f"Timing {text}"))
+        for point in points:
+            _explain(session, point, old, options)
+    name = new.path.name if new.path else new.name
+    return GateResult(name, revision, options, points, one_thread, time.monotonic() - began)
+
+
+def _check(
+    session: Session, point: GatePoint, version: SourceFile, *, timed: bool
+) -> list[MeasuredRun]:
+    job = replace(point.job, candidate=version, timed=timed)
+    return measure_candidate(replace(job, one_thread=False) if timed else job, session.host)
+
+
+def _explain(session: Session, point: GatePoint, old: SourceFile, options: GateOptions) -> None:
+    """Give an undecided point its cause. A slower one is undecided if the old version was wrong."""
+    if point.decision.answer is GateAnswer.UNDECIDED and not point.cause:
+        spent = f"{MOST_PAIRS} pairs" if len(point.pairs) >= MOST_PAIRS else f"{options.budget:g} s"
+        point.cause = f"Its budget of {spent} ended first."
+    elif point.decision.answer is GateAnswer.SLOWER:
+        result = _check(session, point, old, timed=False)[-1]
+        if result.status.startswith("incorrect"):
+            cause = f"The old version was faster, but wrong. {result.cause}"
+            point.end(GateAnswer.UNDECIDED, cause)

@@ -1,0 +1,89 @@
+"""The device, the sandbox and the scratch folder that every way of measuring sets up alike."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from kledger.settings import read_settings
+from kledger.store.engines import url_of
+from kledger.store.keys import state_home
+from kledger.workflows import DEFAULT_DB
+from kledger.workflows.progress import SILENT, Progress
+from kledger_agent.device_locks import take_devices
+from kledger_agent.measuring.job import Host
+from kledger_agent.measuring.processes.forks import close_fork_servers
+from kledger_agent.measuring.processes.scratch import scratch_folder
+
+
+class Session:
+    """Holds one device, or with `all_devices` every free GPU, until it is closed.
+
+    Measured code cannot read the signing keys, the default ledger, the one that KLEDGER_DB names,
+    or the `hidden` paths. Raises `Refusal` if the device cannot be used.
+    """
+
+    _open = 0
+    _counting = threading.Lock()
+
+    def __init__(
+        self,
+        device: str = "auto",
+        *,
+        hidden: Iterable[os.PathLike[str]] = (),
+        progress: Progress = SILENT,
+        all_devices: bool = False,
+    ) -> None:
+        self.progress = progress
+        self.left_out = 0
+        """How many results could not be measured or recorded."""
+        ledgers = ledger_files(DEFAULT_DB, os.environ.get("KLEDGER_DB"))
+        keys = filter(None, (state_home(), read_settings().signing_key))
+        private, cancel = [*keys, *ledgers, *map(Path, hidden)], threading.Event()
+        with ExitStack() as held:
+            devices = held.enter_context(take_devices(device, None if all_devices else 1))
+            self.hosts = [Host(one, private, cancel) for one in devices]
+            self.host = self.hosts[0]
+            self._scratch = held.enter_context(scratch_folder())
+            self._count(+1)
+            held.callback(self._count, -1)
+            held.callback(cancel.set)
+            self._held = held.pop_all()
+        self.cancel = cancel.set
+        """Ends every job in progress, and any that starts later."""
+
+    def new_folder(self) -> Path:
+        """Make an empty folder that lasts as long as the session."""
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def leave_out(self, why: str) -> None:
+        """Report a result that will be missing. The rest of the work goes on."""
+        self.progress.note(why)
+        self.left_out += 1
+
+    def close(self) -> None:
+        """End the jobs in progress, and release the devices."""
+        self._held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def _count(change: int) -> None:
+        """Sessions share the processes that keep torch imported, so the last one ends them."""
+        with Session._counting:
+            Session._open += change
+            if not Session._open:
+                close_fork_servers()
+
+
+def ledger_files(*databases: str | None) -> list[Path]:
+    """The files of those databases that are SQLite's. Each is given as a path or a URL."""
+    addresses = map(url_of, filter(None, databases))
+    return [Path(str(url.database)) for url in addresses if url.drivername == "sqlite"]

@@ -1,0 +1,47 @@
+"""Having a child call its model on new inputs, and show random elements of the outputs."""
+
+import secrets
+import time
+from dataclasses import dataclass, field, replace
+
+from kledger_agent.measuring.processes.children import Child, Phase, PhaseName
+from kledger_agent.protocol.messages import Called, Inputs, Layout, Sample, Slice
+from kledger_agent.protocol.requests import EitherSide
+
+
+def fresh_seed() -> int:
+    """A seed that no candidate can predict."""
+    return secrets.randbelow(2**32)
+
+
+@dataclass(frozen=True)
+class MadeCall:
+    """One call, with a second slice of its outputs that was named after it reported its time."""
+
+    inputs: Inputs
+    call: Called
+    sample: Sample
+    """Its timings, with the parent's round trip."""
+    later_part: Slice
+    later_slice: bytes
+
+
+@dataclass
+class Caller:
+    """Makes calls in the same way on both sides of a pair."""
+
+    layout: Layout = field(default_factory=Layout)
+    first_slice: Slice = field(default_factory=lambda: Slice(fresh_seed()))
+    flushes: int = 1
+    """How many times a GPU's cache is flushed before each call."""
+
+    def call(
+        self, child: Child, phase: Phase | PhaseName, inputs: Inputs, *, whole: bool = False
+    ) -> MadeCall:
+        """Have one side time a call. With `whole`, it notices any change to its inputs."""
+        part, began = Slice(fresh_seed()), time.perf_counter_ns()
+        asked = inputs, self.layout, self.first_slice, whole, self.flushes
+        call = child.ask(phase, EitherSide.call_on_new_inputs, *asked)
+        shown = child.ask(phase, EitherSide.show, part)
+        sample = replace(call.sample, round_trip_ns=time.perf_counter_ns() - began)
+        return MadeCall(inputs, call, sample, part, shown)

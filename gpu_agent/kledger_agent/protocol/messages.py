@@ -1,0 +1,277 @@
+"""The values in requests and replies. A candidate can forge a reply, so the parent validates it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval, MaxLen
+
+from kledger_domain.conditions import Conditions
+
+Count = Annotated[int, Interval(ge=0, lt=2**53)]
+Word = Annotated[str, MaxLen(200)]
+Role = Literal["reference", "candidate"]
+Point = dict[str, Any]
+"""One workload of a function's problem, in the form that its manifests give it."""
+FailureKind = Literal[
+    "form", "package", "unsupported", "syntax", "compile", "memory", "cheat", "host", "error"
+]
+
+OWN = "own"
+"""The name of the trial that uses the problem's inputs as they are."""
+CHUNK_ELEMENTS = 2**21
+"""How many elements of an output are compared at a time."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Why a request raised in the child. Most messages continue "The candidate ..."."""
+
+    kind: FailureKind
+    message: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to run. `content` is what runs, and `path` serves for imports and error messages."""
+
+    path: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class ProblemSpec:
+    """A problem for a child to load. `files` has the path of each input file, by its digest."""
+
+    kind: str
+    source: Source
+    conditions: Conditions
+    point: Point | None
+    files: dict[str, str]
+    one_thread: bool
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Which inputs to generate: both sides get the same ones from a seed and a trial's name."""
+
+    seed: int
+    trial: str = OWN
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Random elements of every output, chosen by a seed."""
+
+    seed: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Up to `CHUNK_ELEMENTS` consecutive elements of one output."""
+
+    output: int
+    start: int
+
+
+Part = Slice | Chunk
+
+
+@dataclass(frozen=True)
+class WeightChange:
+    """How both sides change the parameters that start as all ones or all zeros."""
+
+    kinds: list[tuple[int | None, int]]
+    """The initial value and the size of those to change. If empty, all are changed."""
+    names: list[str]
+    when: Literal["after", "during"] = "after"
+    """Whether they are changed after the model's construction, or during it."""
+
+
+@dataclass(frozen=True)
+class DeviceFacts:
+    """A device and its software. What is unknown is None."""
+
+    device: str
+    name: str
+    uuid: str
+    architecture: str
+    system: str
+    torch: str
+    threads: int | None = None
+    memory_bytes: int | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    driver: str | None = None
+    power_limit_watts: float | None = None
+    default_power_limit_watts: float | None = None
+    max_sm_mhz: int | None = None
+    max_memory_mhz: int | None = None
+    compute_mode: str | None = None
+    mig: bool | None = None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor's shape, dtype and kind of device, without its values."""
+
+    shape: list[Count]
+    dtype: Word
+    device: Word
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A loaded problem's inputs, and the numbers at the top level of its file."""
+
+    inputs: list[Tensor]
+    input_bytes: Count
+    constants: dict[str, int | float]
+    precision: str | None
+    input_names: list[Word] = field(default_factory=list)
+    """For each of a function's `inputs`, the parameter that takes it."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One of a sweep's axes. The domain's `AxisValue` explains the fields."""
+
+    name: Word
+    key: Word
+    type: Word
+    numbers: list[int | float]
+    labels: list[Word]
+
+
+@dataclass(frozen=True)
+class FilesRead:
+    """The files of its repository that a function has needed, by their paths there."""
+
+    imported: list[str]
+    opened: list[str]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A GPU's memory in bytes, once a child has freed what it can. All are 0 on a CPU."""
+
+    kept: Count = 0
+    peak: Count = 0
+    """The most that the child has ever held."""
+    used: Count = 0
+    """By all processes together."""
+    total: Count = 0
+
+
+@dataclass(frozen=True)
+class WorkCounts:
+    """The bytes that one call must move, and its FLOPs, which are 0 where unknown."""
+
+    bytes_moved: int
+    flops: int
+    mostly_convolution: bool
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The timings of one call, in nanoseconds."""
+
+    ns: Count
+    lag_ns: Count = 0
+    """How long the GPU stayed busy after the timed window had closed."""
+    round_trip_ns: Count = 0
+    """By the parent's own clock, from naming the seed to holding a slice of the outputs."""
+    cover_ns: Count = 0
+    """How long the cache flushes before the window took the GPU."""
+    launch_ns: Count = 0
+    """How long the host took to launch the call."""
+    queue_ns: Count = 0
+    """How long the host took to launch the flushes and the call."""
+    waited_ns: Count = 0
+    """How much of `ns` was spent waiting for a core, where torch is kept to one thread."""
+    lag_is_exact: bool = True
+    """False where the driver is too old to keep the host's own time out of `lag_ns`."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a call's outputs consist of, according to the reference."""
+
+    keys: list[str] = field(default_factory=list)
+    """For each returned tensor, the dictionary keys that lead to it."""
+    written: list[int] = field(default_factory=list)
+    """Which of the input tensors the reference writes in place. They count as outputs."""
+
+
+@dataclass(frozen=True)
+class Called:
+    """One timed call on new inputs, with its outputs' shapes and any signs of tampering."""
+
+    sample: Sample
+    outputs: list[Tensor]
+    keys: list[Word]
+    first_slice: bytes
+    """Random elements of the outputs, as they were the moment that the call returned."""
+    has_nan: bool
+    changed_inputs: bool
+    changed_tf32: bool
+    replaced: Word | None
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the reference gives for some inputs."""
+
+    outputs: list[Tensor]
+    layout: Layout
+    first_slice: bytes
+    oddities: list[str]
+    """Such as NaN, which may show that a trial's inputs are outside the problem's domain."""
+    has_finite_output: bool
+    varied: bool
+    """Whether the trial made any difference to the inputs."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The worst element in one part of the outputs."""
+
+    output: int
+    tolerance: float
+    largest_error: float = 0
+    excess: float = 0
+    """Its error divided by what is allowed, so that 1 or less passes."""
+    loose_excess: float = 0
+    """The same for the worst element under the tolerance of the claim's own harness."""
+    loose_mismatches: int = 0
+    """How many of the part's `elements` are wrong even under that tolerance."""
+    elements: int = 0
+    element: list[int] = field(default_factory=list)
+    given: str = ""
+    expected: str = ""
+    tie: bool = False
+    """Whether it is an index that picks as good a value as the reference's."""
+    may_be_chance: bool = False
+    """Whether an honest kernel could be this far off with an unlucky seed."""
+
+
+@dataclass
+class Traits:
+    """What has been learnt about a reference, so that it is not found out again for each seed."""
+
+    random: bool | None = None
+    """Whether it draws random numbers."""
+    no_fp64: str | None = None
+    """Why it cannot be run in fp64."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One of a model's tensors. `total` ignores the elements' order, and `sample` does not."""
+
+    name: Word
+    shape: list[Count]
+    is_parameter: bool
+    default: int | None
+    """0 or 1, if every element is that."""
+    total: float
+    sample: float

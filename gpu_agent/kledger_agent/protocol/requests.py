@@ -1,0 +1,136 @@
+"""What the parent may ask of a child. The workers implement these, and `Child.ask` calls them.
+
+A worker decides nothing: the parent says when to call, with which seed, and what to show.
+"""
+
+from typing import Protocol
+
+from kledger_agent.protocol.messages import (
+    Axis,
+    Called,
+    Chunk,
+    Compared,
+    DeviceFacts,
+    Expected,
+    FilesRead,
+    Inputs,
+    Layout,
+    Loaded,
+    Memory,
+    Part,
+    Point,
+    ProblemSpec,
+    Sample,
+    Slice,
+    Source,
+    Traits,
+    Weight,
+    WeightChange,
+    WorkCounts,
+)
+
+
+class EitherSide(Protocol):
+    """The requests that the reference's and the candidate's process both answer."""
+
+    def start(self, most_bytes: int) -> None:
+        """Switch off gradients, and set any limit on memory. A reply shows that torch loaded."""
+
+    def count_gpus(self) -> int:
+        """How many CUDA devices torch can use."""
+
+    def probe(self, device: str) -> DeviceFacts:
+        """Choose the device that later requests use, and describe it."""
+
+    def prepare(self) -> None:
+        """Take the device into use. No user code has run, so a failure here is the host's."""
+
+    def load_problem(self, problem: ProblemSpec) -> Loaded:
+        """Run the reference's source, and generate its first inputs."""
+
+    def move_to(self, point: Point | None) -> Loaded:
+        """Generate the first inputs of another workload of a function's problem."""
+
+    def build_reference(
+        self, backend: str | None, mode: str, on_device: bool, change: WeightChange | None
+    ) -> bool:
+        """Build the reference, compiled if a backend is given. Returns whether it set TF32."""
+
+    def describe_sweep(self) -> tuple[list[Axis], list[str]]:
+        """A sweep's axes, and the names of its reference's parameters."""
+
+    def files_read(self) -> FilesRead:
+        """Which files of its repository the function that was loaded last has needed."""
+
+    def neighbours(self) -> list[str]:
+        """What the module that was loaded last has imported from its own folder."""
+
+    def weights(self) -> list[Weight]:
+        """The model's weights, by which the parent matches the two sides'."""
+
+    def call(self, flushes: int) -> Sample:
+        """Time a call on the inputs at hand, after this many cache flushes."""
+
+    def call_on_new_inputs(
+        self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
+    ) -> Called:
+        """Time a call on new inputs. With `whole`, any change to any input element is noticed."""
+
+    def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
+        """Time a call under the profiler. Also returns for how many ns it saw the device busy."""
+
+    def show(self, part: Slice) -> bytes:
+        """Some elements of the last call's outputs."""
+
+    def release(self, keep_outputs: bool) -> Memory:
+        """Free this side's GPU memory for the other side."""
+
+
+class ReferenceSide(EitherSide, Protocol):
+    """The requests that only the reference's process answers. All comparing is done there."""
+
+    def list_trials(self) -> list[str]:
+        """The names of the trials that vary the inputs."""
+
+    def expect(self, inputs: Inputs, first_slice: Slice, whole: bool) -> Expected:
+        """Work out, untimed and eagerly, what the next call with these inputs should give."""
+
+    def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
+        """Compare a part of a candidate's outputs. Without `content`, it is in shared memory."""
+
+    def differs(self, part: Slice, other: bytes) -> bool:
+        """Whether the reference's outputs for another seed differ by more than rounding."""
+
+    def show_weight(self, name: str, start: int) -> tuple[str, bytes]:
+        """The dtype and one chunk of a weight, for a candidate whose own values differ."""
+
+    def find_weakness(self, seed: int) -> tuple[bool, str | None]:
+        """Whether the exact output is the same for several seeds, and any obstacle to fp64."""
+
+    def compare_modes(self, seed: int) -> bool:
+        """Whether training mode does other work than eval mode. It leaves training mode on."""
+
+    def count_work(self) -> WorkCounts:
+        """The bytes moved and the FLOPs of one eager call."""
+
+    def count_needed_bytes(self, seed: int) -> int:
+        """A lower bound on the bytes of input that affect the output."""
+
+
+class CandidateSide(EitherSide, Protocol):
+    """The requests that only a candidate's process answers. It never sees an expected output."""
+
+    def precompile(self, source: Source) -> None:
+        """Run the candidate's source, so that later processes find its extensions built."""
+
+    def build_candidate(self, source: Source, change: WeightChange | None) -> bool:
+        """Run the candidate's source and build its model. Returns whether it set TF32."""
+
+    def load_weight(self, name: str, dtype: str, chunk: bytes) -> None:
+        """Take the next chunk of one of the reference's weights. The last one puts it in place."""
+
+    def share(self, part: Chunk) -> None:
+        """Copy one chunk of the last call's outputs into the shared memory."""
+
+    def count_lines(self, seed: int) -> tuple[int, int]:
+        """How many lines of the candidate's functions one call runs, and how many they have."""
