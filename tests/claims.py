@@ -5,8 +5,8 @@ from kledger_domain.digests import digest_bytes
 from kledger_domain.kernelbench.cuda_l1 import Release, ReleaseRow, release_bundle
 from kledger_domain.kernelbench.definitions import (
     Input,
+    KernelBenchProblem,
     ModuleFile,
-    Problem,
     ProblemShape,
     implementation_of,
     operation_of,
@@ -55,7 +55,7 @@ def kernelbench_claim(host, ms, observed_at="2026-03-05T08:00:00.000Z", timer=No
     """A baseline timing on an H100 80GB HBM3, with its source. It is named for host and time."""
     source = (source or module()).encode()
     shape = read_module(source)
-    problem = Problem(1, ModuleFile.of("1_Add.py", source), shape, None)
+    problem = KernelBenchProblem(1, ModuleFile.of("1_Add.py", source), shape, None)
     figures = RuntimeStats(mean=ms, std=0.0, min=ms, max=ms, num_trials=100)
     bundle = timing_bundle(Baseline(host), problem, figures, H100.label, observed_at)
     bundle["run"]["metadata"] = {"name": f"{host}-{ms}".lower()} | (

@@ -13,7 +13,7 @@ __all__ = ["Checker", "Client", "Refusal", "Unavailable"]
 
 
 def __getattr__(name: str) -> object:
-    # On demand, so that `kledger --help` and the server do not pay for them.
+    # Imported on first use, so that `kledger --help` and the server start faster.
     if name in ("Checker", "Client"):
         return getattr(import_module(f"kledger.{name.lower()}"), name)
     raise AttributeError(f"module 'kledger' has no attribute {name!r}")

@@ -17,7 +17,7 @@ class Settings(Limits, allow_inf_nan=False):
         default=0.10,
         gt=0,
         le=0.5,
-        description="Half the width of the band around a claim, as a share of it.",
+        description="How far a rerun may differ from a claim and confirm it: 0.1 is ±10%.",
     )
     lease_seconds: PositiveFloat = Field(
         default=30, description="How long a rerun stays with an agent that sends no heartbeat."
@@ -46,7 +46,7 @@ class Settings(Limits, allow_inf_nan=False):
     response_cache_bytes: int = Field(
         default=16 * 1024 * 1024,
         ge=0,
-        description="Memory for repeated answers in each server process; 0 turns that cache off.",
+        description="The size of each server process's response cache; 0 turns it off.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Bundles: a run with the manifests and files that it names, checked against each other."""
+"""Bundles: a run together with the manifests and files that it refers to, with digests checked."""
 
 import base64
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ SAMPLES_FILE_NAME = "samples.json"
 
 _KEYS = frozenset(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
 _CACHED_MANIFEST_BYTES = 10_000
-# Each is named in the run's event, which has to fit on one line of a log export.
+# Each artifact is listed in the run's event, which has to fit on one line of a log export.
 MOST_ARTIFACTS = 1000
 
 
@@ -44,7 +44,7 @@ class _EncodedArtifact(Strict):
 
 @dataclass(frozen=True)
 class Artifact:
-    """A file that travels in a bundle, such as a source file or raw samples."""
+    """A file that is included in a bundle, such as a source file or raw samples."""
 
     digest: str
     name: str
@@ -91,12 +91,12 @@ class Bundle:
 
     @property
     def source_key(self) -> str | None:
-        """That publisher's key in a ledger, `<slug>/<name>`."""
+        """The key under which a ledger stores the run's publisher: `<slug>/<name>`."""
         source = self.provenance and self.provenance.source
         return f"{self.source_slug}/{source.name}" if source else None
 
     def definitions(self) -> Iterator[tuple[str, Manifest]]:
-        """Each manifest but the run, with its role, in the order in which they name each other."""
+        """Yield each manifest except the run, with its role. Dependencies come first."""
         for role in DEFINITION_ROLES:
             if (definition := getattr(self, role)) is not None:
                 yield role, definition
@@ -107,7 +107,7 @@ class Bundle:
 
 
 def parse_bundle(document: object, limits: Limits) -> Bundle:
-    """Validate a bundle. A refusal's field is a path from the bundle's top."""
+    """Validate a bundle. A `Refusal` gives the path to the bad field from the bundle's root."""
     if not isinstance(document, dict):
         raise invalid("Expected a bundle: an object with run, protocol and environment.")
     for key in document.keys() - _KEYS:
@@ -130,18 +130,18 @@ def parse_sized_manifest(document: object, limits: Limits) -> Manifest:
         encoded = orjson.dumps(document)
     except TypeError:
         parse_manifest(document)
-        raise invalid("Holds a value that is not JSON, such as half a character.") from None
+        raise invalid("It holds a value that is not JSON, such as invalid Unicode.") from None
     limits.check("max_manifest_bytes", len(encoded), "The manifest has {} bytes")
     if known := _cache_slot(encoded):
         return known[0]
     try:
         manifest = parse_manifest(orjson.loads(encoded))
     except Refusal:
-        # orjson writes NaN as null, so only the original can say what is wrong with either.
+        # orjson turns NaN into null, so parse the original to report the right one of the two.
         parse_manifest(document)
         raise
     _refuse_nul(encoded)
-    # The normal form is what is stored, and what the views and agents meet next.
+    # The normalised form is the one that is stored, and that the views and agents parse next.
     stored = orjson.dumps(manifest.normalised)
     limits.check("max_manifest_bytes", len(stored), "In its normal form the manifest has {} bytes")
     known[:] = _cache_slot(stored)[:] = [manifest]
@@ -156,9 +156,9 @@ def decode_manifest(encoded: bytes) -> Manifest:
 
 
 def _cache_slot(encoded: bytes) -> list[Manifest]:
-    """A manifest's cache slot: a list that holds it if it was parsed lately, or else is empty.
+    """A list that holds the parsed manifest if it was parsed recently, and is otherwise empty.
 
-    Runs share most of their definitions.
+    The cache pays off because runs share most of their definitions.
     """
     return _recent(encoded) if len(encoded) <= _CACHED_MANIFEST_BYTES else []
 
@@ -171,7 +171,7 @@ def _recent(encoded: bytes) -> list[Manifest]:
 def _refuse_nul(encoded: bytes) -> None:
     # PostgreSQL's text cannot hold NUL, and a ledger must be able to move there.
     if b"\\u0000" in encoded and b"\\u0000" in encoded.replace(b"\\\\", b""):
-        raise invalid("Text holds a NUL character. Remove it.")
+        raise invalid("The text holds a NUL character. Remove it.")
 
 
 def _part(key: str, value: object, limits: Limits) -> object:
@@ -197,7 +197,7 @@ def _encoded_provenance(provenance: Provenance) -> bytes:
     try:
         encoded = orjson.dumps(provenance.document())
     except (TypeError, ValueError):
-        raise invalid("Text holds half a character. Remove it.") from None
+        raise invalid("The text holds invalid Unicode (a lone surrogate). Remove it.") from None
     _refuse_nul(encoded)
     return encoded
 
@@ -206,7 +206,7 @@ def _artifact(index: int, document: object, limits: Limits) -> Artifact:
     with at_field(index):
         given = parse(_EncodedArtifact, document)
     if "\0" in given.name + given.media_type:
-        raise invalid("Text holds a NUL character. Remove it.", index)
+        raise invalid("The text holds a NUL character. Remove it.", index)
     try:
         content = base64.b64decode(given.base64, validate=True)
     except ValueError:
@@ -221,7 +221,7 @@ def _must_match(named: str, actual: str, what: str, *path: str | int) -> None:
     if named != actual:
         raise Refusal(
             ErrorCode.DIGEST_MISMATCH,
-            f"Names {named}, but the {what} has digest {actual}. "
+            f"This digest is {named}, but the {what} has the digest {actual}. "
             "One of them was changed: restore it, or correct the digest.",
             path,
         )
@@ -234,7 +234,7 @@ def _check_names(bundle: Bundle) -> None:
             named = getattr(spec, f"{role}_digest")
             _must_match(named, definition.digest, role, "run", "spec", f"{role}Digest")
 
-    # A run's operation is its workload's. Real catalogs hold implementations that name another.
+    # The workload decides a run's operation: real implementations sometimes name a different one.
     if bundle.operation and bundle.workload:
         named = bundle.workload.spec.operation_spec_digest
         path: tuple[str, ...] = ("workload", "spec", "operationSpecDigest")

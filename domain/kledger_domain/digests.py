@@ -48,7 +48,7 @@ def id_text(content_digest: str) -> str:
 
 
 def id_from_digest(content_digest: str) -> UUID:
-    """The UUID that `id_text` spells, so that all ledgers give a digest the same id."""
+    """The UUID derived from a digest, so that every ledger gives a run the same id."""
     return UUID(id_text(content_digest))
 
 
@@ -58,12 +58,12 @@ def id_from_names(*names: str) -> UUID:
 
 
 def short(content_digest: str) -> str:
-    """The first twelve digits, which commands accept as a ref."""
+    """A digest's first twelve hex digits, which commands accept as a run's name."""
     return content_digest.removeprefix("sha256:")[:12]
 
 
 def flattened(document: Json, prefix: str = "") -> dict[str, str]:
-    """Every stated field, by its dotted path, as text."""
+    """Flatten a nested document into dotted paths, with each value as text."""
     found: dict[str, str] = {}
     for key, value in document.items():
         if isinstance(value, dict) and value:

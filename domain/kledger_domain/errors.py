@@ -29,7 +29,7 @@ class Refusal(Exception):
         self.field = tuple(str(part) for part in field)
 
     def under(self, *parents: str | int) -> "Refusal":
-        """The same refusal, with its field given from further out."""
+        """A copy of the refusal with `parents` put in front of its field's path."""
         return Refusal(self.code, self.message, (*parents, *self.field))
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ def source_unavailable(why: str) -> Refusal:
 
 
 class VerificationError(Exception):
-    """What was checked is not what it claims to be."""
+    """A log, export or receipt failed verification, at `position` if that is known."""
 
     def __init__(self, problem: str, position: int | None = None) -> None:
         super().__init__(problem, position)

@@ -1,4 +1,4 @@
-"""Bounds on what one input or one principal may cost, and reading them and other settings."""
+"""Limits on the size of inputs and on each principal's usage, and how settings are read."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -15,28 +15,28 @@ class Limits(BaseModel):
     """The limits on inputs, queries and principals. Each field is read from `KLEDGER_<NAME>`."""
 
     max_request_bytes: PositiveInt = Field(
-        default=32 * MIB, description="One request body or WebSocket message."
+        default=32 * MIB, description="The size of one request body or WebSocket message."
     )
     max_anonymous_bytes: PositiveInt = Field(
         default=MIB // 4,
-        description="The same without a valid token, and all that such a socket has open at once.",
+        description="One request without a valid token, or all that such a socket has open.",
     )
     max_request_values: PositiveInt = Field(
         default=2_000_000, description="JSON values in one request or WebSocket message."
     )
     max_answer_bytes: PositiveInt = Field(
-        default=64 * MIB, description="One answer, or one event of a subscription, as JSON."
+        default=64 * MIB, description="The size of one response or subscription event, as JSON."
     )
     max_read_seconds: PositiveFloat = Field(
         default=10,
-        description="A server's work on one read. By the clock, a read may take three times that.",
+        description="The server's CPU and database time for one read. Wall time may be 3× that.",
     )
     max_unsent_bytes: PositiveInt = Field(
         default=96 * MIB,
-        description="Answers that a server process holds for slow clients, before it drops some.",
+        description="Response bytes buffered for slow clients before a server process drops some.",
     )
-    max_manifest_bytes: PositiveInt = Field(default=MIB, description="One manifest.")
-    max_blob_bytes: PositiveInt = Field(default=16 * MIB, description="One artifact.")
+    max_manifest_bytes: PositiveInt = Field(default=MIB, description="The size of one manifest.")
+    max_blob_bytes: PositiveInt = Field(default=16 * MIB, description="The size of one artifact.")
     max_nesting: PositiveInt = Field(default=64, description="Levels of nesting in JSON or YAML.")
     max_yaml_aliases: PositiveInt = Field(default=100, description="Aliases in a YAML document.")
     max_query_depth: PositiveInt = Field(default=12, description="Depth of a GraphQL query.")
@@ -59,11 +59,11 @@ class Limits(BaseModel):
     max_open_reruns: PositiveInt = Field(default=100, description="A contributor's open reruns.")
     max_line_bytes: PositiveInt = Field(default=4 * MIB, description="One line of an export.")
     max_unpacked_bytes: PositiveInt = Field(
-        default=16 * 1024 * MIB, description="An export, unpacked."
+        default=16 * 1024 * MIB, description="The size of an export once decompressed."
     )
 
     def exceeded(self, setting: str, what: str, field: Sequence[str | int] = ()) -> Refusal:
-        """The refusal for `what`, naming the limit and the variable that sets it."""
+        """Build the refusal for an exceeded limit: `what`, then the limit and its variable."""
         limit = f"{getattr(self, setting):,}".removesuffix(".0")
         return Refusal(
             ErrorCode.LIMIT_EXCEEDED,
@@ -72,7 +72,7 @@ class Limits(BaseModel):
         )
 
     def check(self, setting: str, amount: int, what: str, field: Sequence[str | int] = ()) -> None:
-        """Refuse an amount past a limit. `what` has a `{}` for the amount."""
+        """Raise `Refusal` if `amount` is over a limit. The message `what` has a `{}` for it."""
         if amount > getattr(self, setting):
             raise self.exceeded(setting, what.format(f"{amount:,}"), field)
 

@@ -10,7 +10,7 @@ from kledger_domain.errors import invalid
 from kledger_domain.limits import Limits
 
 NOT_JSON = ("```", "//", "/*", "#")
-"""How the comments and code fences that people leave in JSON begin."""
+"""The prefixes of comments and code fences, which people often leave in JSON files."""
 
 _STRING = re.compile(rb'"[^"]*+"?')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -33,7 +33,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
 
 
 def check_nesting(text: str, limits: Limits, wrappers: int = 0) -> None:
-    """Refuse deep nesting before a recursive parser meets it. `wrappers` levels do not count."""
+    """Refuse JSON that is nested too deeply to parse. The outer `wrappers` levels are free."""
     deepest = limits.max_nesting + wrappers
     if text.count("{") + text.count("[") <= deepest:
         return

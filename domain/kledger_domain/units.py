@@ -1,4 +1,4 @@
-"""Figures, times and lists as people read and type them."""
+"""Formatting and parsing durations, sizes, ratios, dates and lists for people."""
 
 import math
 import re
@@ -84,9 +84,9 @@ def is_position(text: str) -> bool:
 def time_in(text: str, *, end_of_day: bool) -> datetime:
     """Parse an ISO 8601 date or time. Raises `ValueError`.
 
-    A date is the start or the end of that day in UTC; a time has the zone that it names, if any.
-    With `end_of_day`, a time in whole seconds is that second's end too: `moment` cuts fractions
-    off, and what it gives for an event must include that event.
+    A date means the start of that day in UTC, or its end with `end_of_day`. That flag also extends
+    a time in whole seconds to the second's end, because displayed times have no fractions, and an
+    event's displayed time must include the event.
     """
     if len(text) <= len("2026-03-05"):
         return datetime.combine(date.fromisoformat(text), time.max if end_of_day else time.min, UTC)

@@ -40,7 +40,8 @@ T = TypeVar("T")
 
 _SUPPORTED = {"kinds": list(JOB_KINDS), "rules": [RULES_VERSION]}
 _BEATS_PER_LEASE = 4
-# A scheduler signals every process of a job, and the measured one may die before this one hears.
+# A scheduler signals every process of a job at once, so the measured process may die just before
+# the agent gets its own signal. The agent waits this long before it blames the measured code.
 _SIGNAL_GAP_SECONDS = 0.25
 _AUTH_ERRORS = (ErrorCode.UNAUTHENTICATED, ErrorCode.FORBIDDEN)
 
@@ -48,10 +49,10 @@ _AUTH_ERRORS = (ErrorCode.UNAUTHENTICATED, ErrorCode.FORBIDDEN)
 class Agent:
     """Takes reruns from a ledger's queue and measures them, on one device and as one runner.
 
-    `state` is the folder with its key and results. Measured code cannot read it, nor `hidden`.
-    `controls` is the folder that remembers which controls the host has passed. The agent
-    raises `Refusal` if its host cannot measure, and `Unavailable` if the ledger is away for
-    `patience` seconds.
+    `state` is the folder with the runner's key and undelivered results. Measured code can read
+    neither that folder nor the paths in `hidden`. `controls` is the folder that records which
+    self-tests the host has passed. The agent raises `Refusal` if its host cannot measure, and
+    `Unavailable` if the ledger does not answer for `patience` seconds.
     """
 
     def __init__(
@@ -87,11 +88,11 @@ class Agent:
 
     def serve(self, *, drain: bool = False) -> None:
         """Take reruns until `stop` or an interrupt; with `drain`, until no queued rerun fits."""
-        self._attend(lambda: self._serve(drain))
+        self._run_then_leave(lambda: self._serve(drain))
 
     def work(self, rerun: str) -> bool:
-        """Do one rerun. Returns whether it was still there to take."""
-        return self._attend(lambda: self._work(rerun))
+        """Measure and report one rerun. Returns False if it was no longer in the queue."""
+        return self._run_then_leave(lambda: self._work(rerun))
 
     def stop(self) -> None:
         """Stop the agent, from any thread. A rerun in progress goes back to the queue."""
@@ -100,14 +101,14 @@ class Agent:
         if self._listener:
             self._listener.close()
 
-    def _attend(self, work: Callable[[], T]) -> T:
-        """Do `work`, shielded from interrupts, and then tell the ledger that this agent left."""
+    def _run_then_leave(self, work: Callable[[], T]) -> T:
+        """Run `work` out of reach of Ctrl-C, and then tell the ledger that this agent has left."""
 
         def work_and_leave() -> T:
             try:
                 return work()
             finally:
-                # One try: the ledger stops waiting for heartbeats by itself.
+                # No retries: the ledger notices by itself that the heartbeats have stopped.
                 if not isinstance(sys.exception(), Unavailable):
                     with suppress(Refusal, Unavailable):
                         leaving = self._device_input | {"leaving": True}
@@ -122,13 +123,13 @@ class Agent:
                 if not self._work():
                     if listener is None:
                         return
-                    # The claim is also the idle agent's heartbeat.
+                    # Asking for work also serves as an idle agent's heartbeat.
                     listener.wait(self._beat_seconds)
         finally:
             self.stop()
 
     def _work(self, rerun: str | None = None) -> bool:
-        """Do one rerun: the given one, or the oldest that fits. Returns whether there was one."""
+        """Measure the given rerun, or the oldest that fits. Returns whether there was one."""
         for result in self._spool.waiting():
             self._deliver(result)
         if self._stopping.is_set():
@@ -194,14 +195,14 @@ class Agent:
             self._spool.drop(result)
 
     def _fail(self, held: Json, reason: str) -> None:
-        # If the lease is lost, the rerun is no longer this agent's to end.
+        # If the lease was lost, this agent may no longer end the rerun.
         with suppress(Refusal):
             self._report(self._call(FAIL, {"input": {**held, "reason": reason[:2000]}}))
 
     def _release(self, held: Json, why: str | None = None) -> None:
-        self._say("Gave up the job.")
+        self._say("Stopped working on the rerun.")
         reason = why or f"{self.runner} was stopped."
-        # One try: the lease runs out by itself.
+        # No retries: the lease expires by itself.
         with suppress(Refusal, Unavailable):
             self._connection.mutate(RELEASE, {"input": {**held, "reason": reason}})
 
@@ -250,13 +251,13 @@ class ResultSpool:
         self._folder = folder
 
     def _path(self, result: Json) -> Path:
-        # The lease is the agent's own random text; the rerun's id came from the server.
+        # The lease id is safe as a file name because the agent chose it, unlike the rerun's id.
         return self._folder / f"{result['lease']}.json"
 
     def keep(self, result: Json) -> None:
         """Write a result and sync it to disk. Raises `OSError`."""
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        # A file that was cut short is no JSON, and is passed over.
+        # A truncated file is not valid JSON, so `waiting` skips it.
         with self._path(result).open("w") as file:
             json.dump(result, file)
             file.flush()
@@ -276,7 +277,7 @@ class ResultSpool:
         self._path(result).unlink(missing_ok=True)
 
     def set_aside(self, result: Json) -> Path:
-        """Keep a refused result for its owner, without sending it again."""
+        """Rename a refused result's file, so that it stays on disk but is not sent again."""
         aside = self._path(result).with_suffix(".refused")
         with suppress(OSError):
             self._path(result).replace(aside)
@@ -285,14 +286,15 @@ class ResultSpool:
 
 # Slurm and Kubernetes follow SIGTERM with SIGKILL after 30 seconds, by default.
 _SHUTDOWN_SECONDS = 25
-# A signal that comes just as a wait begins does not end the wait.
+# A signal that arrives just as a wait begins does not end that wait, so the waits are short.
 _POLL_SECONDS = 0.5
 
 
 def shielded(work: Callable[[], T], stop: Callable[[], None]) -> T:
     """Run `work` on another thread, which KeyboardInterrupt never reaches, and wait for it.
 
-    An interrupt calls `stop`, and is raised once the work has wound up. A second one ends the wait.
+    Ctrl-C calls `stop`, and is raised again once the work has finished. A second Ctrl-C stops
+    waiting for the work.
     """
     outcome: Future[T] = Future()
 

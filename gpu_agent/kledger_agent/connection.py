@@ -1,4 +1,4 @@
-"""The agent's side of the API: its mutations, its subscription, and waiting out an outage."""
+"""The agent's side of the API: its mutations, its subscription, and retries during an outage."""
 
 import math
 import random
@@ -55,9 +55,9 @@ def retry(
     stopping: threading.Event,
     patience: float = math.inf,
 ) -> T:
-    """Repeat a call until the ledger answers it, for `patience` seconds at most.
+    """Retry a call until the ledger answers it, for at most `patience` seconds.
 
-    Each of the agent's calls is safe to repeat.
+    The call must be safe to repeat, as all of the agent's calls are.
     """
     waits, reported, end = _backoff(), False, time.monotonic() + patience
     while True:
@@ -85,7 +85,7 @@ def rerun_events(connection: Connection, selection: str, run: str | None = None)
 
 
 class Listener:
-    """A thread that sets `_changed` whenever the queue may have changed."""
+    """A thread that subscribes to rerun events, and ends `wait` if the queue may have changed."""
 
     def __init__(self, connection: Connection) -> None:
         self._changed = threading.Event()
@@ -99,14 +99,14 @@ class Listener:
         self._changed.clear()
 
     def close(self) -> None:
-        """Wake whoever waits. The thread itself ends at the next event."""
+        """End any `wait` at once. The listening thread itself ends at the next event."""
         self._stopping.set()
         self._changed.set()
 
     def _listen(self) -> None:
         waits = _backoff()
         while not self._stopping.is_set():
-            # The owner's next call meets the same trouble, and reports it.
+            # The caller's next request gets the same error, and reports it.
             with suppress(Unavailable, Refusal):
                 events = rerun_events(self._connection, "position")
                 # The queue may have changed before the subscription began.

@@ -1,4 +1,4 @@
-"""Counting an answer's bytes while it is made, so that one past the limit is never finished.
+"""Counting a response's bytes while it is built, to stop as soon as it passes the size limit.
 
 Each count is also a point at which a read can be interrupted.
 """
@@ -13,16 +13,16 @@ from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 from kledger.store import interruption
 
 KEY_PUNCTUATION = len('"":,')
-# An error keeps its traceback until the answer is finished.
+# Each error holds on to its traceback until the response is finished, so it counts for more.
 _ERROR_BYTES = 8192
 
 
 class TooLarge(BaseException):
-    """Ends an execution at once. After an `Exception`, it would go on with the next field."""
+    """Aborts an oversized response. GraphQL would catch an `Exception` and carry on."""
 
 
 class AnswerSize:
-    """Counts what is executed in its block. It leaves out escapes, so it errs on the low side."""
+    """Counts the response bytes produced in its block. It ignores escapes, so it undercounts."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -40,7 +40,7 @@ _CURRENT: ContextVar[AnswerSize | None] = ContextVar("answer_size", default=None
 
 
 def count(size: int) -> None:
-    """Add bytes to the answer being made. Raises `TooLarge` or `Interrupted`."""
+    """Add bytes to the size of the response being built. Raises `TooLarge` or `Interrupted`."""
     if (answer := _CURRENT.get()) is not None:
         answer.bytes += size
         if answer.bytes > answer.limit:
@@ -49,7 +49,7 @@ def count(size: int) -> None:
 
 
 def count_value(value: object) -> None:
-    """Add a scalar, or a JSON value of any shape, to the answer being made."""
+    """Add a scalar or any JSON value to the size of the response being built."""
     try:
         count(len(value if isinstance(value, str) else orjson.dumps(value)))
     except TypeError:

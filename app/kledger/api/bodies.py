@@ -17,9 +17,9 @@ from kledger_domain.limits import Limits
 T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 60
-# A bundle lies this deep in a WebSocket message: payload, variables, input and a list.
+# A bundle is nested this deep in a WebSocket message: payload, variables, input and a list.
 _ENVELOPE_DEPTH = 4
-# NaN gets through to the bundle that holds it, so that the others beside it are kept.
+# NaN is allowed here, so that only the bundle that holds it is refused, not the whole request.
 _DECODER = json.JSONDecoder(object_pairs_hook=strict_json.DECODER.object_pairs_hook)
 _STRING = re.compile(rb'"[^"]*+"?')
 _NOT_MARKS = bytes(set(range(256)) - set(b'",[{'))
@@ -89,19 +89,19 @@ def decode_body(body: bytes | str, limits: Limits) -> Any:
 
 
 def _check_values(body: bytes, limits: Limits) -> None:
-    """Count values before they are parsed, which can take 30 times their bytes.
+    """Limit the number of JSON values before parsing, which can use 30 times their size in memory.
 
-    Each follows a comma or an opening bracket, so an empty list or object counts twice.
+    Values are counted by commas and opening brackets, so an empty list or object counts twice.
     """
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
     if len(marks) > limits.max_request_values:
-        # Dropping a pair of quotes moves no mark into or out of a string.
+        # Removing two adjacent quotes does not change which commas and brackets are inside strings.
         outside = _STRING.sub(b"", marks.replace(b'""', b""), limits.max_request_values)
         limits.check("max_request_values", len(outside), "The request has about {} JSON values")
 
 
 def request_in(body: bytes, limits: Limits, *, strict: bool = False) -> Request:
-    """The GraphQL request in a body. `strict` also checks `extensions`, which nothing reads."""
+    """Parse the GraphQL request in a body. `strict` also checks the unused `extensions` field."""
     sent = decode_body(body, limits)
     if not isinstance(sent, dict):
         raise invalid('Send one JSON object: {"query": "...", "variables": {...}}.')
@@ -111,7 +111,7 @@ def request_in(body: bytes, limits: Limits, *, strict: bool = False) -> Request:
 
 
 def query_string_as_body(request: HttpRequest, limits: Limits) -> bytes:
-    """The body with which a GET's request would have been posted."""
+    """Convert a GET request's query string to the JSON body of the equivalent POST."""
     names = ("query", "variables", "operationName")
     given: dict[str, Any] = {name: request.query_params.get(name) for name in names}
     if given["variables"]:

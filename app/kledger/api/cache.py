@@ -1,7 +1,7 @@
-"""A cache of query responses, each kept for exactly as long as it is true.
+"""A cache of query responses, which never serves a stale one.
 
-An answer depends on the log's position, on the views' generation and sometimes on the clock. The
-head is read again for every hit, so a write through any process ends an entry at once.
+A response depends on the log's position, on how often the views were rebuilt, and sometimes on the
+clock. The log's head is read again for every hit, so a write by any process invalidates it at once.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
 
 
 class AnswerCache:
-    """Response bodies, up to `capacity` bytes in all. The least recently used goes first."""
+    """An LRU cache of response bodies, up to `capacity` bytes in all."""
 
     def __init__(self, database: Database, threads: ThreadPools, capacity: int) -> None:
         self._database = database
@@ -35,7 +35,7 @@ class AnswerCache:
         self._head_lock = asyncio.Lock()
 
     async def get(self, key: Hashable) -> bytes | None:
-        """The cached body; None if there is none, or the ledger or the clock has moved past it."""
+        """The cached body; None if there is none, or a write or the passing of time outdated it."""
         entry = self._entries.get(key)
         if entry is None:
             return None
@@ -53,7 +53,10 @@ class AnswerCache:
             self._entries[key] = _Entry(version, valid_until, content, cost)
 
     async def _head(self) -> Head:
-        """The log's head, from a read begun after this call. Concurrent callers share one read."""
+        """Read the log's head, starting after this call began.
+
+        Concurrent callers share one read.
+        """
         if self._next_head is None:
             self._next_head = asyncio.create_task(self._read_head())
         return await asyncio.shield(self._next_head)

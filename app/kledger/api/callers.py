@@ -22,7 +22,7 @@ from kledger_domain.errors import Refusal
 class Caller:
     """The sender of a request: its credentials, and the ledger that it addresses.
 
-    It keeps the secret and not its holder, so that a long connection notices revocation.
+    It keeps the token and not the principal, so that a long-lived connection notices revocation.
     """
 
     ledger: Ledger
@@ -31,19 +31,19 @@ class Caller:
     secret: str | None = None
     kind: Kind = "bearer"
     direct: Actor | None = None
-    """Who opened the database without a server."""
+    """The actor, if the caller opened the database directly and so has no token."""
     address: str = ""
     principal: str | None = None
-    """Whose secret it was when `identified` looked. It chooses threads and limits, never rights."""
+    """The token's owner when the request arrived. It selects threads and limits, not rights."""
     bad_secret: Refusal | None = None
 
     @property
     def client(self) -> tuple[str, str]:
-        """Whose turn its reads take: a principal's, or else that of its network address."""
+        """The key by which reads are scheduled fairly: the principal, or the network address."""
         return ("principal", self.principal) if self.principal else ("address", self.address)
 
     def check_secret(self) -> None:
-        """Raise the refusal that `identified` met, if it met one."""
+        """Raise `Refusal` if the caller's token was found to be invalid."""
         if self.bad_secret:
             raise self.bad_secret
 
@@ -54,13 +54,13 @@ class Caller:
         return authenticate(self.ledger.snapshot(), self.secret, self.kind)
 
     def admit(self) -> None:
-        """Refuse a caller who may not read."""
+        """Raise `Refusal` if the ledger is private and the caller has no valid token."""
         if self.private and self.actor() is None:
             raise unauthenticated("This ledger is private: reading it needs a token.")
 
 
 async def identified(caller: Caller) -> Caller:
-    """The caller with its `principal` or its `bad_secret`, found without waiting for a reader."""
+    """Look up the caller's token outside the read queue, and set `principal` or `bad_secret`."""
     if caller.secret is None:
         return caller
     try:
@@ -80,7 +80,7 @@ class Root:
 
     @property
     def actor(self) -> Actor | None:
-        """Who the caller is just now."""
+        """The caller's identity, checked again at each access; None if anonymous."""
         return self.caller.actor()
 
     @lazy
@@ -124,7 +124,7 @@ def with_authorization(caller: Caller, authorization: object) -> Caller:
 
 
 def _network(host: str) -> str:
-    """The part of an address that stands for one client. In IPv6, each has a whole /64."""
+    """The part of an IP address that identifies one client: for IPv6, its /64 prefix."""
     if ":" in host:
         with suppress(ValueError):
             address = ipaddress.IPv6Address(host)
@@ -133,10 +133,10 @@ def _network(host: str) -> str:
 
 
 def caller_of(connection: HTTPConnection, ledger: Ledger, *, private: bool) -> Caller:
-    """The caller that a request's token or session cookie identifies.
+    """Build the caller from a request's token or session cookie.
 
-    A cookie counts from our own pages, and for a GET that follows a link: that cannot write, and
-    unlike another site's script it sends no `Origin`.
+    The cookie is accepted only from our own pages, and for a GET that follows a link. Such a GET
+    cannot write, and unlike a request by another site's script it has no `Origin` header.
     """
     headers, scope = connection.headers, connection.scope
     host = headers.get("host", "")

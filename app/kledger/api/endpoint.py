@@ -1,6 +1,6 @@
-"""The `/graphql` endpoint: who is asking, in which protocol, and on which threads they are served.
+"""The `/graphql` endpoint, which identifies the caller, picks the protocol and assigns a thread.
 
-Only a mutation from the holder of a valid token reaches the writers. All else goes to the readers.
+Only a mutation with a valid token runs on the writer threads. Everything else runs on the readers.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ class Endpoint:
     async def read(
         self, request: HttpRequest, caller: Caller, call: Callable[[], T], size: int = 0
     ) -> T:
-        """Run a read in its caller's turn. Raises `ClientDisconnect` if the client leaves first."""
+        """Schedule a read for a caller. Raises `ClientDisconnect` if the client leaves first."""
         read = self.threads.read(
             caller.client, call, size=size or len(request.scope["query_string"])
         )
@@ -84,17 +84,17 @@ class Endpoint:
             body = bodies.query_string_as_body(request, settings)
             return await self._answer(request, accepted, caller, body)
         if media_types.media_type(request.headers.get("content-type", "")) != JSON:
-            # Nor can a form on another site send this type.
+            # Requiring this type also stops forms on other sites, which cannot send it.
             refusal = invalid("Send JSON, with the header Content-Type: application/json.")
             return refused(refusal, accepted.json_type, 400 if accepted.json_type == JSON else 415)
-        async with self._turn_to_send(request, caller):
+        async with self._upload_lock(request, caller):
             body = await bodies.read_body(request, caller)
             return await self._answer(request, accepted, caller, body)
 
-    def _turn_to_send(
+    def _upload_lock(
         self, request: HttpRequest, caller: Caller
     ) -> AbstractAsyncContextManager[None]:
-        """Take each principal's large requests one at a time. The others wait unread."""
+        """A lock that lets each principal upload only one large request at a time."""
         if caller.principal is not None:
             size = bodies.stated_size(request)
             if size is None or size > self.ledger.settings.max_anonymous_bytes:
@@ -151,8 +151,9 @@ class Endpoint:
     ) -> AsyncGenerator[ExecutionResult]:
         """Run any operation for a streaming protocol, and yield its results.
 
-        Each operation on a connection is authorised by itself. It holds the connection's `turn`
-        from making an answer until that is taken, so a client that reads nothing is owed only one.
+        Each operation on a connection is authorised separately. It holds the connection's `turn`
+        lock until its result is sent, so at most one result is buffered for a client that does not
+        read.
         """
         turn, run = turn or asyncio.Lock(), partial(execute, caller, request, writes=writes)
 

@@ -30,7 +30,7 @@ class NeedsPost(Refusal):
 
 
 class NeedsStream(Refusal):
-    """The refusal for a subscription where only one answer can be given."""
+    """The refusal for a subscription sent over a protocol that carries only one response."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class OperationResult:
     data: Json | None
     errors: list[GraphQLError] = field(default_factory=list)
     snapshot: Snapshot | None = None
-    """What a query read, by which a cache knows how long the answer holds for any caller."""
+    """The snapshot that a query read, which tells the cache how long the response is valid."""
     request_error: type[Exception] | None = None
     """The kind of error that kept the operation from starting, if one did."""
     wrote: bool = False
     size: int = 0
-    """About how many bytes the data has as JSON."""
+    """The approximate size of the data as JSON, in bytes."""
 
     def document(self) -> Json:
         """The GraphQL response as JSON, with `errors` only if there are any."""
@@ -138,7 +138,7 @@ def _run(
     variables: VariableValues,
     ordinary: Callable[[], ExecutionResult | StrawberryResult],
 ) -> OperationResult:
-    """Answer by the compiled path or else the ordinary one, within the limit on bytes."""
+    """Execute by the compiled path, or else by Strawberry's, within the response size limit."""
     try:
         with AnswerSize(snapshot.settings.max_answer_bytes) as size:
             result = _compiled(operation, root, variables)
@@ -152,7 +152,7 @@ def _run(
 
 
 def too_large(limits: Limits, *, wrote: bool) -> OperationResult:
-    """The result that takes the place of an answer with too many bytes."""
+    """The error result that replaces a response which is over the size limit."""
     advice = "though what it wrote so far is kept" if wrote else "so ask for less at a time"
     refusal = limits.exceeded("max_answer_bytes", f"The answer has too many bytes, {advice}")
     return OperationResult(None, failure(refusal).errors)
@@ -161,13 +161,13 @@ def too_large(limits: Limits, *, wrote: bool) -> OperationResult:
 def _compiled(
     operation: Operation, root: object, variables: VariableValues
 ) -> OperationResult | None:
-    """The answer by the compiled path; None where the ordinary one must give it."""
+    """Execute by the compiled path; None if Strawberry's ordinary path must be used instead."""
     if operation.compiled is None:
         return None
     try:
         return OperationResult(operation.compiled(root, variables))
     except (Refusal, Unavailable, GraphQLError):
-        # Where such an error goes in the answer is for the ordinary path to say.
+        # Only the ordinary path knows where in the response such an error belongs.
         pass
     except Exception:
         logger.exception("unexpected error in a compiled read")
@@ -179,7 +179,7 @@ def _result_of(result: ExecutionResult | StrawberryResult) -> OperationResult:
 
 
 def failure(error: Exception) -> OperationResult:
-    """The answer to an operation that could not start."""
+    """The error result for an operation that could not start."""
     if isinstance(error, Malformed):
         errors = [_coded_error(e, e.message, ErrorCode.INVALID) for e in error.errors]
     else:
@@ -193,8 +193,8 @@ def _public_error(error: GraphQLError) -> GraphQLError:
     if isinstance(cause, Refusal):
         return _coded_error(error, cause.message, cause.code, field=list(cause.field))
     if isinstance(cause, Unavailable):
-        # Where the database lies is the operator's business. Without a server's log to go to,
-        # the record would reach the terminal as one bare word.
+        # Clients are not told the database's location, so it goes to the server's log. Without log
+        # handlers, Python would print just the word "unavailable" to the terminal.
         if logger.hasHandlers():
             logger.warning("unavailable", extra={"where": cause.where, "problem": cause.problem})
         public = _coded_error(error, cause.problem, UNAVAILABLE)
@@ -207,7 +207,7 @@ def _public_error(error: GraphQLError) -> GraphQLError:
 
 
 def _coded_error(error: GraphQLError, message: str, code: str, **more: Any) -> GraphQLError:
-    # A message may quote input of any size, with half a character in it.
+    # A message may quote input of any length, which may contain a lone surrogate.
     text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     extensions = {"code": str(code)} | {name: value for name, value in more.items() if value}
     return GraphQLError(

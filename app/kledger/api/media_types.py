@@ -18,7 +18,7 @@ class Accepted(NamedTuple):
     """What a request's `Accept` header asks for."""
 
     json_type: str
-    """The type for a single answer. A client that accepts neither gets plain JSON."""
+    """The media type for a single response. Plain JSON is the fallback."""
     allows_stream: bool
     prefers_stream: bool
     prefers_page: bool
@@ -30,7 +30,7 @@ def media_type(header: str) -> str:
 
 
 def accepted(values: list[str]) -> Accepted:
-    """Weigh a request's `Accept` headers. Only plain JSON is ever chosen by a wildcard alone."""
+    """Parse a request's `Accept` headers. A wildcard alone selects plain JSON."""
     return _accepted(",".join(values)[:_LONGEST_ACCEPT])
 
 
@@ -43,7 +43,7 @@ def _accepted(header: str) -> Accepted:
     wildcard = weights.get("application/*", weights.get("*/*", 0))
     plain = weights.get(JSON, wildcard)
     newer = weights.get(GRAPHQL_RESPONSE, 0 if plain else wildcard)
-    # Of two with the same weight, the one that is named first.
+    # If the two types have the same weight, the one that is listed first wins.
     first = next((name for name in weights if name in (JSON, GRAPHQL_RESPONSE)), JSON)
     is_newer = newer > plain or (newer == plain > 0 and first == GRAPHQL_RESPONSE)
     stream, page = weights.get(_EVENT_STREAM, 0), weights.get(_HTML, 0)

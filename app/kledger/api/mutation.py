@@ -1,4 +1,4 @@
-"""The root of all writes. Each field runs one command of the ledger and returns what it changed."""
+"""The GraphQL `Mutation` type. Each field runs one ledger command and returns what it changed."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -64,7 +64,7 @@ def _rerun(root: RootValue, id: str) -> Rerun | None:
 class Mutation:
     @_mutation(
         "Contributor: add runs. `approve` (maintainer) lets agents execute the source files sent. "
-        "`matchFigures` takes a run with a known external id, figures and module as unchanged."
+        "With `matchFigures`, a run with a known external id, results and module is unchanged."
     )
     @staticmethod
     def ingest_runs(
@@ -90,7 +90,7 @@ class Mutation:
         )
         return p.RegisterDefinitionsPayload(**_counts(result))
 
-    @_mutation("Contributor: say what you saw.")
+    @_mutation("Contributor: post your own account of reproducing a run.")
     @staticmethod
     def add_attestation(root: RootValue, input: p.AddAttestationInput) -> p.AddAttestationPayload:
         text = posts.PostText(input.body, input.evidence_url, input.environment_summary)
@@ -154,9 +154,7 @@ class Mutation:
             payload.user_errors = [r for r in reasons if r.code is ErrorCode.LIMIT_EXCEEDED][:1]
         return payload
 
-    @_mutation(
-        "Maintainer: call a rerun off. Requester: take back your request; the last cancels it."
-    )
+    @_mutation("Maintainer: cancel a rerun. Requester: withdraw, which cancels it if you are last.")
     @staticmethod
     def cancel_rerun(root: RootValue, input: p.ReasonedInput) -> p.RerunPayload:
         id = reruns.cancel_rerun(root.ledger, root.actor, input.id, input.reason)
@@ -170,7 +168,7 @@ class Mutation:
         return p.ApproveSourcePayload(artifacts=[Artifact.of(file) for file in found if file])
 
     @_mutation(
-        "Maintainer: judge a result that another ledger leased. A repeat is harmless. "
+        "Maintainer: judge a result that was measured for another ledger. It is safe to retry. "
         "`kledger import` verifies a log export, and sends every result in it."
     )
     @staticmethod
@@ -194,7 +192,7 @@ class Mutation:
         digest = corrections.retract_run(root.ledger, root.actor, input.run, input.reason)
         return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @_mutation("Maintainer: put another run in a run's place.")
+    @_mutation("Maintainer: mark a run as replaced by another.")
     @staticmethod
     def supersede_run(root: RootValue, input: p.SupersedeRunInput) -> p.RunPayload:
         digest = corrections.supersede_run(
@@ -202,7 +200,7 @@ class Mutation:
         )
         return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @_mutation("Maintainer: take back files and metadata that spoil a run or a shared definition.")
+    @_mutation("Maintainer: remove bad files or metadata from a run or a shared definition.")
     @staticmethod
     def mend_run(root: RootValue, input: p.MendRunInput) -> p.RunPayload:
         digest = mending.mend_run(
@@ -241,7 +239,7 @@ class Mutation:
     def rotate_token(root: RootValue, name: str) -> p.TokenPayload:
         return p.TokenPayload(token=principals.rotate_token(root.ledger, root.actor, name))
 
-    @_mutation("Maintainer: end a principal for good.")
+    @_mutation("Maintainer: revoke a principal's access permanently.")
     @staticmethod
     def revoke_principal(root: RootValue, input: p.RevokePrincipalInput) -> p.PrincipalPayload:
         name = principals.revoke_principal(
@@ -249,7 +247,7 @@ class Mutation:
         )
         return p.PrincipalPayload(principal=Principal.of(find_principal(root.after_write(), name)))
 
-    @_mutation("Maintainer: remake the views from the log. Writes wait.")
+    @_mutation("Maintainer: rebuild the views from the log. Other writes wait until it is done.")
     @staticmethod
     def rebuild_views(root: RootValue) -> p.RebuildViewsPayload:
         require(root.actor, Role.MAINTAINER, "rebuild the views")
@@ -280,7 +278,7 @@ class Mutation:
             job = p.RerunJob(rerun=Rerun.of(rerun), bundle=JSON(bundle))
         return p.ClaimRerunPayload(job=job, lease_seconds=root.ledger.settings.lease_seconds)
 
-    @_mutation("Runner: be listed as connected, and keep a lease.")
+    @_mutation("Runner: report that an agent is alive, and renew its lease.")
     @staticmethod
     def heartbeat(root: RootValue, input: p.HeartbeatInput) -> p.Outcome:
         actor, device = root.actor, reruns.AgentDevice.of(input.hardware, input.device)
@@ -288,7 +286,7 @@ class Mutation:
         reruns.heartbeat(root.ledger, actor, device, held, leaving=input.leaving)
         return p.Outcome()
 
-    @_mutation("Runner: hand in a result. A repeat is harmless.")
+    @_mutation("Runner: submit a rerun's signed result. It is safe to retry.")
     @staticmethod
     def complete_rerun(root: RootValue, input: p.CompleteRerunInput) -> p.RerunPayload:
         id = reruns.complete_rerun(

@@ -1,4 +1,4 @@
-"""Parsing, validating and limiting operations, once for all who send the same text."""
+"""Parsing, validating and limiting GraphQL operations, with a cache by query text."""
 
 import re
 import threading
@@ -78,7 +78,7 @@ class Operation:
             if isinstance(node, FragmentDefinitionNode)
         }
         self.hooked = has_hooks(document)
-        """Whether a permission class or an extension bears on it."""
+        """Whether it involves a permission class or an extension, and so cannot be compiled."""
         self.compiled = None if self.hooked else compile_read(document, definition, self.fragments)
         self._checked: tuple[Limits, QueryCost, int] | None = None
 
@@ -107,7 +107,7 @@ class Operation:
         return variables, known[2]
 
     def shape(self, given: Json) -> str:
-        """A key that is equal for two subscriptions that show any one event in the same way."""
+        """A key that is equal for two subscriptions that render every event identically."""
         visitor, parts = _ValueVisitor(), []
         for node in (*self.definition.selection_set.selections, *self.fragments.values()):
             inner: Any = getattr(node, "selection_set", None) if node.kind == "field" else node
@@ -121,11 +121,11 @@ class Operation:
 
 def _check_text(text: str, *path: str) -> None:
     if _UNSTORABLE.search(text):
-        raise invalid("The text holds a NUL or half a character. Remove it.", *path)
+        raise invalid("The text holds a NUL or invalid Unicode. Remove it.", *path)
 
 
 def _check_input(value: object, kind: Any, *path: str) -> None:
-    """Refuse unstorable text in a variable. JSON is left to commands, which judge each bundle."""
+    """Refuse text in a variable that cannot be stored. Commands check JSON values themselves."""
     named = get_named_type(kind)
     if named.name == "JSON":
         return
@@ -164,9 +164,9 @@ class _InterruptibleContext(RuleContext):
 
 
 class _InterruptibleMergingRule(OverlappingFieldsCanBeMergedRule):
-    """The rule that compares every two fields of one name, which can take seconds.
+    """The validation rule that compares all fields of one name, made interruptible.
 
-    It counts each comparison in its context, so that is where the read can be stopped.
+    It can take seconds. It counts each comparison in its context, so the read can be stopped there.
     """
 
     def __init__(self, context: ValidationContext) -> None:
@@ -184,7 +184,7 @@ _RULES = [
 
 
 def is_mutation(text: str, name: str | None, limits: Limits) -> bool:
-    """Whether the text parses and the operation is a mutation, which may yet be invalid."""
+    """Whether the text parses as a mutation. The mutation is not validated."""
     if known := _cached((text, name, limits.max_query_tokens)):
         return known.kind is OperationType.MUTATION
     try:

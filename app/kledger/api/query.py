@@ -1,4 +1,4 @@
-"""The root of all reads."""
+"""The GraphQL `Query` type, where every read starts."""
 
 from datetime import datetime
 
@@ -53,21 +53,21 @@ def _at(root: Root, moment: AsOf | None) -> Snapshot:
     return root.snapshot if moment is None else root.snapshot.as_of(moment.position, moment.time)
 
 
-@strawberry.type(description="Each answer is of the ledger at one position.")
+@strawberry.type(description="The reads. Each response shows the ledger at one log position.")
 class Query:
-    @resolver("How many events the log has, which is the last one's position.")
+    @resolver("The number of events in the log, which is also the last event's position.")
     @staticmethod
     def position(root: RootValue, as_of: AsOf | None = None) -> Long:
         return Long(_at(root, as_of).position)
 
-    @resolver("The clock by which ages and staleness are judged.")
+    @resolver("The ledger's current time, against which ages and staleness are judged.")
     @staticmethod
     def now(root: RootValue, as_of: AsOf | None = None) -> datetime:
         snapshot = _at(root, as_of)
         snapshot.changes_at(snapshot.now)
         return from_micros(snapshot.now)
 
-    @resolver("Who the request's token stands for; null without one.")
+    @resolver("The principal that the request's token belongs to; null without a token.")
     @staticmethod
     def viewer(root: RootValue) -> Viewer | None:
         root.snapshot.changes_at(0)
@@ -75,8 +75,8 @@ class Query:
         return Viewer(name=actor.name, role=actor.role, owner=actor.owner) if actor else None
 
     @resolver(
-        "A ref is an id, an alias, a digest or 8 or more of its first digits, a manifest's name or "
-        "an external id. If it names several runs, the error lists them."
+        "Find a run by id, alias, digest (8 or more digits), manifest name or external id. "
+        "If several runs match, the error lists them."
     )
     @staticmethod
     def run(root: RootValue, ref: str, as_of: AsOf | None = None) -> Run | None:
@@ -97,9 +97,9 @@ class Query:
         )
 
     @resolver(
-        "The number of runs with each combination of values, the commonest first. "
-        "A run counts once under each of its dtypes and findings. Where there are no counts, "
-        "`hints` on `runs` names the filter's values that no run has."
+        "The number of runs with each combination of values, the most common first. "
+        "A run counts once under each of its dtypes and findings. If the result is empty, "
+        "`hints` on `runs` names the filter values that no run has."
     )
     @staticmethod
     def run_counts(
@@ -111,8 +111,8 @@ class Query:
         return RunCount.of(count_runs(_at(root, as_of), by, view_filter(filter)))
 
     @resolver(
-        "Words or a sentence, sizes such as `m=128`, a digest or id, and the filters `gpu:` "
-        "`dtype:` `level:` `source:` `author:`. What no run matches is set aside."
+        "Search runs by words or a sentence, sizes such as `m=128`, a digest or id, and the "
+        "filters `gpu:` `dtype:` `level:` `source:` `author:`. Unmatched terms are ignored."
     )
     @staticmethod
     def search(
@@ -126,14 +126,14 @@ class Query:
         counts = count_by_level(_at(root, as_of))
         return [figures.LevelCount(level=level, count=Long(n)) for level, n in counts.items()]
 
-    @resolver("By its id or its comparison key.")
+    @resolver("Find a comparison group by its id or its comparison key.")
     @staticmethod
     def comparison_group(
         root: RootValue, key: str, as_of: AsOf | None = None
     ) -> ComparisonGroup | None:
         return ComparisonGroup.of(group_views.find_group(_at(root, as_of), key))
 
-    @resolver("Each run against the base. The margin is a share.")
+    @resolver("Compare each run with the base. `margin` is a fraction: 0.05 means 5%.")
     @staticmethod
     def compare(
         root: RootValue,
@@ -144,7 +144,7 @@ class Query:
     ) -> list[Comparison]:
         return Comparison.of(compare_runs(_at(root, as_of), base, runs, margin))
 
-    @resolver("By its id, or an operation's digest, name or title.")
+    @resolver("Find a problem by its id, or by an operation's digest, name or title.")
     @staticmethod
     def problem(root: RootValue, ref: str, as_of: AsOf | None = None) -> Problem | None:
         return Problem.of(find_problem(_at(root, as_of), ref))
@@ -175,7 +175,7 @@ class Query:
     def sources(root: RootValue, as_of: AsOf | None = None) -> list[definitions.Source]:
         return definitions.Source.of(all_of_role(_at(root, as_of), "source"))
 
-    @resolver("A file, by its whole digest.")
+    @resolver("Find a stored file by its full digest.")
     @staticmethod
     def artifact(root: RootValue, digest: str) -> definitions.Artifact | None:
         return definitions.Artifact.of(find_artifact(root.snapshot, digest))
@@ -196,7 +196,7 @@ class Query:
     ) -> Evaluation | None:
         return Evaluation.of(score_views.evaluation(_at(root, as_of), name, sample, baseline))
 
-    @resolver("An evaluation's score at one level. `baseline` chooses among hosts.")
+    @resolver("An evaluation's score at one level. `baseline` names the host to compare with.")
     @staticmethod
     def score(
         root: RootValue,
@@ -213,7 +213,7 @@ class Query:
     def rerun(root: RootValue, id: strawberry.ID, as_of: AsOf | None = None) -> Rerun | None:
         return Rerun.of(rerun_views.find_rerun(_at(root, as_of), id))
 
-    @resolver("Reruns, by default in order of request. QUEUED and RUNNING are the queue.")
+    @resolver("Reruns, by default in order of request. The queue is those QUEUED or RUNNING.")
     @staticmethod
     def reruns(
         root: RootValue,
@@ -252,7 +252,7 @@ class Query:
     ) -> IssueConnection:
         return IssueConnection.of(list_issues(_at(root, as_of), open_only, first, after))
 
-    @resolver("The log, between two positions and excluding both.")
+    @resolver("The log's events between the positions `after` and `before`, excluding both.")
     @staticmethod
     def events(
         root: RootValue,
@@ -268,7 +268,7 @@ class Query:
             event_views.list_events(_at(root, as_of), chosen, after, first, before, newest_first)
         )
 
-    @resolver("The log as it is now, signed.")
+    @resolver("The log's current size and root hash, signed by the ledger.")
     @staticmethod
     def checkpoint(root: RootValue) -> proofs.Checkpoint:
         root.snapshot.changes_at(0)
@@ -282,20 +282,20 @@ class Query:
             key=key,
         )
 
-    @resolver("What `kledger log verify` needs for one run. `since` is an earlier tree's size.")
+    @resolver("A run's receipt for `kledger log verify`. `since` is an earlier checkpoint's size.")
     @staticmethod
     def receipt(root: RootValue, run: str, since: Long | None = None) -> JSON:
         root.snapshot.changes_at(0)
         return JSON(receipt_for(root.ledger, run, since))
 
-    @resolver("For the tree of `size` events, by default all.")
+    @resolver("Prove that an event is among the first `size` events, by default the whole log.")
     @staticmethod
     def inclusion_proof(
         root: RootValue, position: Long, size: Long | None = None
     ) -> proofs.InclusionProof:
         return proofs.InclusionProof.of(proof_views.inclusion(root.snapshot, position, size))
 
-    @resolver("Up to the tree of `size` events, by default all.")
+    @resolver("Prove that the log only grew from `oldSize` events to `size`, by default all.")
     @staticmethod
     def consistency_proof(
         root: RootValue, old_size: Long, size: Long | None = None

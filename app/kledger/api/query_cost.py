@@ -47,10 +47,10 @@ class QueryCost:
         self._limits = limits
         self._known: dict[tuple[str, int], QuerySize] = {}
         self.sizes: list[tuple[Callable[[VariableValues], int], int]] = []
-        """The sizes that the walk read, so that other variables with the same can skip it."""
+        """The page sizes that the estimate used. Requests with equal ones can reuse it."""
 
     def check(self, operation: OperationDefinitionNode) -> QuerySize:
-        """The operation's extent. Raises `Refusal` if that exceeds a limit."""
+        """Estimate the operation's size. Raises `Refusal` if that exceeds a limit."""
         root = graphql_schema.get_root_type(operation.operation)
         extent = self._selection(operation.selection_set, root, 1)
         check = self._limits.check
@@ -102,7 +102,7 @@ class QueryCost:
     def _size(self, name: str, field: GraphQLField, node: FieldNode) -> int:
         if "first" not in field.args and name not in _SIZED_BY:
             return 1
-        # Past their own limits these are refused with a better message.
+        # Larger values are refused elsewhere, with a better message.
         most_items, most_listed = self._limits.max_page_size, self._limits.max_bundles
 
         def size(variables: VariableValues) -> int:

@@ -1,8 +1,9 @@
-"""The threads that read, shared out so that long reads delay only each other.
+"""The scheduler for reader threads, under which long reads delay only other long reads.
 
-A read starts in the first of three lanes. When it has used that lane's time it moves on to the
-next. If that one is full it is interrupted, and starts again when its turn comes there. Within a
-lane, clients take turns. A client's shorter requests go first, since people can share an address.
+A read starts in the first of three lanes (priority levels), and moves to the next when it has used
+up that lane's time. If the next lane is full, the read is interrupted and later restarted there.
+Within a lane, clients are served round-robin. A client's shorter requests go first, since several
+people can share one address.
 """
 
 import asyncio
@@ -25,9 +26,9 @@ from kledger_domain.errors import ErrorCode, Refusal, Unavailable
 T = TypeVar("T")
 
 _TICK_SECONDS = 0.01
-# Time in which a read neither computes nor runs a statement is mostly other threads' doing.
+# Time in which a read is neither computing nor in the database is mostly other threads' work.
 _IDLE_WEIGHT = 0.1
-# On a busy host a read may take this many times its limit by the clock, and wait as long to start.
+# On a busy host, a read's wall time and its wait to start may each be this multiple of its limit.
 _PATIENCE = 3
 _MOST_OVERTAKEN = 4
 _BUSY = "The server is too busy to answer this read. Try again later, or ask for less."
@@ -49,7 +50,7 @@ class _Attempt:
         self._statement: object = None
 
     def work(self, now: float, *, remote: bool) -> float:
-        """Seconds of the thread's CPU and a `remote` database's time, sampled at each call."""
+        """The read's cost so far in seconds: CPU time, plus time in a `remote` database."""
         cpu, statement = _cpu_seconds(self._thread), self.interruption.cancel_statement
         if self._cpu is not None:
             in_database = remote and statement is not None and statement is self._statement
@@ -95,12 +96,12 @@ def _settle(future: "asyncio.Future[Any]", result: object, error: BaseException 
 @dataclass
 class _Lane:
     seconds: float
-    """The work after which a read has to leave."""
+    """The seconds of work after which a read must move to the next lane."""
     places: int
     places_for_one: int
     running: list[_Read] = field(default_factory=list)
     waiting: dict[Hashable, deque[_Read]] = field(default_factory=dict)
-    """By client, in the order of their turns."""
+    """The queue of each client, in round-robin order."""
 
     def has_place(self, client: Hashable) -> bool:
         held = [read.client for read in self.running]
@@ -110,7 +111,7 @@ class _Lane:
         self.waiting.setdefault(read.client, deque()).append(read)
 
     def start_next(self) -> _Read | None:
-        """Give a free place to the client whose turn it is, passing over abandoned reads."""
+        """Start the next client's read if a place is free, skipping abandoned reads."""
         while self.waiting and len(self.running) < self.places:
             client = next(filter(self.has_place, self.waiting), None)
             if client is None:
@@ -161,11 +162,11 @@ class Readers:
         size: int = 0,
         repeatable: bool = True,
     ) -> "asyncio.Future[T]":
-        """Call a function in `client`'s turn. Cancelling the future stops it.
+        """Run a function on a reader thread for a client. Cancelling the future stops it.
 
-        `size` is the length of its request. It may be interrupted and called again. One that is not
-        `repeatable` always runs to its end, and so starts in the second lane. The future raises
-        `Overrun` past `max_read_seconds`, and `Unavailable` if the turn does not come.
+        `size` is the length of the request. The call may be interrupted and restarted. One that is
+        not `repeatable` always runs to its end, and so starts in the second lane. The future raises
+        `Overrun` after `max_read_seconds`, and `Unavailable` if the read never gets to start.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         read = _Read(
@@ -253,13 +254,13 @@ class Readers:
                     if self._closed:
                         return
                     self._active.clear()
-            # Again at each tick, since a statement that has not quite begun misses it.
+            # Cancel at every tick, since a statement that has not quite begun ignores a cancel.
             for interruption in due:
                 if cancel := interruption.cancel_statement:
                     cancel()
 
     def _review_running(self, now: float) -> list[Interruption]:
-        """Move on the reads that have outgrown their lanes, and return those that must stop."""
+        """Move reads that have run too long to a slower lane, and return those that must stop."""
         due, remote = [], not self._database.is_sqlite
         for read in [read for lane in self._lanes for read in lane.running]:
             if (attempt := read.attempt) is None:
@@ -269,7 +270,7 @@ class Readers:
             if interruption.is_due or read.future.done() or self._closed:
                 interruption.requested = True
             elif interruption.possible and spent > self._settings.max_read_seconds:
-                what = "The read took too many seconds, so ask for less at a time"
+                what = "The read took too long, so ask for less at a time"
                 message = self._settings.exceeded("max_read_seconds", what).message
                 read.settle(error=Overrun(ErrorCode.LIMIT_EXCEEDED, message))
                 interruption.requested = True

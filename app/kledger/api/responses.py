@@ -32,10 +32,10 @@ def json_response(content: bytes, json_type: str, status: int = 200) -> Response
 
 
 def answered(result: OperationResult, json_type: str, limits: Limits) -> Response:
-    """The response to a well-formed request.
+    """Build the HTTP response for an operation's result.
 
     In plain JSON an operation that could not start has status 200 and null `data`. In
-    `application/graphql-response+json` it has an error's status and no `data`.
+    `application/graphql-response+json` it has an error status and no `data`.
     """
     status = _STATUS.get(result.code or "", 200) if result.data is None else 200
     if json_type == GRAPHQL_RESPONSE and result.request_error and status == 200:

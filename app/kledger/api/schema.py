@@ -35,7 +35,7 @@ class _Schema(strawberry.Schema):
     def process_errors(
         self, errors: list[GraphQLError], execution_context: ExecutionContext | None = None
     ) -> None:
-        # The server logs those that it did not expect, and no others.
+        # The server itself logs unexpected errors, and expected ones should not be logged.
         if not (execution_context and PREPARED in (execution_context.operation_extensions or {})):
             super().process_errors(errors, execution_context)
 

@@ -29,7 +29,7 @@ from kledger_domain.errors import ErrorCode, Refusal, Unavailable
 Results = Callable[[Caller, Request, asyncio.Lock], AsyncGenerator[ExecutionResult]]
 
 HAS_TOKEN = "has_token"
-"""The key, in a socket's ASGI state, that says that it has shown a valid token."""
+"""The key in a socket's ASGI state that is true once the socket has sent a valid token."""
 
 # RFC 6455 allows a close frame 125 bytes, of which its code takes two.
 _LONGEST_REASON = 123
@@ -48,11 +48,11 @@ class _Context:
     connection_params: dict[str, object] | None = None
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     open_bytes: int = 0
-    """The size of the requests that are not finished."""
+    """The total size of the socket's unfinished requests."""
 
 
 class _Socket(ASGIWebSocketAdapter):
-    """A socket that parses long messages on a thread, and drops what is sent after its end."""
+    """A WebSocket that parses long messages on a thread, and ignores sends after it has closed."""
 
     async def iter_json(self, *, ignore_parsing_errors: bool = False) -> AsyncGenerator[object]:
         while self.ws.application_state.name == "CONNECTED":
@@ -76,7 +76,7 @@ class _Socket(ASGIWebSocketAdapter):
         if len(text) > _LONGEST_DECODED_IN_LOOP:
             client = context.caller.client
             return await context.threads.read(client, decode_body, text, settings, size=len(text))
-        # Messages that have arrived already would otherwise keep the loop from all others.
+        # Yield to the event loop, or a backlog of messages would starve other connections.
         await asyncio.sleep(0)
         return decode_body(text, settings)
 
@@ -91,7 +91,7 @@ class _Socket(ASGIWebSocketAdapter):
 
 
 def _well_formed(message: object) -> object:
-    """The message, or an empty one, which Strawberry's handler answers with code 4400."""
+    """Replace a malformed message with an empty one, which Strawberry rejects with code 4400."""
     if not isinstance(message, dict) or not isinstance(message.get("id", ""), str):
         return {}
     if message.get("payload") is None:
@@ -179,7 +179,7 @@ class StreamingView(GraphQL[Any, None]):
         return unset
 
     def encode_json(self, data: object) -> str:
-        """A message as JSON. Only the standard encoder takes an id with half a character."""
+        """Encode a message, falling back to `json` for lone surrogates, which orjson rejects."""
         try:
             return orjson.dumps(data).decode()
         except TypeError:

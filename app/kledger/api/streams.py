@@ -17,13 +17,13 @@ from kledger.api.threads import ThreadPools
 from kledger.store.log import AsyncLogWatcher
 from kledger_domain.errors import Unavailable, invalid
 
-# A page of heavy events ends early, since it is held until its slowest subscriber has taken it.
+# A page of large events ends early, since it stays in memory until its slowest subscriber has it.
 _PAGE_BYTES = 512 * 1024
 _PAGE_SECONDS = 0.25
 
 
 class Stream:
-    """One subscription, started. Streams whose `sharing_key` is equal can share their pages."""
+    """A running subscription. Streams with equal `sharing_key`s can share pages of events."""
 
     def __init__(self, caller: Caller, request: Request) -> None:
         settings, self._root, self._request = caller.ledger.settings, Root(caller), request
@@ -52,7 +52,7 @@ class Stream:
         return source
 
     def page(self, after: int) -> tuple[list[OperationResult], int]:
-        """The next events as the subscription shows them, and the position to go on from."""
+        """Render the next events, and return them with the position to continue from."""
         events, reached = self._source.page(after, self._size)
         given = (self._root, self._request.variables, self._variables)
         shown, size, until = [], 0, time.monotonic() + _PAGE_SECONDS
@@ -89,7 +89,7 @@ class SubscriptionFeed:
     ) -> AsyncGenerator[OperationResult]:
         """Yield a result for each event, waiting for more. Raises `Unavailable` at shutdown.
 
-        It holds `turn` from reading a page until that is taken.
+        It holds the connection's `turn` lock from reading a page until that page has been sent.
         """
         self.watcher.advance_to(stream.head)
         position = stream.start
@@ -106,7 +106,7 @@ class SubscriptionFeed:
     async def _whole_page(
         self, caller: Caller, stream: Stream, after: int
     ) -> tuple[list[OperationResult], int]:
-        """The next page, or an empty one in an outage: nobody is given an event with holes."""
+        """Read the next page. In an outage it is empty, so that no event is sent incomplete."""
         try:
             answers, reached = await self._shared_page(caller, stream, after)
             if answers and caller.private:
@@ -119,7 +119,7 @@ class SubscriptionFeed:
     async def _shared_page(
         self, caller: Caller, stream: Stream, after: int
     ) -> tuple[list[OperationResult], int]:
-        """Read the next page once for all who want it now, and stop when the last has left."""
+        """Read the next page once for all subscribers waiting on it, and cancel if all leave."""
         key = (stream.sharing_key, after, self.watcher.position)
         if key not in self._reading:
             self._reading[key] = _SharedRead(self._threads.read(caller.client, stream.page, after))

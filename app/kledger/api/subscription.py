@@ -1,4 +1,4 @@
-"""The root of subscriptions. A subscriber holds a position in the log, and never a queue."""
+"""The GraphQL `Subscription` type. Each subscriber keeps only a log position, and no queue."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Generator
@@ -21,9 +21,10 @@ PAGE_SIZE = 50
 
 @dataclass(frozen=True)
 class EventSource:
-    """The events that a subscription asks for. Sources are equal if they pick the same events.
+    """The events that one subscription asks for. Two are equal if they select the same events.
 
-    `schema.subscribe` iterates one. The server reads its pages, which many subscribers can share.
+    `schema.subscribe` iterates over it. The server instead reads it in pages, which many
+    subscribers can share.
     """
 
     caller: Caller = field(compare=False)
@@ -32,7 +33,7 @@ class EventSource:
     run: str | None = None
 
     def page(self, after: int, size: int = PAGE_SIZE) -> tuple[Generator[EventView], int]:
-        """The next events, and the position to go on from."""
+        """Return the next events after a position, and the position to continue from."""
         snapshot = self.caller.ledger.snapshot(self.caller.site)
         chosen = EventFilter(types=list(self.types)) if self.types else None
         events = list_events(snapshot, chosen, after, min(size, snapshot.settings.max_page_size))
@@ -69,14 +70,14 @@ def _start(root: Root, after: int | None) -> int:
 @strawberry.type(description="To resume, pass the last position received as `after`.")
 class Subscription:
     @resolver(
-        "The log from just after a position, or from now: each event once, in order.",
+        "Every event after the position `after`, or from now on, once and in order.",
         subscription=True,
     )
     @staticmethod
     def events(root: RootValue, after: Long | None = None) -> AsyncIterable[Event]:
         return EventSource(root.caller, _start(root, after))
 
-    @resolver("The same, for reruns alone: of every run, or of the one named.", subscription=True)
+    @resolver("Like `events`, but only rerun events, of all runs or of `run`.", subscription=True)
     @staticmethod
     def rerun_events(
         root: RootValue, after: Long | None = None, run: str | None = None

@@ -14,7 +14,7 @@ _WRITERS = 4
 
 
 class ThreadPools:
-    """The readers, which anyone may use, and the writers, which only a token's holder may."""
+    """Reader threads for anyone, and writer threads only for callers with a valid token."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._readers = Readers(ledger.database, ledger.settings)

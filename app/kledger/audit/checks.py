@@ -1,4 +1,4 @@
-"""Checks of single events: their form, their order, and that each verdict follows again."""
+"""Audit checks of single events: that each is well formed, in order, and has the right verdict."""
 
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -77,7 +77,7 @@ def _check_names(recorded: Recorded) -> None:
 
 
 class EventsBefore:
-    """The records as they were before a position."""
+    """A view of the log's events and blobs that includes only events before a position."""
 
     def __init__(self, records: Records, position: int) -> None:
         self._records = records
@@ -122,10 +122,10 @@ def progress_of(past: EventsBefore, event: Rerun.Event) -> Progress:
 
 
 def check_succession(records: Records, recorded: Recorded) -> None:
-    """Raise `VerificationError` if a rerun's or a post's event cannot follow its earlier ones."""
+    """Raise `VerificationError` if an event of a rerun or post contradicts its earlier events."""
     entry, event = recorded
     past = EventsBefore(records, entry.position)
-    # Otherwise one signed result could be counted any number of times.
+    # Without this check, one signed result could be counted any number of times.
     if isinstance(event, Rerun.Event) and not isinstance(event, Rerun.Created):
         earlier_events = past.events(event.originator_id, Rerun.Event)
         if not earlier_events or len(earlier_events) != entry.version - 1:
@@ -138,7 +138,7 @@ def check_succession(records: Records, recorded: Recorded) -> None:
         if earlier_events[-1].run != event.run:
             raise VerificationError(problem, entry.position)
 
-    # Otherwise taking back one text would excuse the loss of another.
+    # Without this check, hiding one text could cover up the removal of another.
     elif isinstance(event, Run.AttestationHidden | Run.TextErased):
         posts = {
             (earlier.post, earlier.text)
@@ -146,12 +146,12 @@ def check_succession(records: Records, recorded: Recorded) -> None:
             if isinstance(earlier, Run.AttestationAdded | Run.IssueReported)
         }
         if (event.post, event.text) not in posts:
-            problem = "The event takes back a text that its post never had."
+            problem = "The event hides or erases a text that its post never had."
             raise VerificationError(problem, entry.position)
 
 
 class ResultChecker:
-    """Checks the results in the log of one `origin`, in their order, and that none counts twice."""
+    """Verifies the rerun results in one log, in order, and that none is counted twice."""
 
     def __init__(self, origin: str) -> None:
         self._origin = origin
@@ -162,7 +162,7 @@ class ResultChecker:
         return len(self._runs)
 
     def check(self, records: Records, position: int, event: Rerun.Completed) -> None:
-        """Raise `VerificationError` unless a result's lease, signature and verdict check out."""
+        """Raise `VerificationError` unless a result's lease, signature and verdict are valid."""
         past, times = EventsBefore(records, position), (event.run, event.result.samples)
         try:
             _check_result(past, event, self._origin)
@@ -223,7 +223,7 @@ def _check_result(past: EventsBefore, event: Rerun.Completed, origin: str) -> No
 
 
 def _grounds(judgement: Judgement) -> dict[str, object]:
-    """Every field of a judgement, less the wording of its reasons and findings."""
+    """A judgement's fields for comparison, without the wording of its reasons and findings."""
     codes = [finding.code for finding in judgement.findings]
     return vars(judgement) | {"reasons": (), "findings": codes}
 

@@ -19,7 +19,7 @@ _COPIED = (tables.events, tables.blobs, tables.texts, tables.tokens, *view_table
 def empty_target(target: str, settings: Settings) -> Iterator[Transaction]:
     """Open the one transaction that fills a new ledger.
 
-    If it fails, no file is left to pass for a copy.
+    If it fails, the new file is deleted, so that it cannot be mistaken for a complete copy.
     """
     with closing(Database(target, settings.lock_timeout_seconds)) as database:
         new_file = database.path if database.path and not database.path.exists() else None

@@ -20,14 +20,14 @@ from kledger_domain.proofs.entries import Entry
 
 LOG_FORMAT = "kernelledger.log/v1"
 
-# In base64, a piece fits the default limit on a line.
+# A piece of this size still fits the default line limit once it is encoded in base64.
 _PIECE_BYTES = 2 * 1024 * 1024
 
 
 def log_lines(ledger: Ledger) -> Iterator[bytes]:
     """Export the log as JSON Lines, in chunks of whole lines.
 
-    The checkpoint is signed at once, so that a ledger that cannot sign fails before a line.
+    The checkpoint is signed first, so that a ledger that cannot sign fails before any output.
     """
     checkpoint, note = ledger.signer.checkpoint()
     header = {"format": LOG_FORMAT, "key": str(ledger.signer.verifier_key()), "checkpoint": note}
@@ -43,11 +43,11 @@ def log_lines(ledger: Ledger) -> Iterator[bytes]:
 
 
 def _decode(entry: Entry) -> Recorded:
-    # SQLite lets an edit store text in a blob's column.
+    # In SQLite, editing the database by hand can leave text in a blob column.
     with suppress(ValueError, TypeError, LookupError, OverflowError):
         if isinstance(entry.state, bytes):
             return decode(entry)
-    raise Unavailable(f"Position {entry.position}", "It is damaged. Run `kledger log verify`.")
+    raise Unavailable(f"Event {entry.position}", "It is corrupt. Run `kledger log verify`.")
 
 
 def _line(document: Json) -> bytes:
@@ -66,7 +66,7 @@ def _batch_lines(snapshot: Snapshot, batch: list[Recorded], size: int) -> Iterat
             yield from _blob_lines("text", post.text, blobs.texts.get(snapshot.reader, post.text))
         elif post.hidden_since and post.hidden_since > size:
             raise Unavailable("The export", "A text was hidden while it ran. Export again.")
-    # The stored hashes, so that the export of an edited database shows which event was edited.
+    # Export the stored hashes, so that an export of an edited database shows which event changed.
     hashes = log.roots(snapshot.reader, [(at.position - 1, at.position) for at, _ in batch])
     yield b"".join(
         _line({"event": entry.document(), "hash": encode(stored)})

@@ -26,9 +26,9 @@ from kledger_domain.verification.hardware import card_name
 
 RECEIPT_FORMAT = "kernelledger.receipt/v1"
 
-# What people say about a run has no bearing on its evidence, and no bound.
+# Receipts leave out attestations: they do not affect the evidence, and their number is unlimited.
 _POSTS = (Run.AttestationAdded, Run.AttestationHidden, Run.TextErased)
-# A verdict must not be read without the distrust that withdrew it.
+# Revocations are always shown, so that a reader sees when a verdict's runner is distrusted.
 _ALWAYS_SHOWN = (Rerun.Completed, Principal.Revoked)
 
 
@@ -48,7 +48,7 @@ class _Receipt(Strict):
 
 
 class _Collector(StoredRecords):
-    """Stored records that note what the checks read, which is what a receipt must hold."""
+    """Stored records that remember what the checks read, which a receipt must then include."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot.reader)
@@ -168,7 +168,7 @@ def _event_line(entry: Entry, event: DomainEvent) -> str:
     try:
         summary = _verdict_line(event) if isinstance(event, Rerun.Completed) else summary_of(event)
     except ValueError:
-        raise VerificationError("The event holds what no ledger records.", entry.position) from None
+        raise VerificationError("The event holds an impossible value.", entry.position) from None
     return f"{entry.position}  {when}  {event.actor}: {summary}"
 
 
@@ -183,7 +183,7 @@ def _verdict_line(event: Rerun.Completed) -> str:
     line = f"{judgement.verdict}: measured {observed}; {short(event.run)} claims {band}."
     if facts := judgement.facts:
         line += (
-            f" It rests on rules {judgement.rules} and these recorded facts: the runner's card, "
+            f" It rests on rules {judgement.rules} and these recorded facts: the runner's GPU, "
             f"{facts.measured_card}; its match with the claim's, {words(facts.hardware)}; "
             f"the claim's timer, {facts.claimed_timer}."
         )

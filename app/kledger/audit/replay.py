@@ -29,7 +29,7 @@ from kledger_domain.proofs.entries import Entry
 
 @dataclass(frozen=True)
 class TrustAnchors:
-    """What the auditor got from somewhere other than the thing being checked."""
+    """The key and earlier checkpoint that an auditor got from somewhere other than the log."""
 
     key: VerifierKey | None = None
     since: str | None = None
@@ -59,7 +59,7 @@ class Verified:
     kind: str
     checkpoint: Checkpoint
     key: VerifierKey | None
-    """None for a ledger whose key is kept elsewhere."""
+    """The key that verified the checkpoint; None for a database whose key is kept elsewhere."""
     since: Checkpoint | None
     events: int
     blobs: int
@@ -139,7 +139,8 @@ class Replay:
     def take_content(self, store: blobs.BlobStore, digest: str, content: bytes) -> None:
         """Store a blob or a text if it matches its digest.
 
-        One that does not is left out, so that the event that names it gives the error's place.
+        One that does not match is left out, so that the error is reported at the event that refers
+        to it.
         """
         if digest_bytes(content) == digest:
             store.put(self.transaction, {digest: content})

@@ -1,4 +1,4 @@
-"""What a verified log holds for another ledger: its signed results."""
+"""Extracting the signed rerun results from a verified log, for import into another ledger."""
 
 from collections.abc import Iterator
 

@@ -30,7 +30,7 @@ def verify_file(lines: Lines, trust: TrustAnchors, settings: Settings) -> Verifi
     header = _header(lines, LOG_FORMAT, RECEIPT_FORMAT)
     if header["format"] == RECEIPT_FORMAT:
         for number, _ in lines:
-            raise VerificationError(f"Line {number} follows the receipt, and is no part of it.")
+            raise VerificationError(f"Line {number} follows the receipt, and is not part of it.")
         return verify_receipt(header, trust)
     with scratch_replay(settings, _origin(header, trust)) as replay:
         return _replay(header, lines, trust, replay, settings)
@@ -137,7 +137,7 @@ def verify_ledger(ledger: Ledger, trust: TrustAnchors) -> Verified:
             problem = "The erased text is still in the database."
             raise VerificationError(problem, replay.erased[digest])
         for table in view_tables.ALL:
-            _compare(stored, replayed, table, "`kledger rebuild` remakes the views from the log.")
+            _compare(stored, replayed, table, "`kledger rebuild` recreates the views from the log.")
     checkpoint = Checkpoint(head.origin, head.position, log.frontier_of(head).root)
     return Verified(
         "ledger", checkpoint, key, earlier, head.position, replay.blobs, len(replay.results)
@@ -145,7 +145,7 @@ def verify_ledger(ledger: Ledger, trust: TrustAnchors) -> Verified:
 
 
 def _key_for(ledger: Ledger, trust: TrustAnchors) -> VerifierKey | None:
-    """Choose the key to verify with. A copy comes without its key, and must not get a new one."""
+    """Choose the key to verify with. A backup has no key, and none must be created for it."""
     own = ledger.signer.verifier_key() if ledger.signer.key_path.exists() else None
     if trust.since:
         if not (trust.key or own):
@@ -163,7 +163,7 @@ def _rows(reader: Reader, table: Table) -> Iterator[AnyRow]:
 
 
 def _bytes(value: object) -> bytes:
-    # SQLite lets an edit store text in a blob's column.
+    # In SQLite, editing the database by hand can leave text in a blob column.
     return value if isinstance(value, bytes) else str(value).encode()
 
 

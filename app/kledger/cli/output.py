@@ -27,7 +27,7 @@ err = _console(stderr=True)
 
 
 def plain(text: object, style: str = "", *, keep: str = "") -> Text:
-    """Escape text so that it cannot steer the terminal. `keep` lists the controls that may stay."""
+    """Escape control characters for the terminal, except for those listed in `keep`."""
 
     def shown(found: re.Match[str]) -> str:
         return found[0] if found[0] in keep else found[0].encode("unicode_escape").decode()
@@ -57,7 +57,7 @@ def print_table(
     table = Table(box=None, show_header=bool(header), pad_edge=False, header_style="bold")
     listed = [[plain("" if cell is None else cell) for cell in row] for row in rows]
     for column in range(len(header or (listed[0] if listed else ()))):
-        # An id that is folded cannot be copied.
+        # An id that is wrapped over two lines cannot be copied.
         cells = (row[column].plain for row in listed)
         short = all(len(cell) <= (14 if " " in cell else 40) for cell in cells)
         table.add_column(header[column] if header else "", overflow="fold", no_wrap=short)

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, compressed if its name asks for that."""
+"""Writing a file atomically, compressed if its name ends in .gz or .zst."""
 
 import gzip
 import os

@@ -43,9 +43,9 @@ class Transport(Protocol):
 class Client:
     """The Python client of a ledger. It may be shared between threads.
 
-    `Client("kledger.db")` works on a database, as its maintainer, and starts one if need be.
-    `Client(url=..., token=...)` works on a server. A method raises `Refusal` for what was refused,
-    and `Unavailable` where trying again may help.
+    `Client("kledger.db")` opens a database as its maintainer, and creates it if needed.
+    `Client(url=..., token=...)` connects to a server. Methods raise `Refusal` if the ledger rejects
+    a request, and `Unavailable` if trying again may help.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class Client:
         return payload_of(self.query(document, variables))
 
     def subscribe(self, document: str, variables: Json | None = None) -> Generator[Json]:
-        """Yield each event's `data`. It starts at the first `next`: pass `after` to miss none."""
+        """Yield each event's `data`. It connects at the first `next`: pass `after` to miss none."""
         with closing(self._transport.subscribe(document, variables or {})) as responses:
             yield from map(data_of, responses)
 

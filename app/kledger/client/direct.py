@@ -62,7 +62,7 @@ class DatabaseTransport:
 
 
 def _document(result: OperationResult) -> Json:
-    # A server keeps the database's name to itself; here it is the caller's own.
+    # A server hides the database's name, but a direct caller should see it in the error.
     for error in result.errors:
         if isinstance(error.original_error, Unavailable):
             raise error.original_error

@@ -64,7 +64,7 @@ class RerunSummary(_Result):
 
 
 class Attestation(_Result):
-    """Someone's word on a run. `body` is None once it is hidden or erased."""
+    """A person's account of a run. `body` is None once it is hidden or erased."""
 
     id: str
     type: str
@@ -93,7 +93,7 @@ class Ingested(_Result):
 
 
 def ingested(data: Json) -> Ingested:
-    """Parse an ingest's payload. An error that names no item refused them all, and is raised."""
+    """Parse an ingest's payload. An error about the whole request, not one item, is raised."""
     (payload,) = data.values()
     for error in payload["userErrors"]:
         if not (error["field"] and error["field"][0].isdigit()):

@@ -15,7 +15,7 @@ from kledger_domain.evidence.findings import derive_findings
 from kledger_domain.kernelbench.builtin import complete
 from kledger_domain.limits import MIB, Limits
 
-# Parsed, a batch takes some ten times its size; a larger one is no faster, and holds the lock.
+# Parsing makes a batch ten times larger. Bigger ones are no faster, and hold the lock longer.
 _MOST_BYTES = 8 * MIB
 _MOST_ENTRIES = 250
 
@@ -121,9 +121,9 @@ class Batches:
         ]
 
     def _unsendable(self, entry: Run | Definition, error: TypeError) -> str:
-        """Why an entry that JSON cannot encode is rejected, in the ledger's words if it has any.
+        """Explain why an entry cannot be encoded as JSON, in the ledger's own words if possible.
 
-        Sent, it would spoil the request around it.
+        Such an entry is rejected here, since it would make its whole request fail.
         """
         try:
             parse_bundle(_document(entry), self._limits)

@@ -58,8 +58,8 @@ class _Checked:
 class Catalog:
     """Collects the rows of one catalog export, and joins them into bundles at its end.
 
-    Rows wait in a buffer, since a run's successor, and any row of a reordered file, comes later. A
-    manifest is checked as it leaves the buffer, so that the ledger finds it already parsed.
+    Rows are buffered on disk, since they may refer to later rows. A manifest is validated as it
+    leaves the buffer, so that it is still in the parse cache when the ledger needs it.
     """
 
     def __init__(self, name: str, buffer: DiskBuffer, limits: Limits) -> None:

@@ -22,7 +22,7 @@ _DAYS = (
     *("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%y"),
 )
-# March 2023 to 2064. Lower counts may be of a workbook that counts from 1904, and are refused.
+# Spreadsheet day counts from March 2023 to 2064. Lower ones may count from 1904, so are refused.
 _SERIAL = re.compile(r"(?:4[5-9]|5\d)\d{3}(?:[.,]\d+)?")
 _SERIAL_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _TIMES = (" %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", "")
@@ -97,14 +97,14 @@ def _add_row(table: Table, names: list[str], cells: list[str], line: int) -> Non
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most numbers have where it cannot be a thousands mark; None if none has one."""
+    """The decimal mark that most of these numbers unambiguously use; None if none has one."""
     clear = [cell for cell in cells if not _THOUSANDS.fullmatch(cell)]
     counts = {mark: sum(mark in cell for cell in clear) for mark in ".,"}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def number_in(cell: str, mark: str | None) -> float:
-    """A cell's number. Thousands marks are refused: a spreadsheet may have misread a point."""
+    """Parse a cell's number. Thousands separators are refused: they may be misread decimals."""
     mark = mark or "."
     if not re.fullmatch(_NUMBER.format(re.escape(mark)), cell):
         raise invalid(f"{quoted(cell)} is not a number. Write it as 1234{mark}5, with no grouping.")
@@ -112,7 +112,7 @@ def number_in(cell: str, mark: str | None) -> float:
 
 
 def size_in(cell: str, mark: str | None) -> int | float:
-    """A number that is usually whole, and may have thousands marks that are not the decimal one."""
+    """Parse a number that is usually an integer, and may have thousands separators."""
     grouped = _THOUSANDS.fullmatch(cell)
     if grouped and (grouped[1] in " '" or mark not in (None, grouped[1])):
         return int(cell.replace(grouped[1], ""))
@@ -121,9 +121,10 @@ def size_in(cell: str, mark: str | None) -> int | float:
 
 
 def dates_in(cells: Collection[str]) -> dict[str, datetime]:
-    """The time in each cell that holds one, in UTC unless it names a zone.
+    """Parse each cell that holds a date, as UTC unless it names a zone.
 
-    A spreadsheet writes a whole column one way, so one day above 12 settles the order for all.
+    A whole column has one format, so a single day above 12 decides whether day or month comes
+    first.
     """
     found = {
         cell: moment for cell in set(cells) if (moment := _iso_date(cell) or _serial_date(cell))

@@ -19,18 +19,18 @@ def is_release_row(value: Json) -> bool:
 
 
 def read_release_row(record: Record, source: Source, options: Options) -> Iterator[Entry]:
-    """Yield a row's run, and the notes on its file, which a report gives once."""
+    """Yield the run in one row of CUDA-L1's release, and notes about its file."""
     card = card_name(options.card)
     if card is None:
         raise FileRefusal(
-            "CUDA-L1's release does not say which card it was measured on. Add the card's name as "
+            "CUDA-L1's release does not say which GPU it was measured on. Add the GPU's name as "
             'nvidia-smi gives it, such as --card "NVIDIA H100 80GB HBM3".'
         )
     stem = source.stem
     if stem.lower() in _CARDS_IN_FILE_NAMES and stem.lower() not in re.split(r"\W+", card.lower()):
         if source.in_folder:
-            raise FileRefusal(f"Its name is of another card than {card}. Import it by itself.")
-        yield Note(f"{source.name} is named for another card, and is read as of {card}.")
+            raise FileRefusal(f"It is named for a GPU other than {card}. Import it by itself.")
+        yield Note(f"{source.name} is named for another GPU, but is recorded on {card}.")
     name = options.name_or(stem and f"cuda-l1-{stem}", "evaluation")
     release = Release(name, card, options.observed_at or source.written_at)
     if not options.observed_at:

@@ -54,21 +54,21 @@ class Found(Generic[T]):
 
 @dataclass(frozen=True)
 class InputFile:
-    """A workload's file of tensors. `path` is None if git has only left a pointer to it."""
+    """A workload's tensor file. `path` is None if only its Git LFS pointer is present."""
 
     digest: str
     path: Path | None
 
 
 class Datasets:
-    """Collects the dataset records of one command. Traces wait for what they name."""
+    """Collects one import's dataset records, and joins traces with them once all are read."""
 
     def __init__(self, buffer: DiskBuffer, limits: Limits) -> None:
         self._buffer, self._limits = buffer, limits
         self.problems: dict[str, list[Found[Problem]]] = defaultdict(list)
         self.solutions: dict[tuple[str, str], list[Found[Solution]]] = defaultdict(list)
         self.workloads: list[Found[tuple[str | None, Workload]]] = []
-        """Each with the name of its definition, which SOL-ExecBench leaves to the folder."""
+        """Each workload with its definition's name, or None where SOL-ExecBench omits that."""
         self._named: set[tuple[str, str, Path]] = set()
         self._absent: set[str] = set()
         self.input_file = cache(_input_file)
@@ -91,7 +91,7 @@ class Datasets:
         elif (trace := parse(Trace, value)).evaluation is None:
             self.workloads.append(Found((trace.definition, trace.workload), where, folder))
         elif trace.solution is None:
-            raise invalid("A trace with an evaluation names its solution. Add it.", "solution")
+            raise invalid("A trace with an evaluation must name its solution.", "solution")
         else:
             self._buffer.put("trace", "", [where, str(folder), trace.model_dump(mode="json")])
             self._named.add((trace.definition, trace.solution, folder))
@@ -102,7 +102,7 @@ class Datasets:
             yield Found(parse(Trace, value), where, Path(folder))
 
     def files_wanted(self) -> list[Path]:
-        """Where the harnesses keep the definitions and solutions that these traces still lack."""
+        """The nearby files that may hold the definitions and solutions that traces still lack."""
         lacking = {
             folder
             for definition, solution, folder in self._named
@@ -130,8 +130,8 @@ class Datasets:
         if self._absent:
             files, names = counted(len(self._absent), "input file"), sorted(self._absent)
             yield Note(
-                f"Some traces cannot be rerun, for want of {files}: {listed(names, _MOST_NAMED)}. "
-                "Each must lie in the dataset, not as a pointer of Git LFS, and be within "
+                f"Some traces cannot be rerun, as they lack {files}: {listed(names, _MOST_NAMED)}. "
+                "Each must be in the dataset, not just a Git LFS pointer, and be no larger than "
                 "KLEDGER_MAX_BLOB_BYTES."
             )
         if not self._named and (self.problems or self.solutions or self.workloads):
@@ -181,7 +181,7 @@ class Datasets:
 
 
 def nearest(options: Sequence[Found[T]], folder: Path, name: str) -> T | None:
-    """Of the records with one name, that whose file lies nearest. Refuses a tie of unlike ones."""
+    """Pick the record nearest to `folder` among those with one name. Refuses an ambiguous tie."""
     closeness = partial(_closeness, folder)
     best = max(map(closeness, options), default=None)
     near = [option for option in options if closeness(option) == best]
@@ -191,18 +191,21 @@ def nearest(options: Sequence[Found[T]], folder: Path, name: str) -> T | None:
 
 
 def _closeness(folder: Path, found: Found[T]) -> tuple[int, int]:
-    """The folders in common. FlashInfer-Bench files a trace and its solution under one author."""
+    """How many folders two paths share, first as a prefix and then anywhere.
+
+    FlashInfer-Bench files a trace and its solution under the same author's name.
+    """
     shared = Path(os.path.commonpath([folder, found.folder])).parts
     return len(shared), len(set(folder.parts) & set(found.folder.parts))
 
 
 def root_of(folder: Path) -> Path | None:
-    """The folder of a dataset in FlashInfer-Bench's layout that this one is in."""
+    """The root of the FlashInfer-Bench dataset that contains this folder, or None."""
     return next((p for p in (folder, *folder.parents) if (p / "definitions").is_dir()), None)
 
 
 def _inside(folder: Path, name: str) -> Path | None:
-    """The file that a record names, unless it leads out of the folder: its bytes are published."""
+    """Resolve a file that a record names, but only inside `folder`: its bytes get published."""
     try:
         path = (folder / name).resolve()
         return path if path.is_relative_to(folder.resolve()) and path.is_file() else None
@@ -211,7 +214,7 @@ def _inside(folder: Path, name: str) -> Path | None:
 
 
 def _input_file(folder: Path, name: str) -> InputFile | None:
-    """Find a file from its dataset's root, or its own folder, by as much of its path as fits."""
+    """Find an input file under its dataset's root or `folder`, by any suffix of its path."""
     parts = Path(name).parts
     for base in filter(None, (root_of(folder), folder)):
         for start in range(len(parts)) if name.endswith(".safetensors") else ():
@@ -236,7 +239,7 @@ def _with_contents(solution: Solution, folder: Path, limits: Limits) -> Solution
             limits.check("max_blob_bytes", path.stat().st_size, f"{path.name} has {{}} bytes")
             content = path.read_text(encoding="utf-8-sig", errors="replace")
         if content is None:
-            message = f"It has no content, and {source.path} does not lie beside the solution."
+            message = f"It has no content, and {source.path} is not beside the solution."
             raise invalid(message, "sources", index)
         sources.append(source.model_copy(update={"content": content}))
     return solution.model_copy(update={"sources": sources})

@@ -18,13 +18,13 @@ MODE = r"[a-z][a-z0-9]{0,30}(?:_[a-z0-9][a-z0-9_-]{0,40})?"
 """A backend and its mode, as a timing file's name has them."""
 
 Progress = Callable[[str, float], None]
-"""Told a file's name and the share of it that is done."""
+"""A callback that gets a file's name and the fraction of it that has been read."""
 
 _MOST_NAME_CHARACTERS = 100
 
 
 class FileRefusal(Refusal):
-    """A fault that every record of a file would have, and so ends its reading."""
+    """An error that applies to a whole file, and so stops it from being read further."""
 
     def __init__(self, message: str) -> None:
         super().__init__(ErrorCode.INVALID, message)
@@ -64,11 +64,11 @@ class Source:
     """A file to import, or standard input."""
 
     name: str
-    """As messages give it."""
+    """The file's name as it appears in messages."""
     path: Path | None
-    """None for standard input."""
+    """The file's path; None for standard input."""
     in_folder: bool = False
-    """It was found in a folder, and not named by the user."""
+    """Whether the file was found in a folder, and not named by the user."""
 
     @property
     def stem(self) -> str:
@@ -78,14 +78,14 @@ class Source:
 
     @cached_property
     def written_at(self) -> str:
-        """When the file was last written, or for a pipe the present: the date of last resort."""
+        """The fallback date for results: the file's modification time, or now for a pipe."""
         if self.path and self.path.is_file():
             return timestamp_of(datetime.fromtimestamp(self.path.stat().st_mtime, UTC))
         return timestamp_of(datetime.now(UTC))
 
     @property
     def how_dated(self) -> str:
-        """A note's clause which says that `written_at` was used."""
+        """A clause for the import's report, which says that the fallback date was used."""
         is_file = self.path and self.path.is_file()
         when = "when the file was last written" if is_file else "the time of this import"
         return f"it is dated {self.written_at}, {when} (or give --observed-at)"
@@ -120,7 +120,7 @@ class Definition:
 
 @dataclass(frozen=True, slots=True)
 class SignedResults:
-    """The results in another ledger's log, by position. They last until the next entry is read."""
+    """The results in another ledger's log. They must be used before the next entry is read."""
 
     where: str
     source: Json
@@ -143,7 +143,7 @@ class Rejected:
     where: str
     reason: str
     count: int = 1
-    """How many records it stands for."""
+    """The number of records that this rejection covers."""
 
 
 @dataclass(frozen=True, slots=True)

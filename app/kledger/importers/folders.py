@@ -13,7 +13,7 @@ _NEVER_DATA = frozenset((".py", ".pyc", ".cpp", ".cu", ".cuh", ".h", ".safetenso
 
 
 def files_under(folder: Path) -> Iterator[Path | Rejected | Unrecognised]:
-    """Yield a folder's files by name, but no hidden files, source, tensors or links to folders."""
+    """Yield a folder's data files, skipping hidden files, code, tensors and linked folders."""
     pending = [folder]
     while pending:
         current = pending.pop()
@@ -30,7 +30,7 @@ def files_under(folder: Path) -> Iterator[Path | Rejected | Unrecognised]:
             if not is_evaluation or _is_results(path) or _is_baseline(path):
                 yield path
             elif path.name.lower() != CONFIG_FILE:
-                yield Unrecognised(str(path), "It is no part of the evaluation run.")
+                yield Unrecognised(str(path), "It is not part of the evaluation run.")
 
 
 def baselines_beside(file: Path) -> list[Path]:

@@ -1,7 +1,7 @@
-"""Every format that import reads, in tables of (detect, read). The first row that fits reads.
+"""The formats that `kledger import` reads, as tables of (detect, read). The first match is used.
 
-`SYNTAXES` cuts a file into records, by how its text begins. `FORMATS` turns a record into runs
-and definitions, by its keys.
+`SYNTAXES` splits a file into records, judging by how its text begins. `FORMATS` turns a record into
+runs and definitions, judging by its keys.
 """
 
 import re
@@ -64,7 +64,7 @@ class Reading:
     progress: Progress
     limits: Limits
     rest: Iterator[Record | Entry]
-    """The file's later records, for a format that takes them all."""
+    """The file's remaining records, for a format that consumes the whole file."""
 
 
 def _is_json_lines(head: str) -> bool:

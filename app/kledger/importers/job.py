@@ -1,4 +1,4 @@
-"""One import: paths in, a report out."""
+"""Running one import, from the paths that the user named to its report."""
 
 import os
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def import_paths(
     dry_run: bool = False,
     progress: Progress = lambda name, share: None,
 ) -> Report:
-    """Import files, folders and `-`. Each batch is kept as it is sent, so it can be run again."""
+    """Import files, folders and `-`. Batches are committed as they go, so a repeat resumes."""
     report = Report(dry_run)
     named = [Path(os.path.realpath(path)) for path in paths if path != STANDARD_INPUT]
     baselines = [
@@ -98,7 +98,7 @@ class _Job:
         if passed_over:
             names = listed(passed_over, _MOST_NAMED)
             files = counted(len(passed_over), "file")
-            self._add(Note(f"Passed over {files} in {folder}, in no format that is read: {names}"))
+            self._add(Note(f"Skipped {files} in {folder}, in no known format: {names}"))
         if not read:
             self._add(Rejected(str(folder), "The folder holds nothing to import."))
 
@@ -128,7 +128,7 @@ class _Job:
         if isinstance(entry, Run | Definition):
             self._batches.add(entry)
         elif isinstance(entry, SignedResults):
-            # Their claims may be among the runs that wait.
+            # The claims that these results refer to may still be in the unsent batch.
             self._batches.flush()
             send_results(self._client, entry, self._report)
         elif isinstance(entry, Unrecognised):

@@ -22,7 +22,7 @@ _SCALAR = re.compile(rf'(?:[^",\]]++|{_STRING})*+')
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 _NEXT_DOCUMENT = re.compile(r"\n[{\[]")
 _ROW = re.compile(r'\s*\{ *".*[^,:{\[\s]\s*')
-# As Python saves the errors of a dataset's trace whose outputs were not finite.
+# Python writes NaN or Infinity for a trace's errors when its outputs were not finite.
 _UNBOUNDED_ERROR = re.compile(r'("max_(?:absolute|relative)_error"\s*+:\s*+)(?:NaN|Infinity)')
 _LINE_NUMBER = re.compile(r"(?<=^Not valid JSON at line )\d+")
 
@@ -62,9 +62,9 @@ def json_documents(text: Text, name: str) -> Iterator[Record | Rejected]:
 
 
 class Splitter:
-    """Finds where each value ends without parsing it, so that a broken one costs only itself.
+    """Finds where each JSON value ends without parsing it, so that a broken one loses only itself.
 
-    A streaming parser would stop for good at the first NaN or slip, and cannot name a line.
+    A streaming parser would stop at the first NaN or syntax error, and cannot report line numbers.
     """
 
     def __init__(self, pieces: Iterator[str], limits: Limits, line: int = 1) -> None:
@@ -155,7 +155,7 @@ def _record(text: str, where: str, line: int, limits: Limits) -> Record | Reject
 
 
 def _decoded(text: str, limits: Limits) -> object:
-    # Exports are compact, and text that orjson writes back as it was has no repeated key.
+    # Fast path for exports: text that orjson writes back unchanged has no repeated key.
     with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
         if '": ' not in text[:40] and orjson.dumps(value := orjson.loads(text)) == text.encode():
             strict_json.check_nesting(text, limits)
@@ -163,8 +163,8 @@ def _decoded(text: str, limits: Limits) -> object:
     try:
         return strict_json.loads(text, limits)
     except Refusal as refusal:
-        if (mended := _UNBOUNDED_ERROR.sub(r"\1null", text)) != text:
-            return _decoded(mended, limits)
+        if (fixed := _UNBOUNDED_ERROR.sub(r"\1null", text)) != text:
+            return _decoded(fixed, limits)
         if refusal.code is ErrorCode.INVALID and (table := salvaged(text)):
             return table
         raise

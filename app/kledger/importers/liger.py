@@ -35,9 +35,9 @@ def read_liger(table: Table, source: Source, options: Options, limits: Limits) -
         metric = row.get("metric_name", "").lower()
         try:
             if metric == "memory":
-                yield Skipped(place, "It is a figure of memory, not a time.")
+                yield Skipped(place, "It measures memory, not time.")
             elif not row.keys() & {"metric_name", "kernel_provider", "gpu_name"}:
-                yield Skipped(place, "It names no metric, provider or card, like a row of totals.")
+                yield Skipped(place, "It names no metric, provider or GPU, like a row of totals.")
             elif metric != "speed":
                 raise invalid(f"Expected speed or memory, not {quoted(metric)}.", "metric_name")
             elif row.get("y_value_50", "").lower() == "nan":

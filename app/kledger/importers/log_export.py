@@ -1,4 +1,4 @@
-"""Another ledger's log export: verified whole, and then each signed result in it is sent."""
+"""Importing another ledger's log export: verify all of it, then submit each signed result."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -12,9 +12,9 @@ _NEEDED = ("protocol", "environment")
 
 
 class LoneManifests:
-    """Makes bundles of separate manifests.
+    """Builds bundles from manifests that were given separately.
 
-    A run waits until the import's end, since what it names may be in a later file.
+    A run is held until the import ends, since its protocol or environment may be in a later file.
     """
 
     def __init__(self, buffer: DiskBuffer, limits: Limits) -> None:

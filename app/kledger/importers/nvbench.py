@@ -44,7 +44,7 @@ def read_nvbench(document: Json, source: Source, options: Options) -> Iterator[E
                 if state.is_skipped:
                     yield Skipped(where, f"nvbench skipped it: {state.skip_reason[:500]}")
                 elif PRIMARY not in state.figures():
-                    yield Skipped(where, f"It has no cold time on a card, {PRIMARY}.")
+                    yield Skipped(where, f"It has no cold GPU time ({PRIMARY}).")
                 else:
                     bundle = nvbench_bundle(file, benchmark.name, state, name, observed_at)
                     yield Run(where, bundle, match_figures=True)

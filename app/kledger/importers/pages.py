@@ -1,4 +1,4 @@
-"""The copied text of KernelIndex run pages, where a bundle lies amid other text."""
+"""Reading text copied from KernelIndex run pages, where a bundle is surrounded by other text."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _KEYS = "|".join(("run", *DEFINITION_ROLES, "artifacts", "provenance"))
 _BUNDLE = re.compile(rf'\{{\s*+"(?:{_KEYS})"\s*+:\s*+[{{\[]')
 # Browsers indent with no-break spaces, and mail programs quote with ">".
 _MARGIN = re.compile(r"^[> \t\xa0]+", re.MULTILINE)
-# Where one follows a key's colon, every space of the line was turned into one.
+# If a no-break space follows a key's colon, every space on that line was converted to one.
 _UNBROKEN = re.compile(r'^"\w++":\xa0.*', re.MULTILINE)
 
 
@@ -33,7 +33,7 @@ def is_page(text: str) -> bool:
 
 
 def page_records(source: Text, name: str) -> Iterator[Record | Rejected]:
-    """Read the bundles in copied pages, each apart, lest one cut short swallow the next."""
+    """Read the bundles in copied pages one by one, so that a truncated one affects no other."""
     limits = source.limits
     if len(text := source.start(limits.max_request_bytes)) > limits.max_request_bytes:
         raise too_long(limits)

@@ -85,7 +85,7 @@ class Reader:
         """The runs whose parts lie in several files. Call it after the last file."""
         yield from self._lone.runs()
         for path in self.datasets.files_wanted():
-            # A fault there shows as what a trace lacks.
+            # Errors here are ignored: they show up later as a trace's missing part.
             deque(self.read(Source(str(path), path, in_folder=True)), maxlen=0)
         yield from self.datasets.entries()
 
@@ -108,7 +108,7 @@ def _records(text: Text, name: str) -> Iterator[Record | Entry]:
 
 
 def _entries(records: Iterator[Record | Entry], reading: Reading) -> Iterator[Entry]:
-    # A file whose records are all foreign is one fault, not one a row.
+    # If no record in a file is recognised, report one error and not one for each record.
     unrecognised: list[Rejected] = []
     first_fault, count = "", 0
     for count, record in enumerate(records, 1):
@@ -140,7 +140,7 @@ def _entries(records: Iterator[Record | Entry], reading: Reading) -> Iterator[En
 
 
 def _may_be_stray(source: Source, text: Text) -> bool:
-    """Whether neither the user, nor its name, nor its text says that a file is one to import."""
+    """Whether a file was only found in a folder, and does not look like data to import."""
     named_as_data = source.name.lower().endswith(_DATA_SUFFIXES)
     return source.in_folder and not (
         named_as_data or "apiVersion" in text.head or is_page(text.head)
@@ -148,7 +148,7 @@ def _may_be_stray(source: Source, text: Text) -> bool:
 
 
 def _unless_stray(entries: Iterator[Entry], source: Source) -> Iterator[Entry]:
-    """The entries, or `Unrecognised` if all are faults: a log may begin like JSON, or be empty."""
+    """Pass entries on, but report the file as unrecognised if all of them are errors."""
     faults: list[Rejected] = []
     for entry in islice(entries, _MOST_UNRECOGNISED):
         if not isinstance(entry, Rejected):

@@ -12,7 +12,7 @@ from kledger_domain.units import counted, listed
 _MOST_LISTED = 100_000
 _MOST_PRINTED = 50
 _MOST_NAMED = 12
-# One impossible baseline is a mistake; one in twenty is another set of problems.
+# One impossibly fast baseline is a mistake. One in twenty suggests different problem sizes.
 _SUSPECT_SHARE = 0.05
 
 
@@ -30,7 +30,7 @@ class Report:
     problems: list[Skipped | Rejected] = field(default_factory=list)
     findings: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[str] = field(default_factory=Counter)
-    """Those that this ledger gave to the results that were added from another's log."""
+    """The verdicts that this ledger gave to results imported from another ledger's log."""
     left_out: Counter[str] = field(default_factory=Counter)
     _notes: dict[str, None] = field(default_factory=dict)
     _baselines: Counter[str] = field(default_factory=Counter)
@@ -68,7 +68,7 @@ class Report:
             self._impossible_baselines[timing_file] += FASTER_THAN_HARDWARE in codes
 
     def record_result(self, verdict: str | None) -> None:
-        """Count a signed result as a run: added with this verdict, or without one unchanged."""
+        """Count an imported result: as added with this verdict, or as unchanged if that is None."""
         if verdict:
             self.added += 1
             self.verdicts[verdict] += 1
@@ -145,7 +145,7 @@ class Report:
             if (impossible := self._impossible_baselines[name]) >= _SUSPECT_SHARE * runs:
                 yield _encodable(
                     f"{name} was probably measured on other versions of the problems: in "
-                    f"{impossible:,} of its {counted(runs, 'run')} the card could not have read "
+                    f"{impossible:,} of its {counted(runs, 'run')} the GPU could not have read "
                     "the input in time. Give --problems a checkout from when it was measured."
                 )
 

@@ -88,9 +88,10 @@ class _Unpacked(_Metered):
 
 
 def check_packing(file: IO[bytes], limits: Limits) -> None:
-    """Refuse a damaged or inflated file before any of it is imported, and rewind it.
+    """Refuse a corrupt compressed file or a compression bomb before importing any of it.
 
-    A checksum comes last, and a changed digit would otherwise be recorded as a figure.
+    The checksum comes last, and a corrupted digit would otherwise be recorded as a measurement. The
+    file is rewound afterwards.
     """
     start, content = file.tell(), _Unpacked(file, limits)
     while content.opener and content.read(2**20):
@@ -103,8 +104,8 @@ def check_packing(file: IO[bytes], limits: Limits) -> None:
 class Text:
     """A file's text with Unix line ends, to be read once. `head` is its beginning.
 
-    Bytes that are not UTF-8 become lone surrogates, so that they spoil only their own record.
-    `progress` is told how many of the file's bytes have been read.
+    Bytes that are not UTF-8 become lone surrogates, so that they invalidate only their own record.
+    `progress` is called with the number of bytes read so far.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class Text:
         self.limits, self._progress = limits, progress
         self._content = _Unpacked(file, limits)
         self.line = 1
-        """The line that its reader has come to."""
+        """The number of the line being read, for error messages."""
         rest, self.head = self._decoded(), ""
         while len(self.head) < _HEAD_CHARACTERS and (piece := next(rest, "")):
             self.head += piece
@@ -154,7 +155,7 @@ class Text:
                 raise too_long(self.limits)
 
     def start(self, characters: int) -> str:
-        """Read all of the text or, if it is longer, somewhat more than that many characters."""
+        """Read the text up to somewhat more than `characters`, or all of it if it is shorter."""
         text = ""
         while len(text) <= characters and (piece := next(self.pieces, "")):
             text += piece

@@ -25,7 +25,7 @@ _UNTYPED = ("map", "seq", "str", "python/tuple", "timestamp", "merge", "value")
 
 
 def yaml_records(text: Text, name: str) -> Iterator[Record | Rejected]:
-    """Read YAML documents as records, each apart, so that a broken one does not hide the rest."""
+    """Read YAML documents as separate records, so that a broken one does not hide the rest."""
     for line, document in _documents(text):
         where = f"{name}:{line}"
         try:

@@ -48,7 +48,7 @@ def authenticate(snapshot: Snapshot, token: str, kind: tokens.Kind = "bearer") -
 def require(actor: Actor | None, role: Role, action: str) -> Actor:
     """Return the actor if it may act in this role, or raise a `Refusal` that names the action.
 
-    A maintainer may do what a contributor may, but only a runner speaks for a device.
+    A maintainer may do what a contributor may, but not what a runner may.
     """
     if actor is None:
         raise unauthenticated(f"To {action}, send a {role.lower()}'s token.")

@@ -1,4 +1,4 @@
-"""What is left of a bundle that does not come from a maintainer."""
+"""Restricting a contributor's bundle to the parts that a contributor may submit."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ def as_contributor(bundle: Bundle, warnings: list[str]) -> Bundle:
         changes = dict.fromkeys(_MAINTAINERS_ONLY)
         warnings.append(
             "Aliases, publication dates, findings, retractions and supersessions were left out: "
-            "only a maintainer brings those in. A maintainer can import the same files again."
+            "only a maintainer may submit those. A maintainer can import the same files again."
         )
     builtin = _BUILTIN_SOURCES.get(bundle.source_slug or "")
     if builtin and given.source and given.source.normalised != builtin:
@@ -47,7 +47,7 @@ def named_files(
 
 
 def _specs(uow: UnitOfWork, run: Json, bundle: Bundle) -> Iterator[Json]:
-    """The specs that the run's digest rests on. A bundle may carry an operation that is not one."""
+    """Yield the specs that a run's digest covers, ignoring a bundle's unrelated operation."""
 
     def spec_of(role: str, digest: str) -> Json:
         sent = getattr(bundle, role)
@@ -63,7 +63,7 @@ def _specs(uow: UnitOfWork, run: Json, bundle: Bundle) -> Iterator[Json]:
 
 
 def _file_names(value: object) -> Iterator[tuple[str, str | None]]:
-    """Each digest by which part of a spec names a file, with any name that it gives the file."""
+    """Yield each file digest in part of a spec, with the file's name if the spec gives one."""
     if isinstance(value, dict):
         for field in _FILE_DIGEST_FIELDS:
             if isinstance(digest := value.get(field), str):

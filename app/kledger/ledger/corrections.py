@@ -17,7 +17,7 @@ from kledger_domain.limits import Limits
 def checked_reason(limits: Limits, reason: str) -> str:
     """Return a reason without surrounding space. Raises `Refusal` if it is empty or too long."""
     if not reason.strip():
-        raise invalid("Give a reason. It stays in the log for good.", "reason")
+        raise invalid("Give a reason. It stays in the log permanently.", "reason")
     limits.check("max_report_chars", len(reason), "The reason has {} characters", ("reason",))
     return reason.strip()
 
@@ -33,7 +33,7 @@ def retract_run(ledger: Ledger, actor: Actor | None, ref: str, reason: str) -> s
 
 
 def retract(uow: UnitOfWork, actor: Actor, run: Run, reason: str, at: str | None = None) -> None:
-    """Retract a run, and call off its open reruns: there is no claim left to check."""
+    """Retract a run, and cancel its open reruns, since no claim is left to check."""
     if not run.retracted and (view := run_by_digest(uow.snapshot, run.digest)):
         for rerun in open_reruns_of(uow.snapshot, view):
             uow.get(Rerun, rerun.id).cancel(actor.name, "The run was retracted.")

@@ -34,8 +34,8 @@ class IngestResult:
         return replace(self, refusals=refusals, warnings=list(dict.fromkeys(self.warnings)))
 
 
-class Statement(NamedTuple):
-    """A definition as someone states it."""
+class Submission(NamedTuple):
+    """A definition as someone submitted it."""
 
     role: str
     key: str
@@ -44,48 +44,48 @@ class Statement(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, str, int, str | None]:
-        """Equal for the statements of bundles that share one parsed manifest."""
+        """A cheap key that is equal for submissions that share one parsed manifest."""
         return self.role, self.key, id(self.document), self.project
 
 
-def settled(
+def reconcile(
     uow: UnitOfWork,
     actor: Actor,
-    given: Statement,
+    given: Submission,
     warnings: list[str],
     *,
     deliberate: bool = False,
-) -> Statement:
-    """Work out what a definition is to be after this statement. Raises `Refusal` if too large."""
+) -> Submission:
+    """Merge a submitted definition with the stored one, without saving. Refuses if too large."""
     role, key, trusted = given.role, given.key, actor.is_maintainer
     known = uow.find(Definition, Definition.id_of(role, key))
     if known is None:
         return given
-    held = Statement(role, key, known.document, known.project)
-    merged = Statement(
+    held = Submission(role, key, known.document, known.project)
+    merged = Submission(
         role,
         key,
         *known.merged(given.document, given.project, by_maintainer=trusted, deliberate=deliberate),
     )
     if merged == held:
         return held
-    if not (trusted or known.is_kept_by(actor.name)):
+    if not (trusted or known.is_editable_by(actor.name)):
         warnings.append(
-            f"Additions to the {role} that someone else brought were left out. "
+            f"Additions to the {role} that someone else submitted were left out. "
             "A maintainer can import the same files again."
         )
         return held
     size = len(orjson.dumps(merged.document))
     if trusted and not known.by_maintainer and size > uow.settings.max_manifest_bytes:
-        # A contributor must not be able to stop a maintainer's import by leaving it no room.
+        # Otherwise a contributor could block a maintainer's import by filling up the size limit.
         return merged._replace(document=given.document)
     what = f"With the metadata that the ledger holds, the {role} would have {{}} bytes"
     uow.settings.check("max_manifest_bytes", size, what, () if deliberate else (role,))
     return merged
 
 
-def define(uow: UnitOfWork, actor: Actor, outcome: Statement) -> bool:
-    """Register or annotate a definition as `settled` gave it. Returns whether it was absent."""
+def define(uow: UnitOfWork, actor: Actor, outcome: Submission) -> bool:
+    """Register or update a definition after merging it. Returns whether it was new."""
     role, key, document, project = outcome
     name, trusted = actor.name, actor.is_maintainer
     if known := uow.find(Definition, Definition.id_of(role, key)):
@@ -108,7 +108,7 @@ def register_definitions(
             role = KINDS[manifest.normalised["kind"]][0]
             if role == "run":
                 raise invalid("A run needs its protocol and environment. Use ingestRuns.", "kind")
-            accepted[index] = Statement(role, manifest.digest, manifest.normalised)
+            accepted[index] = Submission(role, manifest.digest, manifest.normalised)
         except Refusal as refusal:
             result.refusals.append(refusal.under(index))
     with ledger.write(actor) as uow:
@@ -117,7 +117,9 @@ def register_definitions(
         for index, given in accepted.items():
             try:
                 new = define(
-                    uow, actor, settled(uow, actor, given, result.warnings, deliberate=True)
+                    uow,
+                    actor,
+                    reconcile(uow, actor, given, result.warnings, deliberate=True),
                 )
                 result.added += new
                 result.unchanged += not new

@@ -1,6 +1,6 @@
-"""Taking a signed result that another ledger leased, and judging it as this ledger's own.
+"""Importing a signed result that was measured for another ledger, and judging it here.
 
-Only what the runner signed is believed. Plan, lease and verdict are worked out again here.
+Only what the runner signed is trusted. The plan, lease and verdict are worked out again.
 """
 
 from dataclasses import replace
@@ -34,7 +34,7 @@ from kledger_domain.verification.rules import WrongWorkload
 from kledger_domain.verification.samples import RawSamples, parse_samples
 from kledger_domain.verification.verdicts import RULES_VERSION, Import, Lease, Plan, Verdict
 
-# It stays in the log, once for each result.
+# The checkpoint is stored in the log once for each result, so its size is limited.
 _MOST_CHECKPOINT_CHARS = 1000
 
 
@@ -98,9 +98,10 @@ def import_result(
 
 
 def _counted_as(run: RunView, result: Bundle) -> RerunView | None:
-    """The rerun as which the result already counts. Raises `Refusal` if it is used a second time.
+    """The rerun that already has this result, if any. Raises `Refusal` if the result is reused.
 
-    Merely holding its run is not enough: anyone can submit a run, and could so block a verdict.
+    It is not enough that the ledger holds the result's run: anyone can submit a run, and could
+    otherwise block a verdict that way.
     """
     held = run_by_digest(run.snapshot, result.run.digest)
     counted = measured_in(held) if held else None
@@ -118,7 +119,7 @@ def _counted_as(run: RunView, result: Bundle) -> RerunView | None:
 
 
 def _runner_with(snapshot: Snapshot, key: str) -> Actor:
-    """The runner that a key belongs to: the first to have it, unless another is distrusted."""
+    """Find the runner with this key: a distrusted one if there is any, or else the oldest."""
     holders = holders_of_key(snapshot, key)
     if not holders:
         raise not_found(
@@ -134,9 +135,9 @@ def _runner_with(snapshot: Snapshot, key: str) -> Actor:
 
 
 def _plan(claim: Bundle, signed: statements.Signed, samples: RawSamples) -> Plan:
-    """The plan that this ledger would have given the agent. Raises `Refusal` if it had another.
+    """The plan that this ledger would have given the agent. Raises `Refusal` if it used another.
 
-    The other ledger chooses only whether to take times, and whether a built-in module stands in.
+    The other ledger may choose only whether to time the run, and whether to use a built-in module.
     """
     rules = signed.plan.rules if signed.plan else 1
     if rules > RULES_VERSION:

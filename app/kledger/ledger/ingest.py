@@ -9,7 +9,7 @@ import orjson
 from kledger.ledger.access import Actor, require
 from kledger.ledger.contributions import as_contributor, named_files
 from kledger.ledger.corrections import retract, successors_of
-from kledger.ledger.definitions import IngestResult, Statement, approve_file, define, settled
+from kledger.ledger.definitions import IngestResult, Submission, approve_file, define, reconcile
 from kledger.ledger.repeats import RepeatFinder
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import blobs
@@ -28,7 +28,7 @@ from kledger_domain.provenance import MOST_ALIASES, MOST_FINDINGS, Provenance
 
 _CLOCK_SKEW = timedelta(minutes=10)
 _NOT_YOURS = (
-    "Additions to runs that someone else brought were left out, but for files that their "
+    "Additions to runs that someone else submitted were left out, except for files that their "
     "manifests name by digest. A maintainer can import the same files again."
 )
 
@@ -86,7 +86,7 @@ def store_bundles(
 
 
 class _Batch:
-    """Bundles on their way into one transaction. One that is refused leaves nothing behind."""
+    """Adds bundles within one transaction. A bundle that is refused changes nothing."""
 
     def __init__(
         self,
@@ -117,11 +117,11 @@ class _Batch:
             _check_details(uow.settings, digest, added)
         else:
             metadata, added = self._additions(run, bundle)
-        # A repeat's own definitions name the later commit, and no run would use them.
+        # Skip a duplicate's definitions: they cite the later commit, and no run would use them.
         stated = _definitions(bundle) if digest == bundle.run.digest else ()
         in_use = added.source or (run and run.details.source)
         definitions = [
-            (given, settled(uow, actor, given, self._result.warnings))
+            (given, reconcile(uow, actor, given, self._result.warnings))
             for given in stated
             if given.identity not in self._defined
             and (given.role != "source" or given.key == in_use or actor.is_maintainer)
@@ -169,7 +169,7 @@ class _Batch:
             given = {"labels": given["labels"]} if given.get("labels") else {}
             offered, overwrite = Details(artifacts=offered.artifacts), False
         elif offered.published_at and run.details.published_at is None:
-            # This ledger's own export states the time of ingestion, which is no news.
+            # This ledger's exports give the time of ingestion here, which adds nothing.
             uow.snapshot.named_runs.append(run.digest)
             stored = run_by_digest(uow.snapshot, run.digest)
             if stored and timestamp_of(stored.published_at) == offered.published_at:
@@ -177,8 +177,8 @@ class _Batch:
         metadata, added = run.additions(given, offered, overwrite=overwrite)
         if (metadata, added) == (run.metadata, Details()):
             return metadata, added
-        if not (actor.is_maintainer or actor.name == run.keeper):
-            metadata, added = run.metadata, self._from_stranger(run, bundle, metadata, added)
+        if not (actor.is_maintainer or actor.name == run.editor):
+            metadata, added = run.metadata, self._from_other_submitter(run, bundle, metadata, added)
         if metadata != run.metadata:
             size = len(orjson.dumps(bundle.run.normalised | {"metadata": metadata}))
             what = "With the metadata that the ledger holds, the manifest would have {} bytes"
@@ -187,8 +187,10 @@ class _Batch:
             _check_details(uow.settings, run.digest, merged(run.details, added))
         return metadata, added
 
-    def _from_stranger(self, run: Run, bundle: Bundle, metadata: Json, added: Details) -> Details:
-        """What someone else's run takes of `added`: the files that its manifests name."""
+    def _from_other_submitter(
+        self, run: Run, bundle: Bundle, metadata: Json, added: Details
+    ) -> Details:
+        """Limit additions to someone else's run to the files that its manifests name by digest."""
         new = {file.digest for file in added.artifacts}
         files = [file for file in bundle.artifacts if file.digest in new]
         allowed = _file_refs(named_files(self._uow, run.spec, bundle, files))
@@ -198,7 +200,7 @@ class _Batch:
 
 
 def _check_details(limits: Limits, digest: str, details: Details) -> None:
-    """Refuse more than one bundle can carry, since an export gives the run as one."""
+    """Refuse more files or aliases than fit in one bundle, since the run must be exportable."""
     run, files = f"The run {short(digest)} would have", details.artifacts
     for field, held, most in (
         (("artifacts",), files, MOST_ARTIFACTS),
@@ -214,12 +216,12 @@ def _check_details(limits: Limits, digest: str, details: Details) -> None:
         limits.check("max_manifest_bytes", listing, what, ["artifacts"])
 
 
-def _definitions(bundle: Bundle) -> Iterator[Statement]:
+def _definitions(bundle: Bundle) -> Iterator[Submission]:
     if bundle.provenance and bundle.provenance.source and (key := bundle.source_key):
-        yield Statement("source", key, bundle.provenance.source.normalised)
+        yield Submission("source", key, bundle.provenance.source.normalised)
     for role, manifest in bundle.definitions():
         project = bundle.project.digest if bundle.project and role == "implementation" else None
-        yield Statement(role, manifest.digest, manifest.normalised, project)
+        yield Submission(role, manifest.digest, manifest.normalised, project)
 
 
 def _file_refs(files: Sequence[Artifact]) -> tuple[FileRef, ...]:

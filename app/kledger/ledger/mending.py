@@ -1,4 +1,4 @@
-"""Taking back files and metadata that spoil a run, or a definition that runs share."""
+"""`kledger mend`: removing bad files and metadata from a run, or from a shared definition."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -28,12 +28,12 @@ def mend_run(
     drop: Sequence[str],
     reason: str,
 ) -> str:
-    """Take files off a run, and fields such as `protocol.labels` off what it names.
+    """Remove files from a run, and fields such as `protocol.labels` from its definitions.
 
-    What is mended passes to the maintainers, so that nobody else can spoil it again. Returns the
-    run's digest.
+    Afterwards only maintainers can edit what was corrected, so that the submitter cannot undo it.
+    Returns the run's digest.
     """
-    actor = require(actor, Role.MAINTAINER, "mend a run")
+    actor = require(actor, Role.MAINTAINER, "correct a run")
     reason = checked_reason(ledger.settings, reason)
     if not (detach or drop):
         raise invalid("Name a file to detach, or a field to drop, such as protocol.labels.")

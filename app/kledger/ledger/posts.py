@@ -1,4 +1,4 @@
-"""Attestations and issue reports. Their text is a salted blob, so that it can be taken back."""
+"""Attestations and issue reports. Their text is stored as a salted blob, so it can be erased."""
 
 import secrets
 from dataclasses import dataclass

@@ -29,8 +29,8 @@ def create_principal(
 ) -> str:
     """Create a principal, and return its token, of which only a hash is kept.
 
-    Without an owner, a runner belongs to its creator's owner: independence has to be stated.
-    With `public_key`, the results that this key signed elsewhere can be imported.
+    A runner's owner defaults to its creator's, so two runners count as independent only if someone
+    says so. With `public_key`, the results that this key signed elsewhere can be imported.
     """
     actor = require(actor, Role.MAINTAINER, "create a token")
     default_owner = actor.owner if role is Role.RUNNER else name
@@ -53,7 +53,7 @@ def rotate_token(ledger: Ledger, actor: Actor | None, name: str) -> str:
     with ledger.write(actor) as uow:
         principal = _require_principal(uow, name)
         if principal.revoked:
-            message = f"{name} is revoked for good. Create a token under a new name."
+            message = f"{name} is permanently revoked. Create a token under a new name."
             raise conflict(message, "name")
         tokens.discard_all(uow.transaction, principal.name)
         return tokens.issue(uow.transaction, principal.name, "bearer")
@@ -62,7 +62,7 @@ def rotate_token(ledger: Ledger, actor: Actor | None, name: str) -> str:
 def revoke_principal(
     ledger: Ledger, actor: Actor | None, name: str, reason: str, *, distrusted: bool = False
 ) -> str:
-    """End a principal's access for good, and requeue the reruns it holds. Returns its name.
+    """End a principal's access permanently, and requeue the reruns it holds. Returns its name.
 
     `distrusted` also withdraws its past results.
     """
@@ -105,7 +105,7 @@ def _key_taken(holder: str, advice: str) -> Refusal:
 def local_runner(ledger: Ledger) -> tuple[Actor, Path]:
     """Return the runner for agents that open the database directly, and the folder with its key.
 
-    It lasts until its key changes or it is revoked; after that the next free number takes over.
+    If its key changes or it is revoked, a new runner is created, such as `local-runner-2`.
     """
     folder = file_beside(ledger.database, "agent")
     public_key = public_key_of(runner_key(folder))
@@ -138,7 +138,7 @@ def sign_in(ledger: Ledger, token: str, *, link: bool = False) -> str:
     """Trade a token, or the secret of a one-time link, for a session's secret."""
     kind: tokens.Kind = "link" if link else "bearer"
     with ledger.write(authenticate(ledger.snapshot(), token, kind)) as uow:
-        # Again under the lock, so that two visitors cannot share one link.
+        # Authenticate again under the write lock, so that two visitors cannot use one link.
         actor = authenticate(uow.snapshot, token, kind)
         if link:
             tokens.discard(uow.transaction, token)

@@ -32,7 +32,7 @@ class RepeatFinder:
         self._external_ids = {found for bundle in bundles if (found := _external_id(bundle))}
         stored = sorted(with_external_ids(snapshot, self._external_ids), key=lambda run: -run.seq)
         self._stored = {run.digest for run in stored}
-        strangers = {
+        other_contributors = {
             name
             for name in {run.facts.ingested_by for run in stored} - {actor}
             if (principal := find_principal(snapshot, name)) and principal.role is Role.CONTRIBUTOR
@@ -40,7 +40,7 @@ class RepeatFinder:
         self._first = {
             _identity(run.document, run.module, run.problem): run.digest
             for run in stored
-            if run.facts.ingested_by not in strangers
+            if run.facts.ingested_by not in other_contributors
         }
 
     def original_of(self, bundle: Bundle) -> str:

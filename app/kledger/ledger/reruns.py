@@ -1,4 +1,4 @@
-"""A rerun's whole life: requested, taken under a lease, and completed, failed or given back."""
+"""The commands that request a rerun, lease it to an agent, and complete, fail or release it."""
 
 import re
 from collections.abc import Collection
@@ -110,9 +110,9 @@ def claim_rerun(
     kinds: Collection[str],
     rules: Collection[int],
 ) -> str | None:
-    """Take the oldest rerun that fits the agent, or the `wanted` one. Returns its id.
+    """Lease the oldest rerun that fits the agent, or the `wanted` one. Returns its id.
 
-    The agent names its lease, so that a claim whose answer was lost can be repeated.
+    The agent chooses the lease's id, so that it can retry if the response is lost.
     """
     actor = require(actor, Role.RUNNER, "claim a rerun")
     if not re.fullmatch(r"[A-Za-z0-9_-]{16,64}", lease_id):
@@ -166,7 +166,7 @@ def heartbeat(
     *,
     leaving: bool = False,
 ) -> None:
-    """List an agent as connected or gone, and renew `lease`: a rerun's id and its lease's."""
+    """Record that an agent is alive or leaving, and renew `lease`: (rerun id, lease id)."""
     actor = require(actor, Role.RUNNER, "send a heartbeat")
     with ledger.write(actor) as uow:
         _note_agent(uow, actor, device, leaving=leaving)
@@ -206,7 +206,7 @@ def complete_rerun(
 
 
 def parse_result(document: object, limits: Limits) -> Bundle:
-    """Read a result's run and its samples: a runner may add nothing else that a bundle carries."""
+    """Parse a result's run and raw samples, dropping anything else that the runner sent."""
     with at_field("bundle"):
         sent = parse_bundle(document, limits)
     samples = [file for file in sent.artifacts if file.digest == sent.run.spec.samples_digest]
@@ -277,7 +277,7 @@ def release_expired(ledger: Ledger) -> None:
 
 
 def renew_all_leases(ledger: Ledger) -> None:
-    """Give every lease its full time again: no agent could reach a server that was down."""
+    """Renew every lease after an outage, during which agents could not send heartbeats."""
     if reruns_in_state(ledger.snapshot(), RerunState.RUNNING):
         with ledger.write(THE_LEDGER) as uow:
             for rerun in reruns_in_state(uow.snapshot, RerunState.RUNNING):

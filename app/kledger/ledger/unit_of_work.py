@@ -100,7 +100,7 @@ class UnitOfWork:
 
 
 def _check_quota(uow: UnitOfWork, actor: Actor) -> None:
-    """Refuse a write, once it is recorded and its size known, that passes the daily quota."""
+    """Refuse a write that passes the daily quota. Call it once the write's size is known."""
     added = bytes_added_after(uow.transaction, actor.name, uow.transaction.now - DAY_MICROS)
     what = f"Send less, or wait: {actor.name} would have added {{}} bytes in 24 hours"
     uow.settings.check("contributor_daily_bytes", added, what)
@@ -153,7 +153,10 @@ class Ledger:
 
     @contextmanager
     def write(self, actor: Actor) -> Iterator[UnitOfWork]:
-        """Open a unit of work that is kept whole or not at all. Checks the actor under the lock."""
+        """Open an atomic unit of work.
+
+        The actor's rights are checked again under the write lock.
+        """
         with self.database.transaction() as transaction:
             self._check_views_version(transaction.head)
             uow = UnitOfWork(transaction, self.settings)
@@ -165,7 +168,7 @@ class Ledger:
                 _check_quota(uow, actor)
 
     def rebuild(self) -> int:
-        """Remake the views from the log. Returns how many events that took."""
+        """Rebuild the views from the log. Returns the number of events replayed."""
         with self.database.transaction() as transaction:
             projection.rebuild(transaction)
         return transaction.head.position

@@ -57,7 +57,7 @@ class App:
         if self._origins.values and route in _SHARED_ROUTES:
             preflight, origin = scope["method"] == "OPTIONS", Headers(scope=scope).get("origin")
             added["vary"] = "origin"
-            # The console shares the API's address, and is a page like any other.
+            # The console has the API's URL, but as a page it gets no CORS headers.
             if origin and (preflight or route != "graphql" or app is self.endpoint):
                 added |= self._origins.headers(origin, preflight=preflight)
                 app = Response(status_code=204) if preflight else app

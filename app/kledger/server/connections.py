@@ -25,12 +25,12 @@ _FRAMING_BYTES = 1024
 
 
 class _Backlog:
-    """The connections whose clients have yet to take what was sent, longest waiting first."""
+    """The connections whose clients are slow to read their responses, longest waiting first."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self.held: dict[asyncio.Transport, int] = {}
-        """For each, the bytes that wait to get into its buffer."""
+        """For each connection, the bytes that are waiting to enter its write buffer."""
 
     def trim(self) -> None:
         """Drop the connections that have waited longest, until the rest are within the limit."""
@@ -39,7 +39,7 @@ class _Backlog:
         # Closing a connection that holds little would free little.
         small = self._capacity // max(len(sizes), 100)
         for transport, size in sizes.items():
-            # One answer of any size may be on its way.
+            # A single response may exceed the limit by itself.
             if total <= self._capacity or size >= total - small:
                 break
             if size >= small:
@@ -50,7 +50,7 @@ class _Backlog:
 
 
 class _Bounded(asyncio.Protocol):
-    """The part of both protocols that enters a connection in the backlog while it is behind."""
+    """A mixin for both protocols, which tracks a connection while its write buffer is full."""
 
     transport: asyncio.Transport
     app: Any
@@ -136,7 +136,7 @@ class _Http(_Bounded, HttpToolsProtocol):
 
 
 class _WebSocket(_Bounded, WebSocketsSansIOProtocol):
-    """A WebSocket, whose messages must be small until it has shown a token."""
+    """A WebSocket whose messages must be small until it has sent a valid token."""
 
     _message_bytes = 0
 
@@ -172,7 +172,7 @@ class _WebSocket(_Bounded, WebSocketsSansIOProtocol):
         super().handle_pong(event)
 
     def _note_control_frame(self) -> None:
-        """Between messages, start counting again: a quiet socket's pings would add up."""
+        """Reset the byte count between messages, so that pings do not add up to the limit."""
         if not self.frames:
             self._message_bytes = 0
 

@@ -43,10 +43,10 @@ def plain_routes(endpoint: Endpoint, metrics: Metrics) -> list[Route]:
         return PlainTextResponse(ledger.signer.checkpoint()[1])
 
     def log(request: Request) -> Response:
-        lines = in_turns(endpoint.caller(request), log_lines(ledger))
+        lines = on_readers(endpoint.caller(request), log_lines(ledger))
         return StreamingResponse(lines, 200, _attachment("log.jsonl"), "application/jsonl")
 
-    async def in_turns(caller: Caller, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    async def on_readers(caller: Caller, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
         while piece := await threads.read(caller.client, _next_piece, chunks, repeatable=False):
             yield piece
 
@@ -100,7 +100,7 @@ async def _within(seconds: float, probe: Awaitable[object], what: str) -> None:
 
 
 def _next_piece(chunks: Iterator[bytes]) -> bytes:
-    """Join chunks until they are worth a turn; empty at the end."""
+    """Join chunks into one piece that is big enough to schedule as a read; empty at the end."""
     piece = bytearray()
     while len(piece) < _PIECE_BYTES and (chunk := next(chunks, None)) is not None:
         piece += chunk

@@ -87,8 +87,8 @@ def serve(
         server = uvicorn.Server(
             _config(_tuned(App(ledger, private=private, origins=origins)), settings)
         )
-        # For a signal that comes before uvicorn handles them, and the one that it raises again
-        # once it has stopped: being told to stop is no failure.
+        # Handle a signal that arrives before uvicorn's handlers are set, and the one that uvicorn
+        # raises again after stopping, so that a requested stop exits with status 0.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         logger.info("serving", extra=fields)
@@ -97,10 +97,10 @@ def serve(
 
 def _tuned(app: App) -> App:
     """Set up the interpreter for a process that only serves."""
-    # A short read or a write gives up the interpreter's lock at each statement, and beside a long
-    # read would wait the default 5 ms to get it back.
+    # A short read or a write releases the GIL at each SQL statement. Beside a long read, it would
+    # wait the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
-    # What start-up made lives for good, so the collector need not walk it again.
+    # Objects from start-up are never freed, so the collector need not scan them again.
     gc.freeze()
     gc.enable()
     gc.set_threshold(20_000)

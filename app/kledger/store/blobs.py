@@ -66,7 +66,7 @@ def remove_text(transaction: Transaction, digest: str) -> None:
 def drop_old_pages(database: Database) -> None:
     """Remove erased text from SQLite's files. Call it after `remove_text` has committed.
 
-    A truncating checkpoint puts the zeroed pages in the old ones' place.
+    A truncating WAL checkpoint overwrites the old pages with the zeroed ones.
     """
     if not database.is_sqlite:
         return

@@ -107,7 +107,7 @@ class ReadTransaction(Reader):
 class Transaction(ReadTransaction):
     """A write transaction, which holds the ledger's write lock.
 
-    `now` never lies before the last event. Setting `keep` to False rolls it back at the end.
+    `now` is never earlier than the last event's time. Set `keep` to False to roll back at the end.
     """
 
     def __init__(
@@ -132,9 +132,9 @@ class Transaction(ReadTransaction):
             self._statements.insert(self._pooled, table, rows, only_new=True)
 
     def note_growth(self, tables: Iterable[Table], before: int, after: int) -> None:
-        """Have PostgreSQL count the tables again each time that the log doubles.
+        """Update PostgreSQL's table statistics each time the log doubles in length.
 
-        Autovacuum looks once a minute, and never sees the rows of an open transaction.
+        Autovacuum runs only once a minute, and never sees the rows of an open transaction.
         """
         if not self.is_sqlite and after.bit_length() > max(before.bit_length(), 8):
             names = ", ".join(table.name for table in tables)
@@ -232,7 +232,7 @@ class Database(Reader):
         return self._checked_head(self.first(_HEAD))
 
     def exists(self) -> bool:
-        """Whether a ledger is there. Looking changes nothing, even in a file that is no ledger."""
+        """Whether the database holds a ledger. It never modifies the file, whatever that holds."""
         if self.path and not self.path.exists():
             return False
         with self._user_errors(), self.engine.connect() as connection:
@@ -288,10 +288,10 @@ class Database(Reader):
 
     @contextmanager
     def exclusive(self) -> Iterator[Connection]:
-        """Lend a connection while no other thread writes, nor on SQLite any other process.
+        """Provide a connection while no other thread writes, nor on SQLite any other process.
 
-        Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint, so
-        its own locks are not enough.
+        Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint, so its
+        own locks are not enough.
         """
         if not self._thread_lock.acquire(timeout=self._lock_timeout):
             raise Unavailable(self.name, LOCKED)

@@ -18,8 +18,8 @@ _PRAGMAS = (
     "wal_autocheckpoint=16000",
     "journal_size_limit=134217728",
 )
-# Every statement has an index, and planning it costs more than running it. A plan prepared while
-# a table was empty would scan it for good.
+# Every statement can use an index, and planning costs more than running it, so plans are reused.
+# Sequential scans are off, or a plan prepared while a table was empty would always scan it.
 _PLANNING = (
     "SET enable_seqscan=off; SET jit=off; SET random_page_cost=1.1; "
     "SET plan_cache_mode=force_generic_plan"
@@ -71,9 +71,9 @@ def display_name(url: URL) -> str:
 
 
 def _is_archived(path: Path) -> bool:
-    """Whether the file must be opened as immutable: it and its folder are read-only.
+    """Whether a SQLite file and its folder are read-only, so it must be opened as immutable.
 
-    Reading in WAL mode takes a file beside the ledger, unless nobody can be writing to it.
+    Reading in WAL mode otherwise needs to create a file beside the database.
     """
     if not path.is_file() or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists():
         return False

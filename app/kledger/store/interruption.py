@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 
 class Interrupted(BaseException):
-    """Unwinds a read that was stopped. It is no `Exception`, so no resolver's handler keeps it."""
+    """Aborts a stopped read. It is not an `Exception`, so that no resolver catches it."""
 
 
 class Interruption:
@@ -13,10 +13,10 @@ class Interruption:
 
     def __init__(self, *, possible: bool = True) -> None:
         self.possible = possible
-        """False once the read has begun to write, since it could then not be repeated."""
+        """Whether the read can be stopped. One that has begun to write cannot be restarted."""
         self.requested = False
         self.cancel_statement: Callable[[], None] | None = None
-        """Set while a statement runs, to a new object for each."""
+        """Cancels the running SQL statement. It is a new object for each, and None between them."""
 
     @property
     def is_due(self) -> bool:
@@ -35,7 +35,7 @@ def check() -> None:
 
 
 def forbid() -> None:
-    """Let this thread's read run to its end from here on, unless it is stopped already."""
+    """Make this thread's read uninterruptible from here on, unless it was stopped already."""
     check()
     if current := CURRENT.get():
         current.possible = False

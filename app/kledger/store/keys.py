@@ -22,7 +22,7 @@ def state_home() -> Path:
 
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write a file that only its owner can read, whole or not at all."""
+    """Atomically write a file that only its owner can read."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
@@ -71,7 +71,7 @@ def file_beside(database: Database, suffix: str) -> Path:
 
 
 class Signer:
-    """Signs a ledger's checkpoints, and keeps the last one so that it never signs a fork."""
+    """Signs a ledger's checkpoints. It keeps the last one, to refuse to sign a rewritten log."""
 
     def __init__(self, database: Database, key_path: Path | None) -> None:
         self._database = database
@@ -114,7 +114,7 @@ class Signer:
             return None
 
     def checkpoint(self) -> tuple[Checkpoint, str]:
-        """Sign the current checkpoint, and return it with its note. Refuses to fork the log."""
+        """Sign the current checkpoint, and return it with its note. Refuses a rewritten log."""
         try:
             key = self._key()
             with FileLock(f"{self._checkpoint_path}.lock"):

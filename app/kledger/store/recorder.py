@@ -42,7 +42,7 @@ class Recorder(AggregateRecorder):
         self.appended: list[Entry] = []
 
     def prefetch(self, ids: Collection[UUID | str]) -> None:
-        """Read many aggregates' events in one statement."""
+        """Read many aggregates' events in one statement, and cache them until the next append."""
         streams: dict[str, list[StoredEvent]] = {
             key: [] for key in map(str, ids) if key not in self._streams
         }

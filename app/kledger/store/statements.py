@@ -1,7 +1,7 @@
 """SQLAlchemy Core statements, compiled once and run directly on the driver.
 
-SQLAlchemy's work around each execution, and around each row of an insert, costs more than the
-database's work on a lookup by key.
+SQLAlchemy's overhead for each execution, and for each inserted row, is greater than the time that
+the database needs for a lookup by key.
 """
 
 from collections import namedtuple
@@ -110,7 +110,7 @@ def _row_type(names: tuple[str, ...]) -> Any:
 
 
 def _padded(keys: list[Any]) -> list[Any]:
-    """Repeat the last key up to a power of two, so that all lengths share a few statements."""
+    """Pad a key list to a power of two by repeating the last, so few SQL texts are compiled."""
     return [*keys, *keys[-1:] * ((1 << (len(keys) - 1).bit_length()) - len(keys))]
 
 

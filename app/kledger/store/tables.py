@@ -18,7 +18,7 @@ from sqlalchemy import (
 metadata = MetaData()
 
 Position = BigInteger().with_variant(Integer(), "sqlite")
-"""As a primary key, SQLite's INTEGER is the row's own id."""
+"""The type of a log position. On SQLite it is INTEGER, which makes a primary key the rowid."""
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 """Text that sorts by its bytes on both databases."""
 
@@ -70,7 +70,7 @@ def _by_digest(name: str) -> Table:
 
 
 blobs = _by_digest("kl_blobs")
-# People's text is kept apart, so that no artifact can serve it once hidden or keep it once erased.
+# Posts' text has its own table, so that it cannot be served or kept as an artifact once removed.
 texts = _by_digest("kl_texts")
 
 tokens = Table(

@@ -1,4 +1,4 @@
-"""Secrets that stand for a principal. Only their hashes are kept, and never in the log."""
+"""Storing the tokens that identify principals. Only their hashes are kept, never in the log."""
 
 import secrets
 from datetime import timedelta

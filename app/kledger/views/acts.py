@@ -26,11 +26,11 @@ def _fetch(snapshot: Snapshot, positions: Collection[int]) -> dict[int, ActView]
 
 
 def act_at(snapshot: Snapshot, position: int | None) -> ActView | None:
-    """Return who recorded the event at a position, if any. Other noted positions load with it."""
+    """Who recorded the event at a position, and when. Positions from `noted` load with it."""
     return snapshot.load(_fetch, position, lambda: snapshot.seen[ActView]) if position else None
 
 
 def noted(snapshot: Snapshot, position: int | None) -> int | None:
-    """Note a position that `act_at` may be asked for, and return it."""
+    """Register a position so that `act_at` loads it in the same query as others; return it."""
     snapshot.seen[ActView].append(position)
     return position

@@ -128,7 +128,7 @@ class WorkloadView(ManifestView):
 
     @property
     def settings(self) -> list[str]:
-        """Its texts and, where no tensor tells it from another workload, its scalars too."""
+        """The text settings and, if there are no tensors, the scalars, each as `name = value`."""
         texts = self.model.texts if isinstance(self.model, WorkloadCase) else {}
         numbers = [] if self.tensors else self.scalars
         return [f"{name} = {value}" for name, value in (*texts.items(), *numbers)]
@@ -212,9 +212,10 @@ class EnvironmentView(ManifestView):
 
     @property
     def summary(self) -> str:
-        """The card and the software in one line, from the spec alone.
+        """The GPU and the software in one line, from the spec alone.
 
-        The title may name a host, and every host with an equal spec shares this manifest.
+        The title is not used: it may name one host, while all hosts with this spec share the
+        manifest.
         """
         software = flattened(self.manifest["spec"].get("software", {}))
         if framework := software.pop("framework.name", None):
@@ -270,7 +271,7 @@ _FILES = select(files).where(among(files.c.digest), files.c.since <= bindparam("
 
 
 class ArtifactRole(StrEnum):
-    """What a file is to a run. A reference that is timed as it is counts as the reference."""
+    """A file's role in a run. A reference that is itself what was timed counts as REFERENCE."""
 
     REFERENCE = "REFERENCE"
     SOURCE = "SOURCE"

@@ -1,4 +1,4 @@
-"""Events as readers see them: their own fields as recorded, and what they name as it is now."""
+"""Events as the API shows them: their fields as recorded, and what they link to as it is now."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

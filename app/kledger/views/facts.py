@@ -14,7 +14,7 @@ from kledger_domain.verification.verdicts import Finding, Judgement
 
 @dataclass(frozen=True)
 class Correction:
-    """A retraction, or with `by` a supersession."""
+    """A run's retraction or, if `by` names a replacement, its supersession."""
 
     actor: str
     position: int
@@ -38,11 +38,11 @@ class RunFacts:
     holds_source: bool = False
     samples_agree: bool = False
     paired_speedup: float | None = None
-    """By its raw samples, over the reference that it was timed in turns with."""
+    """The speed-up over a reference that was timed interleaved with it, from its raw samples."""
     reads_part_of_input: bool = False
-    """Whether our harness showed that it had time to read the input that affects the output."""
+    """Whether our harness found that only part of the input affects the run's output."""
     sample_findings: list[Finding] | None = None
-    """None until its raw samples have been read."""
+    """The findings derived from the run's raw samples; None until those have been read."""
     findings: list[Finding] = field(default_factory=list)
     unranked: list[str] = field(default_factory=list)
 

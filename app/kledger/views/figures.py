@@ -1,4 +1,4 @@
-"""The figures that a run's manifest states."""
+"""The measurements in a run's manifest, as the API shows them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -27,7 +27,7 @@ class _HasManifest(Protocol):
 
 
 class PrimaryView:
-    """A run's main figure, read from its row. Only the sample count takes parsing its manifest."""
+    """A run's primary measurement, read from its row. Only `sample_count` parses the manifest."""
 
     def __init__(self, metric_key: str, value: float, run: _HasManifest) -> None:
         self._run = run
@@ -36,7 +36,7 @@ class PrimaryView:
 
     @property
     def speedup(self) -> float | None:
-        """The figure if it is a speed-up, as a claim without a time states."""
+        """The value if the primary measurement is a speed-up, and otherwise None."""
         return Primary(self.metric, self.statistic, self.unit, self.value).speedup
 
     @property

@@ -47,7 +47,7 @@ def find_operations(snapshot: Snapshot, text: str) -> list[OperationView]:
 def with_keys(snapshot: Snapshot, keys: set[str]) -> list[OperationView]:
     """Find the operations that have any of these keys at the snapshot's position.
 
-    The table has former and later names too, so each operation's own are checked.
+    The key table also has past and future names, so each match is checked against its manifest.
     """
     rows = {row.key: row for row in snapshot.rows_for(_BY_KEY, keys)}
     found = (view_of(snapshot, row) for row in sorted(rows.values(), key=lambda row: row.since))

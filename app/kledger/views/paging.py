@@ -171,7 +171,7 @@ def _first_of_each(
     )
     limit: Any = bindparam("limit", type_=Integer)
     if one_run:
-        # Numbering reads all of a run's rows, and this only those of the page.
+        # A window function would read all of a run's rows, while this reads only one page.
         return select(table).where(*conditions, beyond).order_by(order).limit(limit)
     place = func.row_number().over(partition_by=table.c.seq, order_by=order)
     numbered = select(table, place.label("place")).where(*conditions, beyond).subquery()
@@ -186,7 +186,7 @@ class _Run(Protocol):
 
 
 class RowsOfRuns(Generic[T]):
-    """Pages of the rows that belong to runs, fetched for many runs at once."""
+    """Pages of a run's reruns, posts or history, fetched for many runs in one query."""
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ class AgentView:
 
     @property
     def card(self) -> str:
-        """The display name of the device's card."""
+        """The display name of the device's GPU."""
         return card_name(self.hardware)
 
 

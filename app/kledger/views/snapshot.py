@@ -44,7 +44,7 @@ class ReadUsage:
     """What one answer has used and depends on, shared by its snapshots."""
 
     valid_until: int = FOREVER
-    """Until when the same position would give the same answer."""
+    """The time at which the response goes stale even if nothing is written."""
     blob_bytes: int = 0
 
 
@@ -74,13 +74,13 @@ class Snapshot:
         self._adopted: list[Snapshot] = []
 
     def adopt(self, other: "Snapshot") -> "Snapshot":
-        """Make a snapshot part of the same answer: it shares `usage`, and is released with this."""
+        """Tie a snapshot to this response: it shares `usage`, and is released with this one."""
         other.usage = self.usage
         self._adopted.append(other)
         return other
 
     def release(self) -> None:
-        """Let go of the views. They refer back to here, so only the collector could free them."""
+        """Drop the cached views, whose reference cycles would otherwise wait for the collector."""
         self.seen.clear()
         self._loaded.clear()
         while self._adopted:
@@ -135,16 +135,16 @@ class Snapshot:
         return value
 
     def standings_of(self, groups: Collection[str]) -> dict[str, Standings]:
-        """Return comparison groups' standings. Reading the past leaves the present's cached."""
+        """Return comparison groups' standings. Past and present ones are cached separately."""
         return self.standings.at(self.reader, self.position, groups, (self.generation, self.live))
 
     def changes_at(self, time: int) -> None:
-        """Note that the clock alone will change this answer, at the given time."""
+        """Note that this response goes stale at the given time, even if nothing is written."""
         if self.live:
             self.usage.valid_until = min(self.usage.valid_until, time)
 
     def count_blob_bytes(self, blob_bytes: int) -> None:
-        """Count artifact bytes against the answer's limit; no limit on objects would bound them."""
+        """Count artifact bytes against the response's limit, which object limits would not do."""
         self.usage.blob_bytes += blob_bytes
         what = "The answer would hold {} bytes of artifacts; ask for fewer at a time"
         self.settings.check("max_request_bytes", self.usage.blob_bytes, what)

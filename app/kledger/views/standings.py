@@ -23,7 +23,7 @@ _GROUP_WEIGHT = 4
 
 
 class Member(NamedTuple):
-    """One version of a run, as far as its group cares. Members sort in the group's order."""
+    """One version of a run, reduced to what ranking needs. Members sort in rank order."""
 
     unranked: int
     sort_ns: float
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     eager: int
     tie_low: float | None
     tie_high: float | None
-    sitting: str | None
+    pair_key: str | None
     implementation_digest: str
     observed: int
 
@@ -44,7 +44,7 @@ class Record(NamedTuple):
     since: int
     until: int | None = None
     beaten_by: Member | None = None
-    """None while the record stands, and if its holder lost its rank."""
+    """The run that took the record; None while it stands, or if its holder became unranked."""
 
 
 _CHANGES = select(
@@ -52,7 +52,7 @@ _CHANGES = select(
     1 - cast(runs.c.ranked, Integer),
     *(runs.c[name] for name in ("sort_ns", "seq", "since")),
     cast(runs.c.eager, Integer),
-    *(runs.c[name] for name in ("tie_low", "tie_high", "sitting", "implementation_digest")),
+    *(runs.c[name] for name in ("tie_low", "tie_high", "pair_key", "implementation_digest")),
     runs.c.observed,
 ).where(
     among(runs.c.group_id), runs.c.since > bindparam("after"), runs.c.since <= bindparam("position")
@@ -60,17 +60,17 @@ _CHANGES = select(
 _SINCE = attrgetter("since")
 _ENTRANT = attrgetter("sort_ns", "tie_low", "tie_high")
 _UNRANKED = (1,)
-"""Sorts between the ranked members and the others."""
+"""A search key that sorts after the ranked members and before the unranked ones."""
 
 
 @dataclass(frozen=True)
 class Standings:
-    """A group as its last change left it. Threads share it, so nothing in it is ever changed."""
+    """A comparison group's order, ranks and records. It is immutable, since threads share it."""
 
     members: dict[int, Member]
-    """By `seq`."""
+    """The latest version of each run, by `seq`."""
     order: list[Member]
-    """The ranked ones first, fastest first."""
+    """All members: the ranked ones first, fastest first."""
     eager: list[Member]
     """The ranked eager runs, fastest first."""
     starts: list[float]
@@ -96,7 +96,7 @@ class Standings:
         order = _replaced(self.order, old, new)
         eager = _replaced(self.eager, filter(_is_eager, old), filter(_is_eager, new))
         times = [member.sort_ns for member in (*old, *new) if not member.unranked]
-        starts = _restarted(self.starts, order, min(times), max(times)) if times else self.starts
+        starts = _reranked(self.starts, order, min(times), max(times)) if times else self.starts
         return Standings(members, order, eager, starts, records, changed)
 
     def rank_at(self, sort_ns: float) -> int:
@@ -133,11 +133,11 @@ class Standings:
 
     @cached_property
     def eager_ns(self) -> dict[str | None, float]:
-        """The fastest ranked eager time of each sitting, and under None that of the whole group."""
+        """The fastest ranked eager time for each `pair_key`, and under None for the whole group."""
         fastest: dict[str | None, float] = {}
         for member in self.eager:
             fastest.setdefault(None, member.sort_ns)
-            fastest.setdefault(member.sitting, member.sort_ns)
+            fastest.setdefault(member.pair_key, member.sort_ns)
         return fastest
 
 
@@ -158,10 +158,10 @@ def _replaced(order: list[Member], old: Iterable[Member], new: Iterable[Member])
     return order
 
 
-def _restarted(starts: list[float], order: list[Member], low: float, high: float) -> list[float]:
-    """The starts of ranks after changes to the runs with times from `low` to `high`.
+def _reranked(starts: list[float], order: list[Member], low: float, high: float) -> list[float]:
+    """Update the best time of each rank after changes to runs with times from `low` to `high`.
 
-    Ties are worked out again from the last start before those, until one after them is as it was.
+    Ties are recomputed from the last rank before that range, until a later rank is unchanged.
     """
     kept = max(bisect_left(starts, low) - 1, 0)
     first = bisect_left(order, (0, starts[kept])) if kept else 0
@@ -197,7 +197,7 @@ def _update_records(
 
 
 class _Known(NamedTuple):
-    """Standings that hold from their last change through the position `checked`."""
+    """Cached standings, which are known to be valid up to the log position `checked`."""
 
     standings: Standings
     checked: int
@@ -207,10 +207,10 @@ _UNKNOWN = _Known(NO_STANDINGS, 0)
 
 
 class StandingsCache:
-    """The standings of the groups that were read last.
+    """An LRU cache of comparison groups' standings.
 
-    At a later position, one indexed statement asks what has changed in them since. So no answer
-    is stale, whichever process wrote, and a write to one group costs the others nothing.
+    When the log has grown, one indexed query fetches the changes to the requested groups. So no
+    answer is stale, whichever process wrote, and a write to one group does not evict the others.
     """
 
     def __init__(self) -> None:
@@ -218,15 +218,15 @@ class StandingsCache:
         self._lock = threading.Lock()
 
     def at(
-        self, reader: Reader, position: int, groups: Collection[str], shelf: Hashable
+        self, reader: Reader, position: int, groups: Collection[str], namespace: Hashable
     ) -> dict[str, Standings]:
-        """Return each group's standings at a position. Each `shelf` has entries of its own."""
+        """Return each group's standings at a position. Each `namespace` is cached separately."""
         found: dict[str, Standings] = {}
         behind: dict[str, _Known] = {}
         unknown: dict[str, _Known] = {}
         with self._lock:
             for group in groups:
-                known = self._known.get((shelf, group))
+                known = self._known.get((namespace, group))
                 if known is None or position < known.standings.changed:
                     unknown[group] = _UNKNOWN
                 elif position > known.checked:
@@ -237,7 +237,7 @@ class StandingsCache:
             fresh = _caught_up(reader, position, bases)
             with self._lock:
                 for group, standings in fresh.items():
-                    self._known[shelf, group] = _Known(standings, position)
+                    self._known[namespace, group] = _Known(standings, position)
             found |= fresh
         return found
 

@@ -30,16 +30,19 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 12
+_REVISION = 13
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1
-"""A ledger whose views have another rebuilds them on opening. Findings rest on the card table."""
+"""The views' version. It covers the GPU table too, since findings depend on that.
+
+A ledger whose views have a different version rebuilds them when it is opened.
+"""
 
 OPEN = 2**62
 """The `until` of a row that is still true."""
 NO_TIME = LONGEST_NS
-"""The least `sort_ns` of a run whose primary is not a time, which sorts last."""
+"""The smallest `sort_ns` of a run without a time. Such runs sort last."""
 
 metadata = MetaData()
 
@@ -116,8 +119,8 @@ files = Table(
     Column("approved_since", BigInteger),
 )
 
-# `seq` is the position of the run's RunIngested event. `sitting` is equal for a candidate and the
-# reference that it was timed in turns with. `traits` and `author_traits` are keys of trait sets.
+# `seq` is the position of the run's RunIngested event. `pair_key` is equal for a candidate and the
+# reference that was timed interleaved with it. `traits` and `author_traits` are keys of trait sets.
 runs = Table(
     "kl_view_runs",
     metadata,
@@ -128,7 +131,7 @@ runs = Table(
     *_optional(Double, "value", "tie_low", "tie_high"),
     *_required(Integer, "title_words"),
     *_required(Key, "status", "level", "hardware", "dtypes", "finding_codes", "metric"),
-    *_optional(Key, "evaluation", "baseline_host", "sitting"),
+    *_optional(Key, "evaluation", "baseline_host", "pair_key"),
     *_required(Key, "digest", "group_id", "implementation_digest"),
     *_optional(Key, "comparison_key", "problem", "module", "operation_digest", "project_digest"),
     *_required(Key, "workload_digest", "protocol_digest", "environment_digest", "name"),
@@ -140,7 +143,7 @@ runs = Table(
     Index(
         "kl_view_runs_group",
         *("group_id", "since", "seq", "ranked", "sort_ns", "eager", "tie_low", "tie_high"),
-        *("sitting", "implementation_digest", "observed"),
+        *("pair_key", "implementation_digest", "observed"),
     ),
     # A search sorts its matches by this, and reads only the rows that may reach the page.
     Index(
@@ -150,7 +153,7 @@ runs = Table(
     ),
     Index("kl_view_runs_comparison", "comparison_key"),
     Index("kl_view_runs_module", "module"),
-    # These hold what most filters ask, so that a count reads no row, and a page only its own.
+    # These cover most filters, so that a count reads no table row, and a page only its own.
     Index("kl_view_runs_observed", "observed", "seq", "since", "until", "traits", "fresh"),
     Index("kl_view_runs_traits", "traits", "observed", "seq", "since", "until", "fresh"),
     Index("kl_view_runs_fastest", "sort_ns", "seq", "since", "until", "traits"),

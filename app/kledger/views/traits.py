@@ -1,4 +1,4 @@
-"""Traits: the values by which runs are counted and filtered, such as a card or a dtype.
+"""Traits: the values by which runs are counted and filtered, such as a GPU or a dtype.
 
 Many runs have all their traits in common. So a run's row holds only the key of its set of traits,
 and a count or a filter reads one narrow index, whichever traits it is about.
@@ -31,12 +31,12 @@ class RunDimension(StrEnum):
 HARDWARE = "HARDWARE"
 """The dimension of the hardware's label, as its source wrote it."""
 AUTHOR = "AUTHOR"
-"""Authors are many, and would split every set of traits. So they form sets of their own."""
+"""The dimension of authors. They are too varied to share trait sets, so they get their own."""
 NONE = ""
 """The value of a run that has none in a dimension."""
 
 MAX_VALUE_CHARS = 500
-"""A value is cut to this, to fit in an entry of a PostgreSQL index."""
+"""The length to which a trait's value is cut, so that it fits in a PostgreSQL index."""
 
 Traits = frozenset[tuple[str, str]]
 """Pairs of a dimension and a value."""

@@ -10,16 +10,16 @@ from kledger_domain.manifests import OperationSpec, Workload, WorkloadCase
 from kledger_domain.manifests.envelope import Metadata
 
 DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float64": "fp64"}
-"""The manifests' names, by torch's."""
+"""The manifests' dtype names, by torch's names."""
 HARDWARE_SPELLINGS = {"hbm3": ("sxm", "sxm5"), "sxm4": ("sxm",)}
-"""NVIDIA sells as "H100 SXM" the card that its driver calls "H100 80GB HBM3"."""
+"""NVIDIA sells as "H100 SXM" the GPU that its driver calls "H100 80GB HBM3"."""
 
 PROBLEM = ".p."
-"""Comes before a second copy of each word of the problem's name."""
+"""The prefix of a second copy of each word in a problem's name, which ranks higher."""
 AUTHOR, LINK = ".a", ".l"
-"""End the words of credits, so that a search finds them as prefixes and ranks them as such."""
+"""Suffixes for words from authors and links, so that they match only as prefixes and rank lower."""
 IN_SUITE, TWICE = ".s", ".t"
-"""End a size that only a case of a suite has, and one that two dimensions have."""
+"""Suffixes for a size found only in one case of a suite, and for one shared by two dimensions."""
 
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")

@@ -1,4 +1,4 @@
-"""A run's time and standing as a small image, for a README."""
+"""A small image of a run's time and evidence level, for a README."""
 
 from starlette.responses import Response
 
@@ -19,7 +19,7 @@ _THIN = frozenset(" .,fijlrtI")
 
 
 def badge(request: PageRequest) -> Response:
-    """The SVG badge of a run: its time and card, then its standing, then any findings."""
+    """A run's SVG badge, with its time and GPU, its evidence level or state, and any findings."""
     run = find(request, "Badge")["run"]
     state = standing(run)
     time = f"{run['headline']} on " if run["headline"] else ""

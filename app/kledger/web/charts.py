@@ -1,4 +1,4 @@
-"""Axes, and where each chart's marks go, as percentages that fit any width. Templates draw them."""
+"""Chart axes and mark positions, as percentages that fit any width. The templates draw them."""
 
 import math
 from collections import Counter
@@ -144,7 +144,7 @@ def interval_of(run: Json) -> list[int]:
 
 
 def ranking_scale(runs: list[Json]) -> Scale | None:
-    """An axis for the ranked runs' times or speed-ups, or None. Unranked ones prove no speed."""
+    """An axis for the ranked runs' times or speed-ups; None if no run is ranked."""
     ranked = [run for run in runs if run["rank"]]
     if speedups := [run["primary"]["value"] for run in ranked if run["primaryNs"] is None]:
         return _labelled(_steps(*_extent([0, *speedups])), lambda tick: f"{_count(tick)}×")
@@ -166,7 +166,7 @@ def rerun_scale(run: Json) -> Scale | None:
 
 
 def spread_scale(run: Json) -> Scale | None:
-    """An axis from a run's stated fastest time to its slowest, for want of raw samples; or None."""
+    """An axis from a run's stated minimum to its maximum, for a run without raw samples."""
     timing = run["timing"] or {}
     if timing.get("minNs") is None or timing["maxNs"] is None:
         return None
@@ -191,7 +191,7 @@ class Histogram:
     y: Scale
     blocks: list[Block]
     layers: int
-    """One for each process, unless there are more of those than colours."""
+    """The number of stacked layers: one per process, or just one if colours would run out."""
     processes: int
     samples: int
     beyond: list[int]
@@ -204,8 +204,8 @@ def histogram(processes: list[list[int]] | None, stated: float) -> Histogram | N
     if not processes or not samples:
         return None
     layers = processes if len(processes) <= COLOURS else [samples]
-    # A few stalls would shortening all else into one bar. The axis ends at Tukey's outer fence, or
-    # where it has taken in nine samples of ten, and the page counts the rest.
+    # A few very slow samples would squeeze the rest into one bar. So the axis ends at Tukey's outer
+    # fence or the 90th percentile, whichever is later, and the page counts the samples beyond.
     lower, upper, most = (samples[int(len(samples) * share)] for share in (0.25, 0.75, 0.9))
     fence = max(upper + 3 * (upper - lower), most)
     x = time_scale([stated, *(sample for sample in samples if sample <= fence)])

@@ -1,4 +1,4 @@
-"""A request for a page, which learns of the ledger only through `queries/*.graphql`."""
+"""A request for a page. Pages read the ledger only through the queries in `queries/*.graphql`."""
 
 import json
 import re
@@ -37,9 +37,9 @@ class PageRequest:
     caller: Caller
     form: dict[str, str] = field(default_factory=dict)
     shortening: int = 1
-    """By how much to shorten lists and texts, for a page that came out too heavy."""
+    """The factor by which to shorten lists and texts, when a page has come out too large."""
     query_link: str | None = None
-    """Opens the page's first query in the console."""
+    """A link that opens the page's first query in the GraphQL console."""
     offline: bool = False
     """Whether the page must be made without reading the ledger."""
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -54,16 +54,16 @@ class PageRequest:
         return data
 
     def mutate(self, name: str, /, **variables: Any) -> Json:
-        """Run a mutation and return its payload. Raises what it refuses."""
+        """Run the named mutation and return its payload. A user error raises `Refusal`."""
         return payload_of(self._run(name, variables))
 
     def _run(self, name: str, variables: Json) -> Json:
         return data_of(execute(self.caller, Request(DOCUMENTS[name], variables)).document())
 
     def viewer(self) -> Json | None:
-        """Who is signed in, with a maintainer's number of `openIssues`; or None.
+        """The signed-in user, with the number of `openIssues` for a maintainer; or None.
 
-        None too for a session that has ended: its holder may still read an open ledger.
+        An expired session also gives None, since its user may still read a public ledger.
         """
         if self.offline:
             return None
@@ -121,7 +121,7 @@ class PageRequest:
             message = "Give a log position or a time, such as 1200 or 2026-03-05T08:00:00Z."
             raise invalid(message, "asOf") from None
         time = time.replace(tzinfo=time.tzinfo or UTC)
-        # The second that is passing counts as past, for an event's time may be that fresh.
+        # The current second counts as the past, since an event may have been recorded in it.
         return None if time.replace(microsecond=0) > self.began else {"time": time.isoformat()}
 
     def link(self, *parts: str, **given: object) -> str:
@@ -157,14 +157,14 @@ class PageRequest:
 
 
 class Unsent(NamedTuple):
-    """A form that was not acted on: where it goes, and all that it held."""
+    """A submitted form that was not acted on: its target address and all of its fields."""
 
     action: str
     fields: dict[str, str]
 
 
 def local_path(path: str | None, otherwise: str = "/") -> str:
-    """An address that a form names, if it is one of this site."""
+    """Return `path` if it is an address on this site, and `otherwise` if not."""
     return path if path and _OWN_PATH.fullmatch(path) else otherwise
 
 

@@ -11,7 +11,7 @@ from kledger.web.page_request import PageRequest, address
 from kledger_domain.errors import ErrorCode, Refusal, Unavailable
 
 HEAVIEST_PAGE = 150_000
-_SQUEEZES = (1, 2, 4, 12, 50)
+_SHORTENINGS = (1, 2, 4, 12, 50)
 _STATUS_AND_TITLE = {
     ErrorCode.NOT_FOUND: (404, "Not found"),
     ErrorCode.UNAUTHENTICATED: (401, "Sign in"),
@@ -39,8 +39,8 @@ def render(request: PageRequest, template: str, status: int = 200, **shown: Any)
 
 
 def fitted(show: Callable[[PageRequest], Response], request: PageRequest) -> Response:
-    """Make a page, again with fewer rows while it is too large, since rows have no fixed size."""
-    for shortening in _SQUEEZES:
+    """Render a page, and render it again with fewer rows for as long as it is too large."""
+    for shortening in _SHORTENINGS:
         response = show(request.shortened(shortening))
         if not isinstance(response, HTMLResponse) or len(response.body) <= HEAVIEST_PAGE:
             break

@@ -59,7 +59,7 @@ _FORMS: dict[str, Handler] = {
     "/sign-out": signing_in.leave,
 }
 _MOST_FIELDS = 1000
-# Nobody receives it, but the log does. It is nginx's number.
+# nginx's status for a client that disconnected. It appears only in the log.
 _CLIENT_LEFT = 499
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -84,7 +84,7 @@ def site(endpoint: Endpoint) -> ASGIApp:
         except ClientDisconnect:
             return Response(status_code=_CLIENT_LEFT)
         except (Refusal, Unavailable) as error:
-            # No reader is to be had, so this page is made without asking the ledger who views it.
+            # No reader thread is available, so render this page without looking up the viewer.
             return error_page(replace(sent, offline=True), error, 503)
 
     def page(path: str, show: Handler) -> Route:
@@ -123,7 +123,7 @@ def site(endpoint: Endpoint) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[("kledger.web", "static")])),
     ]
     handlers = {HTTPException: not_found, Exception: server_error}
-    # Back shows a stored page without asking the server, even after signing out.
+    # The Back button shows a cached page without asking the server, even after signing out.
     headers = _HEADERS | ({"cache-control": "no-store"} if endpoint.private else {})
     return _with_headers(Starlette(routes=routes, exception_handlers=handlers), headers)
 

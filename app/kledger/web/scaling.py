@@ -103,7 +103,7 @@ def _series(groups: list[Json], axis: str) -> list[Series]:
 
 
 def _label(traits: tuple[str, ...], others: list[tuple[str, ...]]) -> str:
-    """A series' label: its implementation and card, then only what tells it from the others."""
+    """A series' label: its implementation and GPU, then whatever distinguishes it."""
     parts = list(traits[:2])
     for index in range(2, len(traits)):
         if any(o[:index] == traits[:index] and o[index] != traits[index] for o in others):

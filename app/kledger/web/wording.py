@@ -48,7 +48,7 @@ def breakable(name: str) -> Markup:
 
 
 def standing(run: Json) -> str:
-    """One word for a run: the gravest thing wrong with it, or else its evidence level."""
+    """One word for a run: its most serious problem, or else its evidence level."""
     gravest_first = {
         "retracted": run["retraction"],
         "superseded": run["supersession"],
@@ -60,7 +60,7 @@ def standing(run: Json) -> str:
 
 
 def warnings_of(run: Json) -> list[str]:
-    """What to say beside a run's time: the gravest thing wrong with it, and its findings."""
+    """The warnings to show beside a run's time: its most serious problem, and its findings."""
     gravest = [] if standing(run) == run["evidenceLevel"].lower() else [standing(run)]
     return gravest + [words(finding["code"]).lower() for finding in run["findings"]]
 
@@ -72,7 +72,7 @@ def over_eager(run: Json) -> float | None:
 
 
 def may_have_trend(group: Json) -> bool:
-    """False if a page holds all of a group's ranked runs, and they are of one moment.
+    """A cheap guess at whether a group has a trend: False if all its runs have the same date.
 
     Finding the trends themselves would read every run of the problem.
     """
@@ -126,9 +126,9 @@ def link(url: str) -> Markup:
 
 @pass_context
 def prose(context: Context, sentence: str) -> Markup:
-    """A message of the ledger as HTML, with what it has in backticks set as code.
+    """Render one of the ledger's messages as HTML, with text in backticks set as code.
 
-    A command among that gets this ledger's address.
+    A `kledger` command in it gets this ledger's `--url`.
     """
     parts = re.split(r"`([^`]+)`", sentence)
     parts[1::2] = (Markup("<code>%s</code>") % context["request"].command(p) for p in parts[1::2])

@@ -1,4 +1,4 @@
-"""Something that many runs name, stored once: a manifest, a publisher or a source file."""
+"""Definitions: the manifests, publishers and source files that runs share, each stored once."""
 
 from typing import Any
 from uuid import UUID
@@ -9,7 +9,7 @@ from kledger_domain.digests import Json, id_from_names
 
 
 def description_in(role: str, document: Json) -> Json:
-    """What a definition's document says outside every digest."""
+    """The editable part of a definition: a manifest's metadata, or a publisher's whole record."""
     description: Json = document if role == "source" else document["metadata"]
     return description
 
@@ -24,14 +24,14 @@ class Definition(Aggregate):
     TOPIC = "kledger.Definition"
 
     class Event(Aggregate.Event):
-        """The base of a definition's events: who acted, and on which definition."""
+        """The base class of a definition's events, which says who acted and on which definition."""
 
         actor: str
         role: str
         key: str
 
     class Created(Event, Aggregate.Created):
-        """The ledger met the definition for the first time."""
+        """The definition was submitted to the ledger for the first time."""
 
         TOPIC = "kledger.DefinitionRegistered"
         document: Json
@@ -39,7 +39,10 @@ class Definition(Aggregate):
         project: str | None = None
 
     class Annotated(Event):
-        """Its metadata or project changed, or a maintainer stated it too. A mend has a reason."""
+        """A definition's metadata or project changed, or a maintainer submitted it as well.
+
+        `reason` is set if the change came from `kledger mend`.
+        """
 
         TOPIC = "kledger.DefinitionAnnotated"
         document: Json
@@ -71,7 +74,7 @@ class Definition(Aggregate):
         by_maintainer: bool,
         project: str | None,
     ) -> None:
-        self.brought_by = actor
+        self.submitted_by = actor
         self.role = role
         self.key = key
         self.document = document
@@ -89,25 +92,25 @@ class Definition(Aggregate):
 
     @property
     def description(self) -> Json:
-        """The part that lies outside every digest: a manifest's metadata, or all of a publisher."""
+        """The part that no digest covers: a manifest's metadata, or a publisher's whole record."""
         return description_in(self.role, self.document)
 
     def described_as(self, description: Json) -> Json:
-        """The document with another description."""
+        """A copy of the definition's document with its editable metadata replaced."""
         return description if self.role == "source" else self.document | {"metadata": description}
 
-    def is_kept_by(self, actor: str) -> bool:
-        """Whether this contributor or runner brought it, and no maintainer has stated it since."""
-        return actor == self.brought_by and not self.by_maintainer
+    def is_editable_by(self, actor: str) -> bool:
+        """Whether `actor` first submitted this definition, and no maintainer has since."""
+        return actor == self.submitted_by and not self.by_maintainer
 
     def merged(
         self, offered: Json, project: str | None, *, by_maintainer: bool, deliberate: bool
     ) -> tuple[Json, str | None]:
-        """The document and project with absent values filled in. Nothing changes yet.
+        """Work out the document and project after merging in a new submission, without saving.
 
-        A maintainer's values also replace a contributor's. Bundles often give one spec different
-        names, so they replace another maintainer's only when `deliberate`. Otherwise each repeat
-        of an import would swap the names again.
+        Missing values are filled in, and a maintainer's values also replace a contributor's. They
+        replace another maintainer's only when `deliberate`: bundles often give one spec different
+        names, which would otherwise be swapped by each repeat of an import.
         """
         known, given = self.description, description_in(self.role, offered)
         if by_maintainer and (deliberate or not self.by_maintainer):
@@ -123,7 +126,7 @@ class Definition(Aggregate):
         by_maintainer: bool,
         reason: str | None = None,
     ) -> None:
-        """Replace the document and the project, unless that tells nothing new."""
+        """Record a new document and project for the definition, unless nothing would change."""
         if (document, project) != (self.document, self.project) or (
             by_maintainer and not self.by_maintainer
         ):

@@ -1,4 +1,4 @@
-"""Attestations and issue reports: the events of a run that need none of its earlier ones."""
+"""Attestations and issue reports, which are added to a run without loading its earlier events."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from kledger_domain.errors import conflict
 
 @dataclass(frozen=True)
 class Post:
-    """An attestation or an issue, and what has become of it. `text` is the digest of its blob."""
+    """An attestation or issue report with its moderation state. `text` is its blob's digest."""
 
     id: UUID
     text: str
@@ -21,9 +21,9 @@ class Post:
 
 
 class Discussion:
-    """Appends posts, and what maintainers do to them, to a run's events.
+    """Appends attestations, issue reports and their moderation to a run's events.
 
-    It knows only how many events the run has, so the last post costs what the first did.
+    It needs only the number of the run's events, so posting is no slower on a run with many posts.
     """
 
     def __init__(self, run: str, version: int) -> None:
@@ -60,7 +60,7 @@ class Discussion:
             self._record(Run.TextErased, actor, post=post.id, text=post.text, reason=reason)
 
     def collect_events(self) -> list[Run.Event]:
-        """Hand over the events that are not stored yet, as an aggregate does."""
+        """Return and clear the events that are not stored yet, as an aggregate does."""
         pending, self._pending = self._pending, []
         return pending
 

@@ -1,4 +1,4 @@
-"""Someone or something that may write to the ledger. Its tokens are kept outside the log."""
+"""Principals: the people and runners that may write to the ledger. Tokens stay out of the log."""
 
 import re
 from enum import StrEnum
@@ -11,9 +11,9 @@ from kledger_domain.digests import id_from_names
 from kledger_domain.errors import conflict, invalid
 
 LOCAL = "local"
-"""The actor who opens the database directly."""
+"""The actor name of whoever opens the database directly, without a token."""
 LEDGER = "ledger"
-"""The actor of what the ledger does unasked, such as ending a lease."""
+"""The actor name for what the ledger does by itself, such as expiring a lease."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 
@@ -32,7 +32,7 @@ class Principal(Aggregate):
     TOPIC = "kledger.Principal"
 
     class Event(Aggregate.Event):
-        """The base of a principal's events: who acted, and on which principal."""
+        """The base class of a principal's events, which says who acted and on which principal."""
 
         actor: str
         name: str
@@ -45,7 +45,7 @@ class Principal(Aggregate):
         owner: str
 
     class KeyRegistered(Event):
-        """A runner, or the maintainer who created it, gave the key that checks its results."""
+        """The public key that verifies a runner's results was registered."""
 
         TOPIC = "kledger.RunnerKeyRegistered"
         public_key: str
@@ -77,7 +77,7 @@ class Principal(Aggregate):
     @staticmethod
     def id_of(name: str) -> UUID:
         """The aggregate's id for a name, whatever its case."""
-        # Names that differ only in case would pass for each other.
+        # Two names that differ only in case could be used to impersonate each other.
         return id_from_names("principal", name.lower())
 
     @classmethod
@@ -86,7 +86,7 @@ class Principal(Aggregate):
         if not _NAME.fullmatch(name):
             raise invalid("Use up to 64 letters, digits and . _ @ -, such as gpu-01.", "name")
         if name.lower() in (LOCAL, LEDGER):
-            raise invalid(f"The name {name} is the ledger's own. Choose another.", "name")
+            raise invalid(f"The name {name} is reserved. Choose another.", "name")
         if not (0 < len(owner.strip()) <= 100 and owner.isprintable()):
             raise invalid("Name the owner in up to 100 printable characters.", "owner")
         fields = {"name": name, "role": role, "owner": owner.strip()}
@@ -108,7 +108,7 @@ class Principal(Aggregate):
             )
 
     def revoke(self, actor: str, reason: str, *, distrusted: bool) -> None:
-        """End the principal's access. A runner that is revoked can still be distrusted later."""
+        """End the principal's access. A revoked runner can still be marked as distrusted later."""
         if distrusted and self.role is not Role.RUNNER:
             raise invalid("Only a runner has results to distrust.", "distrusted")
         if not self.revoked or (distrusted and not self.distrusted):

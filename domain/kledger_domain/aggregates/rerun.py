@@ -17,7 +17,7 @@ MAX_LOST_LEASES = 3
 
 
 class RerunState(StrEnum):
-    """Where a rerun is in its life."""
+    """The state of a rerun: waiting, being measured, or ended in one of three ways."""
 
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
@@ -36,17 +36,17 @@ class Result:
     run: str
     samples: str
     sound: bool
-    """Whether the rules count it as a verified measurement in its own right."""
+    """Whether the result passed on a healthy device, and so is itself a verified run."""
     envelope: Json
 
 
 @dataclass
 class Progress:
-    """A rerun's state, as its events leave it. The aggregate, views and audits each keep one."""
+    """A rerun's state after some of its events. The aggregate, views and audits all track one."""
 
     state: RerunState = RerunState.QUEUED
     requesters: list[str] = field(default_factory=list)
-    """Those who want it, in the order of their asking."""
+    """The principals who asked for the rerun, in the order in which they asked."""
     lease: Lease | None = None
     releases: int = 0
     lost_leases: int = 0
@@ -59,7 +59,10 @@ class Rerun(Aggregate):
     TOPIC = "kledger.Rerun"
 
     class Event(Aggregate.Event):
-        """The base of a rerun's events. `FROM` lists the states it may follow, `TO` the next."""
+        """The base class of a rerun's events.
+
+        `FROM` has the states that allow it, `TO` the next.
+        """
 
         FROM: ClassVar[tuple[RerunState, ...]] = OPEN_STATES
         TO: ClassVar[RerunState | None] = None
@@ -71,7 +74,7 @@ class Rerun(Aggregate):
             self.advance(rerun.progress)
 
         def advance(self, progress: Progress) -> None:
-            """Bring `progress` to just after this event. Raises `Refusal` if it cannot follow."""
+            """Update `progress` with this event. Raises `Refusal` if its state forbids that."""
             if progress.state not in self.FROM:
                 raise conflict(f"The rerun is already {progress.state}.")
             progress.state, progress.last_actor = self.TO or progress.state, self.actor
@@ -102,7 +105,7 @@ class Rerun(Aggregate):
         TOPIC = "kledger.RerunJoined"
 
     class Left(Event):
-        """One of several requesters withdrew."""
+        """One of a rerun's several requesters withdrew their request."""
 
         TOPIC = "kledger.RerunLeft"
         reason: str
@@ -122,7 +125,7 @@ class Rerun(Aggregate):
         reason: str
 
     class Completed(Event):
-        """The runner handed in a signed result, and the rules gave a verdict."""
+        """The runner submitted a signed result, and the rules gave a verdict."""
 
         TOPIC = "kledger.RerunCompleted"
         FROM, TO = (RerunState.RUNNING,), RerunState.COMPLETED
@@ -137,7 +140,7 @@ class Rerun(Aggregate):
         reason: str
 
     class Cancelled(Event):
-        """The rerun was called off."""
+        """The rerun was cancelled before it had a result."""
 
         TOPIC = "kledger.RerunCancelled"
         TO = RerunState.CANCELLED
@@ -156,7 +159,7 @@ class Rerun(Aggregate):
     def request(
         cls, actor: str, run: str, hardware: Hardware, plan: Plan, *, any_hardware: bool
     ) -> Self:
-        """A new rerun in the queue, for agents that know the plan's kind."""
+        """Create a queued rerun, which only agents that support the plan's kind may take."""
         needs = {"hardware": hardware.document(), "kind": plan.kind}
         asked = {"any_hardware": any_hardware, "check_only": plan.check_only}
         return cls._create(cls.Created, id=uuid4(), actor=actor, run=run, **asked, **needs)
@@ -178,27 +181,27 @@ class Rerun(Aggregate):
         self._record(self.Claimed, lease.runner, lease=lease)
 
     def held_by(self, runner: str, lease_id: str) -> Lease:
-        """Return the lease if this runner holds it, and else raise `Refusal`.
+        """Return the lease if this runner holds it, and otherwise raise `Refusal`.
 
-        The lease outlives the runner's answer, so that a repeated answer can be recognised.
+        The lease stays valid after the runner has ended the rerun, so that a retry is recognised.
         """
         lease = self.progress.lease
         stands = self.state is RerunState.RUNNING or self.progress.last_actor == runner
         if not (lease and stands and (lease.runner, lease.id) == (runner, lease_id)):
             raise conflict(
-                f"This lease is not held: the rerun is {self.state} without it. Drop the job.",
+                f"This agent no longer holds the lease: the rerun is {self.state}. Drop the job.",
                 "lease",
             )
         return lease
 
     def release(self, actor: str, reason: str) -> None:
-        """Return the rerun to the queue. That is not its fault, so there is no limit on it."""
+        """Return the rerun to the queue. Unlike lost leases, releases are not limited in number."""
         self._record(self.Released, actor, reason=reason)
 
     def lose_lease(self, reason: str) -> None:
-        """Requeue the rerun of a runner that fell silent, or fail it after `MAX_LOST_LEASES`.
+        """Requeue a rerun whose heartbeats stopped, or fail it after `MAX_LOST_LEASES` times.
 
-        It may be the rerun itself that brings hosts down.
+        The limit exists because the rerun itself may be what crashes the hosts.
         """
         if self.progress.lost_leases < MAX_LOST_LEASES:
             self.release(LEDGER, reason)

@@ -34,7 +34,7 @@ class IssueCategory(StrEnum):
 
 @dataclass(frozen=True)
 class FileRef:
-    """An artifact as an event names it. Its content is a blob, of `size` bytes."""
+    """A reference from an event to a file, whose `size` bytes are stored as a blob."""
 
     digest: str
     name: str
@@ -44,7 +44,7 @@ class FileRef:
 
 @dataclass(frozen=True)
 class Details:
-    """What an import knows about a run besides its manifest."""
+    """A run's publisher, publication date, aliases and files, which are not in its manifest."""
 
     source: str | None = None
     published_at: str | None = None
@@ -58,9 +58,9 @@ class Run(Aggregate):
     TOPIC = "kledger.Run"
 
     class Event(Aggregate.Event):
-        """The base of a run's events: who acted, and the run's digest.
+        """The base class of a run's events, which says who acted and gives the run's digest.
 
-        A `post` is the id of an attestation or issue, and `text` the digest of its blob.
+        A `post` is the id of an attestation or issue, and `text` is the digest of its blob.
         """
 
         actor: str
@@ -86,7 +86,7 @@ class Run(Aggregate):
             run.details = merged(run.details, self.details)
 
     class Mended(Event):
-        """A maintainer took files, by digest, or metadata off the run. The log keeps both."""
+        """A maintainer removed files or metadata from the run. The log still holds them."""
 
         TOPIC = "kledger.RunMended"
         detached: tuple[str, ...]
@@ -94,10 +94,10 @@ class Run(Aggregate):
         metadata: Json | None = None
 
         def apply(self, run: "Run") -> None:
-            """Take them off, and keep the run's contributor from putting them back."""
+            """Remove the files and metadata, and stop the submitter from adding them again."""
             run.metadata = self.metadata or run.metadata
             run.details = without_files(run.details, self.detached)
-            run.keeper = None
+            run.editor = None
 
     class FindingRecorded(Event):
         """An importer attached an automatic warning to the run."""
@@ -107,7 +107,7 @@ class Run(Aggregate):
         message: str
 
         def apply(self, run: "Run") -> None:
-            """Note the code, so that it is recorded only once."""
+            """Remember the finding's code, so that it is recorded only once."""
             run.findings.add(self.code)
 
     class AttestationAdded(Event):
@@ -169,13 +169,13 @@ class Run(Aggregate):
         reason: str | None = None
 
         def apply(self, run: "Run") -> None:
-            """Note the successor."""
+            """Remember the digest of the run that replaces this one."""
             run.superseded_by = self.by
 
     def __init__(self, actor: str, run: str, manifest: Json, details: Details) -> None:
         self.digest = run
-        self.keeper: str | None = actor
-        """Who, besides maintainers, may fill in what it lacks: who brought it, until a mend."""
+        self.editor: str | None = actor
+        """The submitter, who may add missing details until a maintainer corrects the run."""
         self.spec: Json = manifest["spec"]
         self.metadata: Json = manifest["metadata"]
         self.details = details
@@ -192,9 +192,9 @@ class Run(Aggregate):
     def additions(
         self, metadata: Json, offered: Details, *, overwrite: bool
     ) -> tuple[Json, Details]:
-        """The metadata after a later import, and the details that it adds. Nothing changes yet.
+        """Work out the metadata and extra details that a later import gives, without saving.
 
-        Only with `overwrite` does it replace what is known.
+        Values that are already known are replaced only with `overwrite`.
         """
 
         def taken(known: str | None, given: str | None) -> str | None:
@@ -211,13 +211,13 @@ class Run(Aggregate):
         return self.metadata | metadata if overwrite else metadata | self.metadata, added
 
     def annotate(self, actor: str, metadata: Json, added: Details) -> None:
-        """Record what `additions` gave, unless that is nothing new."""
+        """Record the metadata and details that a later import added, if there are any."""
         changed = metadata if metadata != self.metadata else None
         if changed or added != Details():
             self._record(self.Annotated, actor, details=added, metadata=changed)
 
     def mend(self, actor: str, metadata: Json, detached: Sequence[str], reason: str) -> None:
-        """Replace the metadata and take off the files with these digests, if that is a change."""
+        """Replace the run's metadata and detach the files with these digests, if either is new."""
         changed = metadata if metadata != self.metadata else None
         if changed or detached:
             fields = {"detached": tuple(detached), "reason": reason, "metadata": changed}
@@ -248,12 +248,12 @@ class Run(Aggregate):
 
 
 def without_files(known: Details, digests: Sequence[str]) -> Details:
-    """The details without the files that have these digests."""
+    """A copy of a run's details without the files that have these digests."""
     return replace(known, artifacts=tuple(f for f in known.artifacts if f.digest not in digests))
 
 
 def merged(known: Details, added: Details) -> Details:
-    """The known details with the new ones: single values are replaced, and lists extended."""
+    """Merge new details into a run's known ones: values are replaced, and lists extended."""
     return Details(
         source=added.source or known.source,
         published_at=added.published_at or known.published_at,

@@ -1,6 +1,7 @@
-"""What "random" means for an input, as the name of a generator that the agent's harness has.
+"""Choosing the distribution of a dataset's "random" input, as the name of one of our generators.
 
-SOL-ExecBench goes by an input's name and description, so that a mask or a variance is one.
+SOL-ExecBench decides by an input's name and description, so that a mask is filled with a valid mask
+and a variance with positive values.
 """
 
 import re
@@ -9,11 +10,12 @@ from kledger_domain.datasets.records import Definition, Harness
 from kledger_domain.verification.kinds.module import FLOATS
 
 RANDOM = "random"
-"""Normal for floats, and uniform for integers and booleans."""
+"""The default generator: normal for floats, and uniform for integers and booleans."""
 
 _NORM = r".*norm\d*_"
 _MASK_WORDS = r"binary|\{0, 1\}|0 or 1|1\.0 for valid|0\.0 for masked"
-# A generator, its pattern for the name and that for the description, and the least dimensions.
+# Each row: a generator, a pattern for the input's name, a pattern for its description, and the
+# minimum number of dimensions.
 _SOL = (
     ("ones", rf"{_NORM}weight", "", 0),
     ("zeros", rf"{_NORM}bias", "", 0),
@@ -35,7 +37,7 @@ _SOL = (
 
 
 def generator_of(definition: Definition, name: str, shape: list[int], harness: Harness) -> str:
-    """The generator of a random tensor among a definition's inputs."""
+    """The name of the generator that fills one of a definition's random input tensors."""
     argument = definition.inputs[name]
     if definition.op_type == "sampling" and name == "probs":
         return "softmax"

@@ -1,4 +1,4 @@
-"""A definition as an operation, its workloads as manifests, and those as the harness is told."""
+"""Turning a dataset's definition and workloads into manifests, and into input for the harness."""
 
 import re
 from collections.abc import Callable
@@ -31,11 +31,11 @@ _EXPRESSION = re.compile(r"[a-z0-9_+\-*%/() ]{1,200}")
 _REFERENCE_FILE = "reference.py"
 
 DigestOfFile = Callable[[str], str | None]
-"""Gives the digest of the input file at a dataset's path; None if it is absent."""
+"""A function from an input file's path in a dataset to its digest, or None if it is missing."""
 
 
 class Problem:
-    """A dataset's definition, with the manifests that follow from it. Copies are one problem."""
+    """A dataset's problem definition, and the manifests built from it. Equal copies are equal."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -49,7 +49,7 @@ class Problem:
 
     @classmethod
     def of_pack(cls, pack: SourcePack) -> "Problem":
-        """The problem whose reference this is. Raises `Refusal`."""
+        """Rebuild a problem from the source pack of its reference. Raises `Refusal`."""
         stated: Json = {"name": "unnamed", "reference": pack.files.get(_REFERENCE_FILE, "")}
         stated |= pack.definition or {}
         for side in ("inputs", "outputs"):
@@ -61,7 +61,7 @@ class Problem:
 
     @cached_property
     def pack(self) -> SourcePack:
-        """The reference's source, with what its inputs are made from. No prose is in it."""
+        """The reference's source and its inputs' specification as a pack, without descriptions."""
         definition = self.definition
         stated = definition.model_dump(
             include={"axes", "custom_inputs_entrypoint"}, exclude_none=True
@@ -77,7 +77,7 @@ class Problem:
 
     @cached_property
     def operation(self) -> Json:
-        """Its OperationSpec."""
+        """The problem's OperationSpec manifest."""
         definition, name = self.definition, self.definition.name
         family = slugify(definition.op_type) if definition.op_type else family_of(name, None)
         spec = {
@@ -96,7 +96,7 @@ class Problem:
         )
 
     def workload(self, stated: Workload, harness: Harness, digest_of: DigestOfFile) -> Json:
-        """The WorkloadCase of a workload, as that harness draws and checks it. Raises `Refusal`."""
+        """Build a WorkloadCase with the harness's distributions and tolerance. Raises `Refusal`."""
         definition, sizes = self.definition, sizes_at(self.definition.axes, stated.axes)
         for name in stated.inputs.keys() - definition.inputs.keys():
             raise invalid(f"{definition.name} has no such input.", "inputs", name[:100])
@@ -118,7 +118,7 @@ class Problem:
                     labels |= {key: given.path[-200:]} if "artifact" not in data else {}
                 tensors[key] = {"shape": shape, "dtype": argument.dtype, "data": data}
             elif given.type == "safetensors":
-                message = "A single number is not read from a file. Give it as a scalar."
+                message = "A single number cannot be read from a file. Give it as a scalar."
                 raise invalid(message, "inputs", name)
             if given.type == "custom" and not definition.custom_inputs_entrypoint:
                 raise invalid("Its definition has no custom_inputs_entrypoint.", "inputs", name)
@@ -134,7 +134,7 @@ class Problem:
         return found
 
     def point(self, workload: WorkloadCase) -> Json:
-        """What the harness is told, to make a workload's inputs and outputs. Raises `Refusal`."""
+        """The sizes, inputs and outputs that our harness needs for a workload. Raises `Refusal`."""
         definition, spec = self.definition, workload.spec
         given = {name: spec.axes[key] for name, key in self._keys.items() if key in spec.axes}
         sizes = sizes_at(definition.axes, given)
@@ -146,11 +146,11 @@ class Problem:
                 how = {"generator": "scalar"} | scalar.document()
             elif (tensor := spec.tensors.get(key)) and tensor.data:
                 how = tensor.data.document()
-            inputs.append(_told(name, argument, sizes) | how)
+            inputs.append(_argument_spec(name, argument, sizes) | how)
         return point_of(workload) | {
             "sizes": sizes,
             "inputs": inputs,
-            "outputs": [_told(*output, sizes) for output in definition.outputs.items()],
+            "outputs": [_argument_spec(*output, sizes) for output in definition.outputs.items()],
         }
 
     def _axis(self, name: str) -> Json:
@@ -168,7 +168,7 @@ class Problem:
         return {"name": self._keys[name], "tensor": {"shape": shape, "dtype": argument.dtype}}
 
     def _correctness(self, stated: Workload, harness: Harness) -> Json:
-        """A workload's own tolerance, or else what the harness's defaults give the definition."""
+        """The workload's own tolerance, or else the harness's default for this definition."""
         tolerance, definition = stated.tolerance or Tolerance(), self.definition
         ratio = tolerance.required_matched_ratio
         if harness is Harness.FLASHINFER:
@@ -185,7 +185,7 @@ class Problem:
 
 
 def described(found: Json, description: str) -> Json:
-    """A manifest with a description in its metadata, if there is one."""
+    """A copy of a manifest with the description added to its metadata, unless that is empty."""
     text = " ".join(description.replace("\0", " ").split())[:2000]
     return found | {"metadata": found["metadata"] | ({"description": text} if text else {})}
 
@@ -194,9 +194,9 @@ def _stored(given: Input, digest: str | None) -> Json:
     uri = f"{given.path.replace('#', '%23')}#{given.tensor_key}"
     if digest:
         return {"generator": given.type, "artifact": {"uri": uri, "digest": digest}}
-    # So that workloads which differ only in their files stay apart.
+    # Hash in the path, so that workloads which differ only in a missing file get different digests.
     return {"generator": ABSENT_FILE, "parameters": {"place": text_scalar(uri)[1]["value"]}}
 
 
-def _told(name: str, argument: Argument, sizes: dict[str, int]) -> Json:
+def _argument_spec(name: str, argument: Argument, sizes: dict[str, int]) -> Json:
     return {"name": name, "shape": shape_at(argument, sizes), "dtype": argument.dtype}

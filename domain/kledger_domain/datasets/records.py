@@ -1,4 +1,4 @@
-"""A dataset's four kinds of record, as either harness writes them."""
+"""The definitions, workloads, solutions and traces of FlashInfer-Bench and SOL-ExecBench."""
 
 import ast
 import posixpath
@@ -18,7 +18,7 @@ _DTYPES |= {f"int{bits}" for bits in (8, 16, 32, 64)}
 
 
 class Harness(StrEnum):
-    """Whose dataset a record is from. They draw inputs, check and time in different ways."""
+    """The benchmark that a record is from. The two generate inputs, check and time differently."""
 
     FLASHINFER = "flashinfer-bench"
     SOL = "sol-execbench"
@@ -48,14 +48,14 @@ class _Record(Stated):
 
 
 class Axis(_Record):
-    """A size that is fixed, that each workload gives, or that follows from the others."""
+    """A tensor dimension: a constant, a value that each workload gives, or an expression."""
 
     type: Literal["const", "var", "expr"]
     value: Natural | None = None
     expression: Annotated[str, Field(max_length=200)] | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_complete(self) -> Self:
         for kind, field in (("const", "value"), ("expr", "expression")):
             if self.type == kind and getattr(self, field) is None:
                 raise ValueError(f"An axis of the type {kind} needs its {field}. Add it.")
@@ -63,7 +63,7 @@ class Axis(_Record):
 
 
 class Argument(_Record):
-    """An input or an output. Without a shape, it is a Python number."""
+    """An input or output of a definition. One without a shape is a Python number."""
 
     shape: list[str] | None = None
     dtype: Annotated[str, AfterValidator(_dtype)]
@@ -83,12 +83,12 @@ class Definition(_Record):
     custom_inputs_entrypoint: _Identifier | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_complete(self) -> Self:
         for name, argument in (self.inputs | self.outputs).items():
             for size in argument.shape or ():
                 if not (size in self.axes or (size.isdecimal() and len(size) < 16)):
-                    raise ValueError(f"The shape of {name} has {quoted(size)}, which is no axis.")
-        # A program that sorts a file's keys would otherwise swap the arguments.
+                    raise ValueError(f"The shape of {name} has the unknown axis {quoted(size)}.")
+        # Take the order from `run`, since a tool that sorts JSON keys would reorder the arguments.
         if sorted(order := _parameters_of_run(self.reference)) == sorted(self.inputs):
             self.inputs.update({name: self.inputs.pop(name) for name in order})
         return self
@@ -107,7 +107,7 @@ def _parameters_of_run(reference: str) -> list[str]:
 
 
 class Input(_Record):
-    """How a workload makes one input."""
+    """How a workload produces one input: at random, as a scalar, from a file or by custom code."""
 
     type: Literal["random", "scalar", "safetensors", "custom"] = "random"
     value: bool | int | float | None = Field(default=None, union_mode="smart")
@@ -115,7 +115,7 @@ class Input(_Record):
     tensor_key: Annotated[str, Field(max_length=200)] = ""
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_complete(self) -> Self:
         if self.type == "scalar" and self.value is None:
             raise ValueError("A scalar needs its value. Add it.")
         if self.type == "safetensors" and not (self.path and self.tensor_key):
@@ -124,7 +124,7 @@ class Input(_Record):
 
 
 class Tolerance(_Record):
-    """What SOL-ExecBench allows an output, with its defaults."""
+    """The errors that SOL-ExecBench allows in an output, with its defaults."""
 
     max_atol: NonNegative = 1e-2
     max_rtol: NonNegative = 1e-2
@@ -132,7 +132,7 @@ class Tolerance(_Record):
 
 
 class Workload(_Record):
-    """A definition's variable axes, and how each input is made. One left out is random."""
+    """The values of a definition's variable axes, and its inputs. An unlisted input is random."""
 
     axes: dict[str, Natural]
     inputs: dict[str, Input] = Field(default_factory=dict)
@@ -141,7 +141,7 @@ class Workload(_Record):
 
     @property
     def files(self) -> list[str]:
-        """The paths of the files that its inputs are read from."""
+        """The paths of the files that the workload's inputs are read from."""
         return sorted({one.path for one in self.inputs.values() if one.type == "safetensors"})
 
 
@@ -165,14 +165,14 @@ class BuildSpec(_Record):
 
 
 class Source(_Record):
-    """One of a solution's files. SOL-ExecBench reads one without content from beside it."""
+    """One source file of a solution. If `content` is absent, it is read from beside the record."""
 
     path: _Path
     content: str | None = None
 
 
 class Solution(_Record):
-    """A way to compute a definition, with its files."""
+    """An implementation of a dataset's definition, with its source files."""
 
     name: Name
     definition: Name
@@ -182,7 +182,7 @@ class Solution(_Record):
     sources: list[Source]
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_complete(self) -> Self:
         paths = [source.path for source in self.sources]
         if not self.languages:
             raise ValueError("Its spec names no language. Add language or languages.")
@@ -190,24 +190,24 @@ class Solution(_Record):
             message = f"Its entry_point is {quoted(self.spec.entry_point)}."
             raise ValueError(f"{message} Write FILE::FUNCTION, with a file of its sources.")
         if len(set(paths)) < len(paths):
-            raise ValueError("Two of its sources have one path. Keep one of them.")
+            raise ValueError("Two of its sources have the same path. Keep one of them.")
         return self
 
     @property
     def entry(self) -> tuple[str, str]:
-        """The file and the function that are called."""
+        """The solution's entry point, as a file's path and a function's name."""
         file, _, function = self.spec.entry_point.strip().partition("::")
         return posixpath.normpath(file.replace("\\", "/")), function
 
     @property
     def languages(self) -> list[str]:
-        """Its languages, in lower case."""
+        """The solution's languages, in lower case."""
         stated = self.spec.languages or [self.spec.language]
         return [name.strip().lower() for name in stated if name.strip()]
 
     @property
     def harness(self) -> Harness:
-        """The harness that it is written for."""
+        """The benchmark harness that the solution was written for."""
         return Harness.SOL if self.spec.languages else Harness.FLASHINFER
 
 
@@ -230,7 +230,7 @@ class _Performance(_Record):
 
 
 class Evaluation(_Record):
-    """What a harness found. Its time is in milliseconds."""
+    """The status, errors and latency (in milliseconds) that a harness reported for a solution."""
 
     status: Annotated[
         Literal[
@@ -254,7 +254,7 @@ class Evaluation(_Record):
 
 
 class Trace(_Record):
-    """One solution's result on one workload. Without those two, it only lists the workload."""
+    """One solution's result on one workload. With neither, the record only lists the workload."""
 
     definition: Name
     workload: Workload

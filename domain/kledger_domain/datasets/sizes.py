@@ -1,30 +1,20 @@
 """The sizes of a definition's axes and arguments at one workload."""
 
 import ast
-import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kledger_domain.datasets.records import Argument, Axis
 from kledger_domain.digests import MAX_SAFE_INTEGER
 from kledger_domain.errors import invalid
 from kledger_domain.functions.definitions import token_of
+from kledger_domain.kernelbench.constants import OPERATORS
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-}
+_SIGNS = {ast.UAdd: 1, ast.USub: -1}
 
 
 def keys_of(names: Iterable[str]) -> dict[str, str]:
-    """Each name as manifests write it. They have no capitals, so `A` beside `a` becomes `a_`."""
+    """Map names to their lower-case keys in a manifest. If both `A` and `a` occur, `A` is `a_`."""
     keys: dict[str, str] = {}
     for name in sorted(set(names), reverse=True):
         key = token_of(name)
@@ -46,7 +36,7 @@ def sizes_at(axes: Mapping[str, Axis], given: Mapping[str, int]) -> dict[str, in
         found = {name: _size(expression, sizes) for name, expression in waiting.items()}
         if not (known := {name: size for name, size in found.items() if size is not None}):
             name, expression = next(iter(waiting.items()))
-            raise invalid(f"The axis {name} is {expression}, which gives no size here.", "axes")
+            raise invalid(f"The axis {name} is {expression}, which is not a size.", "axes")
         sizes |= known
         waiting = {name: text for name, text in waiting.items() if name not in known}
     for name, size in given.items():
@@ -63,7 +53,7 @@ def shape_at(argument: Argument, sizes: Mapping[str, int]) -> list[int] | None:
 
 
 def _size(expression: str, sizes: Mapping[str, int]) -> int | None:
-    # In floats, which hold every size exactly, and in which no power takes long.
+    # Evaluate in floats: they hold every size exactly, and a huge power cannot take long.
     def value(node: ast.expr) -> Any:
         match node:
             case ast.Name(name):
@@ -71,9 +61,9 @@ def _size(expression: str, sizes: Mapping[str, int]) -> int | None:
             case ast.Constant(int(number) | float(number)):
                 return float(number)
             case ast.BinOp(left, op, right):
-                return _OPERATORS[type(op)](value(left), value(right))
+                return OPERATORS[type(op)](value(left), value(right))
             case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)](value(operand))
+                return _SIGNS[type(op)] * value(operand)
         raise ValueError
 
     try:

@@ -15,9 +15,9 @@ _LANGUAGES = {"pytorch": "python", "cuda_cpp": "cuda"}
 
 
 def foreign_binding(solution: Solution) -> str | None:
-    """The binding of a C++ solution that torch's extension builder cannot load, if it has one.
+    """The name of a C++ solution's binding if torch's extension builder cannot load it.
 
-    FlashInfer-Bench's default is TVM-FFI, but its first solutions were torch's and state none.
+    FlashInfer-Bench defaults to TVM-FFI, but its earliest solutions use torch and name no binding.
     """
     stated = solution.spec.binding.strip().lower()
     if solution.entry[0].endswith(".py") or stated == "torch":

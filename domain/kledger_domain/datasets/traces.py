@@ -52,7 +52,7 @@ _MOST_LOG_CHARS = 100_000
 def trace_bundle(
     trace: Trace, harness: Harness, definitions: dict[str, Json], files: Sequence[Artifact]
 ) -> Json:
-    """An evaluated trace, with the manifests of its code by role. Raises `Refusal`."""
+    """Build the bundle of an evaluated trace, given its manifests by role. Raises `Refusal`."""
     found, source = trace.evaluation, _SOURCES[harness]
     assert found
     observed_at = _observed_at(found.timestamp)
@@ -92,7 +92,7 @@ def trace_bundle(
 
 
 def _observed_at(timestamp: str) -> str:
-    """Both harnesses write their host's time with no zone, which is taken as UTC."""
+    """Parse a trace's timestamp. Both harnesses omit the time zone, so UTC is assumed."""
     try:
         moment = datetime.fromisoformat(timestamp.strip())
         return timestamp_of(moment if moment.tzinfo else moment.replace(tzinfo=UTC))

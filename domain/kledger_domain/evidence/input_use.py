@@ -1,6 +1,6 @@
-"""Whether a module may leave a part of its input unread, judged from its text without running it.
+"""Deciding from a module's source, without running it, whether a kernel may skip part of its input.
 
-A wrong "no" would accuse an honest kernel, so whatever looks like a selection counts as one.
+A wrong "no" would flag an honest kernel, so anything that looks like slicing or gathering counts.
 """
 
 import ast
@@ -14,17 +14,18 @@ _SELECTIONS = {
     *("embedding", "Embedding", "embedding_bag", "EmbeddingBag", "diag", "diagonal", "trace"),
     *("as_strided", "unfold", "chunk", "split", "unbind", "interpolate", "grid_sample"),
 }
-# PyTorch reads all the input of these, but another kernel need not.
+# PyTorch reads the whole input of these operations, but a custom kernel need not.
 _SPARSE_USES = {"triu", "tril", "where", "masked_fill", "stride", "mask", "attn_mask"}
 _PAIRS = frozenset(("max", "min", "sort", "median", "cummax", "cummin"))
 _METADATA = frozenset(("shape", "size", "dtype", "device", "dim", "numel"))
 
 
 def may_skip_input(source: bytes, *, eager: bool, custom: bool) -> bool:
-    """Whether an implementation of the module may be right without reading all its input.
+    """Whether an implementation of the module could be correct without reading all its input.
 
-    PyTorch's `eager` mode computes everything, so it skips only what is cut from an input itself.
-    A compiler also skips what is cut from a later result, and a `custom` kernel skips the most.
+    `eager` PyTorch computes everything, so it skips only what is sliced off an input directly. A
+    compiler also skips what is sliced off an intermediate result, and a `custom` kernel also what
+    is masked or strided over.
     """
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -89,7 +90,7 @@ def _is_selection(node: ast.AST) -> bool:
 
 
 def _is_made_of(selection: ast.AST, parameters: list[str]) -> bool:
-    """Whether a selection is from a parameter, or from the result of its own methods."""
+    """Whether a slice or gather is applied to a parameter, directly or after its own methods."""
     operands = [selection, *selection.args[:1]] if isinstance(selection, ast.Call) else [selection]
     for node in operands:
         while isinstance(node, ast.Subscript | ast.Attribute | ast.Call):

@@ -1,4 +1,4 @@
-"""How far a run is backed: its level, whether it is contradicted, and whether it is stale."""
+"""A run's evidence level, and whether reruns contradict it or it has gone stale."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class EvidenceLevel(StrEnum):
 
 @dataclass(frozen=True)
 class CountedVerdict:
-    """One completed rerun of a run."""
+    """One completed rerun, with what is needed to count its verdict towards an evidence level."""
 
     verdict: Verdict
     runner: str
@@ -32,7 +32,7 @@ class CountedVerdict:
     device: str
     at: int
     slowdown: float
-    """The least of the processes' figures over the claimed one; 0 if it cannot cost the rank."""
+    """The fastest process's time over the claimed time; 0 if it must not affect the rank."""
     rules: int
     withdrawn: bool = False
     findings: tuple[Finding, ...] = ()
@@ -40,8 +40,8 @@ class CountedVerdict:
     hindered: bool = False
 
     @property
-    def on_claimed_card(self) -> bool:
-        """Whether it was measured on hardware that speaks for the claim's."""
+    def on_claimed_gpu(self) -> bool:
+        """Whether the rerun ran on the GPU model that the claim names."""
         return self.verdict is not Verdict.OTHER_HARDWARE
 
 
@@ -70,7 +70,7 @@ class Tally:
 
     @property
     def summary(self) -> str:
-        """The counts that are not zero, as text: `2 confirmed, 1 slower`."""
+        """The non-zero verdict counts as text, such as `2 confirmed, 1 slower`."""
         counts = [f"{n} {name.replace('_', ' ')}" for name, n in vars(self).items() if n]
         return ", ".join(counts) or "no reruns"
 
@@ -85,11 +85,11 @@ class Assessment:
     tally: Tally
     last_confirmed: int | None
     disqualification: str | None
-    """Why its reruns, or its own runner, leave the run unranked."""
+    """Why reruns, or distrust of the run's own runner, cost the run its rank; None if not."""
     rules: int
     """The version of the rules whose verdicts count."""
     findings: tuple[Finding, ...]
-    """What its reruns have left on it."""
+    """The findings that the run's reruns have added to it."""
 
 
 def assess(
@@ -101,11 +101,11 @@ def assess(
 ) -> Assessment:
     """Work out a run's evidence level from the files that the ledger holds and its reruns.
 
-    Attestations are no input: only a controlled rerun changes a level.
+    Attestations are not considered: only a controlled rerun changes a level.
     """
     trusted = [outcome for outcome in reruns if not outcome.withdrawn]
-    # What says nothing about a claim cannot put older verdicts out of date.
-    rules = max((o.rules for o in trusted if o.on_claimed_card and not o.hindered), default=1)
+    # A rerun that could not test the claim must not make verdicts under older rules outdated.
+    rules = max((o.rules for o in trusted if o.on_claimed_gpu and not o.hindered), default=1)
     counting = [outcome for outcome in trusted if outcome.rules >= rules]
     by_verdict = {v: [o for o in counting if o.verdict is v] for v in Verdict}
     counts = {verdict.lower(): len(outcomes) for verdict, outcomes in by_verdict.items()}
@@ -113,8 +113,8 @@ def assess(
         **counts, withdrawn=len(reruns) - len(trusted), outdated=len(trusted) - len(counting)
     )
     confirmations = by_verdict[Verdict.CONFIRMED]
-    misses = tally.slower + tally.faster
-    contradicted = tally.incorrect > 0 or (misses > 0 and tally.confirmed <= misses)
+    out_of_band = tally.slower + tally.faster
+    contradicted = tally.incorrect > 0 or (out_of_band > 0 and tally.confirmed <= out_of_band)
     trusted_result = bool(measured and measured.sound and not measured.withdrawn)
 
     if contradicted or not (confirmations or trusted_result):
@@ -139,13 +139,13 @@ def assess(
     if tally.outdated:
         reasons.append(f"{counted(tally.outdated, 'verdict')} under older rules left out.")
 
-    elsewhere, on_claimed_card = _findings(trusted)
+    elsewhere, on_claimed_gpu = _findings(trusted)
     disqualification = None
     if measured and measured.withdrawn:
         disqualification = f"It was measured by the runner {measured.runner}, now distrusted."
     elif tally.incorrect:
         disqualification = "A rerun found it incorrect."
-    elif FAILED_CHECK in on_claimed_card:
+    elif FAILED_CHECK in on_claimed_gpu:
         disqualification = f"{FAILED_CHECK}: a rerun found it wrong on other inputs or weights."
     elif contradicted and any(o.slowdown > _UNRANKING_SLOWDOWN for o in by_verdict[Verdict.SLOWER]):
         disqualification = "Contradicted: a rerun took more than twice the claimed time."
@@ -158,7 +158,7 @@ def assess(
         last_confirmed,
         disqualification,
         rules,
-        tuple((elsewhere | on_claimed_card).values()),
+        tuple((elsewhere | on_claimed_gpu).values()),
     )
 
 
@@ -168,16 +168,16 @@ def _findings(reruns: Sequence[CountedVerdict]) -> tuple[dict[str, Finding], dic
     claimed: dict[str, Finding] = {}
     for index, rerun in enumerate(reruns):
         cleared = any(_clears(later, rerun) for later in reruns[index + 1 :] if rerun.findings)
-        (claimed if rerun.on_claimed_card else elsewhere).update(
+        (claimed if rerun.on_claimed_gpu else elsewhere).update(
             (f.code, f) for f in rerun.findings if not (cleared and f.code == FAILED_CHECK)
         )
     return elsewhere, claimed
 
 
 def _clears(later: CountedVerdict, failed: CountedVerdict) -> bool:
-    """A pass clears a failed check if it is from more fitting hardware, or under newer rules."""
-    return later.passed_check and (later.on_claimed_card, later.rules) > (
-        failed.on_claimed_card,
+    """Whether a later pass clears a failed check: it must be on the claimed GPU or newer rules."""
+    return later.passed_check and (later.on_claimed_gpu, later.rules) > (
+        failed.on_claimed_gpu,
         failed.rules,
     )
 

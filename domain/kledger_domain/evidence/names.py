@@ -1,4 +1,4 @@
-"""Who holds the name of an evaluation or a host, which anyone can write into a run."""
+"""Deciding who owns an evaluation's or a host's name, since anyone can put any name in a run."""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Use(NamedTuple):
-    """One run under a name: who brought it, and the positions of that and of any retraction."""
+    """One run that uses a name: its submitter, and the positions of ingestion and retraction."""
 
     principal: str
     ingested_at: int
@@ -14,10 +14,10 @@ class Use(NamedTuple):
 
 
 def holder_of(uses: Iterable[Use]) -> str | None:
-    """Whoever has had a run standing under the name for longest. `uses` are in the log's order.
+    """The principal who owns a name: whoever has had an unretracted run under it for longest.
 
-    That is the first to bring it, until all their runs are retracted. So a maintainer can take a
-    name from a squatter, who does not get it back with another run.
+    `uses` are in log order. The first submitter owns the name until all their runs are retracted.
+    So a maintainer can take a name from a squatter, who cannot get it back with a new run.
     """
     standing_until: dict[str, float] = {}
     for principal, ingested_at, retracted_at in uses:

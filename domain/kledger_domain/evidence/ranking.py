@@ -11,10 +11,10 @@ from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
 Entrant = tuple[float, float | None, float | None]
-"""A time, and the two ends of the interval within which it can tie, if it has one."""
+"""A run's time, and the two ends of its 95% interval if it may tie with other runs."""
 
 LONGEST_NS = 1e300
-"""From this size on, a figure is not taken for a time: sums and ratios of it would overflow."""
+"""Values from here up are not treated as times, since their sums and ratios would overflow."""
 
 
 def time_of(run: BenchmarkRun) -> float | None:
@@ -25,9 +25,9 @@ def time_of(run: BenchmarkRun) -> float | None:
 
 
 def sort_key(run: BenchmarkRun) -> float:
-    """What orders runs, lowest first: a time, or else a number of `LONGEST_NS` or more.
+    """The key that sorts runs best first: the time, or at least `LONGEST_NS` without one.
 
-    Speed-ups come last, and the highest of them first.
+    Runs that claim only a speed-up come after all times, the highest speed-up first.
     """
     time, speedup = time_of(run), run.spec.primary and run.spec.primary.speedup
     if time is not None:
@@ -36,9 +36,9 @@ def sort_key(run: BenchmarkRun) -> float:
 
 
 def group_of(run: BenchmarkRun) -> str:
-    """The key of a run's comparison group. Unlike KernelIndex's, it needs no workload manifest.
+    """The id of the comparison group within which a run is ranked.
 
-    Runs compare only within a group.
+    Unlike KernelIndex's comparison key, it can be computed without the workload's manifest.
     """
     spec = run.spec
     parts = (spec.workload_digest, spec.protocol_digest, spec.environment_digest, metric_key(run))
@@ -64,7 +64,7 @@ def unranked_reasons(
     findings: Collection[str],
     disqualification: str | None,
 ) -> list[str]:
-    """Sentences on why a run is not ranked; empty for a run that is."""
+    """Sentences that say why a run has no rank; empty if it has one."""
     time = time_of(run)
     reasons = []
     if run.spec.status != "passed":
@@ -76,7 +76,7 @@ def unranked_reasons(
     if superseded_by:
         reasons.append(f"It was superseded by {short(superseded_by)}.")
     if FASTER_THAN_HARDWARE in findings:
-        reasons.append(f"{FASTER_THAN_HARDWARE}: the card cannot read the input in that time.")
+        reasons.append(f"{FASTER_THAN_HARDWARE}: the GPU cannot read the input in that time.")
     if WEAK_PROBLEM in findings:
         reasons.append(f"{WEAK_PROBLEM}: a kernel can pass without computing anything.")
     if UNVERIFIED_TIME in findings:
@@ -87,11 +87,11 @@ def unranked_reasons(
 
 
 def rank_starts(fastest_first: Iterable[Entrant]) -> Iterator[float]:
-    """Yield the best time of each rank. A run's rank is the number of these that it does not beat.
+    """Yield the best time of each rank. A run's rank is how many of these are at most its time.
 
-    So ranks are dense: 1, 1, 2. Runs with one value stay together, and join the tie before them if
-    all their intervals overlap that of every run in it. What follows a start does not depend on
-    what came before it.
+    Ranks are dense: 1, 1, 2. Runs with equal times stay together, and join the previous tie if all
+    their intervals overlap that of every run in it. The ranks after a yielded time do not depend on
+    the runs before it.
     """
     common: tuple[float, float] | None = None
     for time, equals in groupby(fastest_first, key=itemgetter(0)):
@@ -104,7 +104,7 @@ def rank_starts(fastest_first: Iterable[Entrant]) -> Iterator[float]:
 
 
 def _innermost(runs: Iterable[Entrant]) -> tuple[float, float] | None:
-    """The highest low and the lowest high: what another interval must reach to overlap them all."""
+    """The highest low and lowest high of the runs' intervals; None if any run has none."""
     low, high = float("-inf"), float("inf")
     for _, own_low, own_high in runs:
         if own_low is None or own_high is None:

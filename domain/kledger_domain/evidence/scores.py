@@ -15,7 +15,7 @@ KERNELBENCH_RESULTS, OWN_RESULTS, CUDA_L1_RESULTS = (
     "kernelledger-eval",
     "cuda-l1",
 )
-"""The `sourceNative.source` of an evaluation's results, by who measured them."""
+"""The `sourceNative.source` values that mark a run as an evaluation's result."""
 
 
 def evaluation_of(run: BenchmarkRun) -> str | None:
@@ -25,7 +25,7 @@ def evaluation_of(run: BenchmarkRun) -> str | None:
 
 
 def host_of(run: BenchmarkRun, environment: ExecutionEnvironment) -> str:
-    """Where a baseline was timed: a KernelBench timing's folder, or else its environment's name."""
+    """The host of a baseline: a KernelBench timing's folder, or else its environment's name."""
     native = run.spec.source_native
     folder = native.benchmark.partition("/")[0] if native and native.benchmark else None
     return folder or environment.metadata.name
@@ -33,7 +33,7 @@ def host_of(run: BenchmarkRun, environment: ExecutionEnvironment) -> str:
 
 @dataclass(frozen=True)
 class Attempt:
-    """How one sample's kernel for one problem fared."""
+    """The outcome of one generated kernel (a sample) for one problem."""
 
     level: int
     problem: int
@@ -41,11 +41,11 @@ class Attempt:
     compiled: bool
     correct: bool
     timed: bool
-    """It is correct and has a figure; timing can fail after the check has passed."""
+    """Whether the kernel is correct and was timed. Timing can fail after the check has passed."""
     speedup: float | None
-    """None unless it is timed, and has a baseline or a speed-up of its own."""
+    """The kernel's speed-up; None unless it was timed and has a baseline or its own ratio."""
     weak: bool
-    """Its problem is weak, so it is never called faster, whatever its source claims."""
+    """Whether the problem's output ignores its input, so that no kernel counts as faster."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class FastP:
     p: float
     share: float | None
     at_most: float
-    """The share if every correct kernel without a baseline were fast enough."""
+    """The upper bound: the share if every correct kernel without a baseline were fast enough."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ def figures(
     problems: int,
     unscored: int = 0,
 ) -> ScoreFigures:
-    """Score the `accepted` ones of all `attempts`. The others, and missing problems, are failures.
+    """Compute an evaluation's scores. Attempts not `accepted`, and missing problems, fail.
 
-    pass@k is of every sample, and the rest of `sample` alone. The averages also take in `unscored`
-    problems at 1×, for a publisher who counts so.
+    pass@k uses every sample, and the other scores only `sample`. The averages also include
+    `unscored` problems at 1×, for publishers who count that way.
     """
     scored = [attempt for attempt in accepted if attempt.sample == sample]
     speedups = [attempt.speedup for attempt in scored if attempt.speedup] + [1.0] * unscored
@@ -108,9 +108,9 @@ def figures(
 
 
 def _fast(p: float, attempts: Collection[Attempt], problems: int) -> FastP:
-    """Any speed-up exceeds 0, so fast_0 needs no baseline.
+    """Compute fast_p, which is a lower bound while some kernels lack a baseline.
 
-    The other shares are unknown without any baseline, and lower bounds while some are missing.
+    It is unknown if all of them lack one, except for fast_0: every speed-up exceeds 0.
     """
     timed = [attempt for attempt in attempts if attempt.timed]
     if not p:
@@ -125,9 +125,9 @@ def _fast(p: float, attempts: Collection[Attempt], problems: int) -> FastP:
 def _pass_at_k(
     attempts: Collection[Attempt], accepted: Collection[Attempt], problems: int
 ) -> list[PassAtK]:
-    """The unbiased estimator, 1 − C(n − c, k) / C(n, k) for c correct samples of n.
+    """Compute pass@k by the unbiased estimator 1 − C(n − c, k) / C(n, k), for c correct of n.
 
-    A problem with fewer than k samples counts by all that it has.
+    For a problem with fewer than k samples, k is reduced to the number that it has.
     """
     samples = Counter((attempt.level, attempt.problem) for attempt in attempts)
     correct = Counter((attempt.level, attempt.problem) for attempt in accepted if attempt.correct)

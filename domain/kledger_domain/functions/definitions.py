@@ -14,7 +14,7 @@ from kledger_domain.provenance import slugify
 from kledger_domain.verification.kinds.function import CANDIDATE, MEDIA_TYPE, REFERENCE
 
 SIZE = "size"
-"""The type of an axis of whole numbers. Any other is a scalar of the workload."""
+"""The type of a sweep axis that holds integers. Other axes become scalars of the workload."""
 
 
 class AxisValue(NamedTuple):
@@ -22,12 +22,12 @@ class AxisValue(NamedTuple):
 
     axis: str
     label: str
-    """As the user writes it, such as `128` or `bf16`."""
+    """The value as the user writes it, such as `128` or `bf16`."""
     key: str
     """The axis's name in a workload."""
     type: str
     number: float
-    """What a workload states: the value or, if that is no number, its index in `AXES`."""
+    """The number stored in the workload: the value, or its index in `AXES` if not numeric."""
 
 
 Point = tuple[AxisValue, ...]
@@ -45,12 +45,12 @@ def token_of(name: str) -> str:
 
 
 def artifact_of(pack: SourcePack) -> Artifact:
-    """A pack as the file that a bundle carries."""
+    """A source pack as an artifact, which is how a bundle carries it."""
     return Artifact.of(pack.name, MEDIA_TYPE, pack.content)
 
 
 def sweep_operation(pack: SourcePack, axes: Sequence[str], parameters: Sequence[str]) -> Json:
-    """A sweep's one operation. Shapes and dtypes are left to its workloads."""
+    """The OperationSpec that all of a sweep's points share. It has no shapes or dtypes."""
     title = (pack.entry or "").rpartition("/")[2].removesuffix(".py")
     spec = {
         "family": family_of(title, None),
@@ -64,7 +64,7 @@ def sweep_operation(pack: SourcePack, axes: Sequence[str], parameters: Sequence[
 
 
 def sweep_workload(operation: Json, point: Point, tensors: Mapping[str, Json]) -> Json:
-    """The workload of one point, with the shape and dtype of each tensor that it really had."""
+    """The WorkloadCase of one point of a sweep, with its tensors' actual shapes and dtypes."""
     spec = {
         "operationSpecDigest": manifest_digest(operation),
         "axes": {value.key: value.number for value in point if value.type == SIZE},
@@ -81,13 +81,13 @@ def sweep_workload(operation: Json, point: Point, tensors: Mapping[str, Json]) -
 
 @dataclass(frozen=True)
 class Function:
-    """A function's source, and where that came from."""
+    """A function's source pack, and the commit that it came from."""
 
     pack: SourcePack
     revision: Revision | None = None
 
     def implementation(self, operation: Json, *, title: str | None = None) -> Json:
-        """Its manifest, as a way to compute an operation or as that operation's reference."""
+        """The function's ImplementationRevision, as a candidate or as the reference."""
         pack, revision, artifact = self.pack, self.revision, artifact_of(self.pack)
         is_reference = self._defines(operation)
         version = revision.version if revision else next(iter((pack.installed or {}).values()), "")
@@ -116,7 +116,7 @@ class Function:
         return found
 
     def project(self, operation: Json) -> Json:
-        """The manifest of its repository or installed package; for a reference, PyTorch's."""
+        """The SoftwareProject of the function's repository or package; PyTorch for a reference."""
         if self._defines(operation):
             return pytorch_project()
         spec = {"name": next(iter(self.pack.installed or ()), "Custom kernels")}

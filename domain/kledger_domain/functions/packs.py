@@ -1,6 +1,6 @@
-"""A source pack: a function with its files and how it is called, as one artifact.
+"""Source packs: a function, its files and its calling convention, stored as one artifact.
 
-One digest then stands for all that a rerun executes, and one approval covers it.
+One digest then identifies everything that a rerun executes, and one approval covers it.
 """
 
 import base64
@@ -41,34 +41,34 @@ class SourcePack(Strict):
     format: Literal["kernelledger.source/v1"]
     function: Text200
     module: Opt[Text200] = None
-    """The name under which Python imports the entry. C++ has none.
+    """The name under which Python imports the entry file. C++ has none.
 
-    After a leading dot, it is a module of a package that the pack's files make up.
+    A leading dot means a module inside the package that the pack's files form.
     """
     entry: Opt[InnerPath] = None
     """The file that defines the function; absent for an installed package."""
     installed: Opt[dict[Text200, Text200]] = None
     """The version of the distribution that provides the module."""
     folders: list[InnerPath] = Field(default_factory=list)
-    """Where imports are looked for first."""
+    """The folders that are put at the front of Python's import path."""
     files: dict[InnerPath, str] = Field(default_factory=dict)
     binary_files: dict[InnerPath, str] = Field(default_factory=dict)
-    """Those that are not UTF-8, in base64."""
+    """The files that are not UTF-8, encoded in base64."""
     build: Opt[Build] = None
     needs_card: Opt[bool] = None
-    """Whether its language runs only on a CUDA card."""
+    """Whether the function's language runs only on a CUDA GPU."""
     fills_outputs: bool = False
-    """Whether it takes the outputs to fill after its inputs, and returns nothing."""
+    """Whether the function writes into output tensors that are passed after its inputs."""
     definition: Opt[dict[str, Any]] = None
-    """In a dataset's reference, the inputs and outputs. A sweep has `get_inputs` instead."""
+    """The inputs and outputs of a dataset's reference. A sweep has `get_inputs` instead."""
 
     @classmethod
     def of(cls, fields: Json) -> "SourcePack":
-        """Make a pack from its JSON fields, less those that are None. Raises `Refusal`."""
+        """Make a pack from its JSON fields, ignoring those that are None. Raises `Refusal`."""
         return parse(cls, {"format": FORMAT} | {k: v for k, v in fields.items() if v is not None})
 
     def with_files(self, contents: Mapping[str, bytes]) -> "SourcePack":
-        """A copy that holds these files. Raises `Refusal` for a path that cannot be stored."""
+        """A copy of the pack with these files. Raises `Refusal` for a path that is not allowed."""
         text, binary = {}, {}
         for path, content in contents.items():
             try:
@@ -79,7 +79,7 @@ class SourcePack(Strict):
 
     @property
     def content(self) -> bytes:
-        """The artifact's bytes, which are the same for the same pack."""
+        """The pack serialised as JSON, with sorted keys so that equal packs have equal bytes."""
         return orjson.dumps(self.document(), option=orjson.OPT_SORT_KEYS)
 
     @property
@@ -97,7 +97,7 @@ def parse_pack(content: bytes) -> SourcePack:
 
 
 def readable(pack: SourcePack) -> str:
-    """All that a pack holds, as text for whoever approves it."""
+    """A pack's settings and files as plain text, for a maintainer to read before approving."""
     how = {k: v for k, v in pack.document().items() if k not in ("files", "binaryFiles")}
     parts = [f"# Called as: {orjson.dumps(how).decode()}"]
     parts += [f"# File: {path}\n{text.rstrip()}" for path, text in pack.files.items()]

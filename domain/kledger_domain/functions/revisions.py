@@ -12,13 +12,13 @@ _DIRTY = "-dirty"
 
 @dataclass(frozen=True)
 class Revision:
-    """A commit of a repository, perhaps with changes on top."""
+    """A git commit, and whether the measured files had uncommitted changes."""
 
     repository: str
     commit: str
     committed_at: datetime
     depth: int
-    """How many commits its history holds, itself included; 0 if a shallow clone could not tell."""
+    """The number of commits in its history, itself included; 0 if the clone was shallow."""
     subject: str
     dirty: bool
     """Whether a file of the implementation differed from the commit's."""
@@ -33,7 +33,10 @@ class Revision:
         return {"repository": self.repository, "commit": self.commit, "version": self.version}
 
     def labels(self) -> Json:
-        """The implementation's labels. A shallow clone knows no depth, so no digest may hold it."""
+        """The commit's date, depth and subject as labels. These stay outside the digest.
+
+        A shallow clone does not know the depth, and must still give the same digest.
+        """
         return {
             "committed_at": timestamp_of(self.committed_at),
             "commit_depth": str(self.depth),
@@ -42,7 +45,7 @@ class Revision:
 
 
 def revision_of(implementation: ImplementationRevision) -> Revision | None:
-    """The commit that an implementation records; None unless it says when that was made."""
+    """The commit that an implementation's manifest records; None if it has no commit date."""
     stated, labels = implementation.spec.project_revision, implementation.metadata.labels or {}
     try:
         committed_at, depth = instant(labels["committed_at"]), int(labels["commit_depth"])

@@ -34,7 +34,7 @@ Name = Annotated[str, AfterValidator(_name)]
 
 
 class Stated(Strict):
-    """Part of a harness's file, where numbers may be text and unknown fields are ignored."""
+    """The base model for other harnesses' files: numbers may be text, and extras are ignored."""
 
     model_config = ConfigDict(strict=False, extra="ignore", alias_generator=None)
 
@@ -49,7 +49,7 @@ class Benchmark:
 
     @property
     def operation(self) -> Json:
-        """Its OperationSpec. The schema wants an input and an output, so each is a placeholder."""
+        """The benchmark's OperationSpec, with placeholders for the required input and output."""
         spec = {
             "family": slugify(self.family),
             "axes": {},
@@ -64,7 +64,7 @@ class Benchmark:
         return manifest("OperationSpec", slugify(f"{self.harness} {self.name}"), self.name, spec)
 
     def workload(self, axes: Iterable[tuple[str, AxisValue]]) -> Json:
-        """Its WorkloadCase at these axes. Whole numbers are sizes, and all others are scalars."""
+        """The benchmark's WorkloadCase at these axis values. Integers are sizes, others scalars."""
         sizes, scalars, labels = {}, {}, {}
         for name, value in (stated := list(axes)):
             key = _token(name)
@@ -100,9 +100,9 @@ class Benchmark:
         return manifest("ImplementationRevision", slugify(f"{self.name} {title}"), title, spec)
 
     def bundle(self, definitions: dict[str, Json], observed: Json, source: Json, who: str) -> Json:
-        """A passed run with its four `definitions` by role, and the `observed` part of its spec.
+        """Build the bundle of a passed run from its manifests by role and its `observed` results.
 
-        `who` tells apart the runs of one workload and card. No date or file name enters its id.
+        `who` distinguishes runs of one workload and GPU. The id depends on no date or file name.
         """
         digests = digests_of(definitions)
         same_setting = {key: digests[key] for key in ("workloadDigest", "environmentDigest")}
@@ -126,6 +126,6 @@ def _token(name: str) -> str:
 
 
 def environment_with(hardware: Hardware) -> Json:
-    """The environment of a card on a host whose libraries are unknown."""
+    """The environment manifest for a GPU on a host whose software versions are unknown."""
     spec = {"hardware": hardware.document(), "software": {"libraries": {}}}
     return manifest("ExecutionEnvironment", slugify(hardware.label), hardware.label, spec)

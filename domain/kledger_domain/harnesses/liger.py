@@ -48,7 +48,8 @@ _PROTOCOL = manifest(
         },
     },
 )
-# Excel writes ten digits of a number. Dropping the rest first gives the same nanosecond either way.
+# Excel keeps ten significant digits. Rounding to those here makes a table give the same nanoseconds
+# whether or not it has been through a spreadsheet.
 _DIGITS = 10
 
 
@@ -58,7 +59,7 @@ def _as_a_spreadsheet_keeps_it(ms: float) -> float:
 
 def _keyword(name: str) -> str:
     if name.endswith((".", ",", ";")):
-        raise ValueError(f"{quoted(name)} would be a name of its own. Remove its last character.")
+        raise ValueError(f"{quoted(name)} ends in punctuation. Remove its last character.")
     return name.lower()
 
 
@@ -69,7 +70,7 @@ _Keyword = Annotated[Name, AfterValidator(_keyword)]
 
 
 class TimedRow(Stated):
-    """A row whose metric is `speed`, under the table's column names."""
+    """A row of Liger's table that holds a time (its metric is `speed`), by column name."""
 
     kernel_name: _Keyword
     kernel_provider: _Keyword
@@ -95,7 +96,7 @@ class TimedRow(Stated):
         return self
 
     def axes(self) -> Iterator[tuple[str, AxisValue]]:
-        """The swept axis, then the configuration by name."""
+        """Yield the row's swept axis, and then its other settings in order of name."""
         yield self.x_name, self.x_value
         for name, value in sorted(self.extra_benchmark_config_str.items()):
             if value is not None and (name, value) != (self.x_name, self.x_value):

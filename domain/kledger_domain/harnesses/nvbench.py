@@ -1,4 +1,4 @@
-"""One state of an nvbench benchmark as a bundle. nvbench writes numbers as text, and seconds."""
+"""Turning one state of an nvbench benchmark into a bundle. nvbench gives seconds, as text."""
 
 import math
 import re
@@ -64,7 +64,7 @@ class _Summary(Stated):
 
 
 class State(Stated):
-    """A benchmark on one device, at one value of each axis."""
+    """An nvbench state: one benchmark on one device, at one value of each axis."""
 
     device: int
     axis_values: Annotated[list[_Value], _NULL_IS_EMPTY] = Field(default_factory=list)
@@ -122,13 +122,13 @@ class ResultsFile(Stated):
 
 
 def nvbench_bundle(file: ResultsFile, benchmark: str, state: State, name: str, at: str) -> Json:
-    """A state as a bundle, of the implementation `name` and observed `at`. Raises `Refusal`.
+    """Build the bundle of one state, for the build `name`, observed `at`. Raises `Refusal`.
 
-    The program is part of the operation, since suites give all their benchmarks one name.
+    The program's name is part of the operation, since suites reuse one benchmark name.
     """
     device = next((device for device in file.devices if device.id == state.device), None)
     if device is None:
-        raise invalid(f"The file's devices have none with the id {state.device}.", "device")
+        raise invalid(f"The file lists no device with the id {state.device}.", "device")
     architecture = f"sm_{device.sm_version // 10}" if device.sm_version else "unknown"
     title = f"{benchmark} ({file.program})" if file.program else benchmark
     named = Benchmark("nvbench", title, benchmark)
@@ -146,7 +146,7 @@ def nvbench_bundle(file: ResultsFile, benchmark: str, state: State, name: str, a
 
 
 def _observed(stated: dict[str, AxisValue]) -> Json:
-    """The figures of a run's spec. With too few samples, nvbench states its noise as infinite."""
+    """The timing fields of a run's spec. Noise that nvbench gives as infinite is left out."""
     figures = {
         tag: value
         for tag, value in stated.items()

@@ -1,4 +1,4 @@
-"""What every ledger knows: five of KernelBench's problems, and their timings (see NOTICE)."""
+"""The five KernelBench problems and their timings that are built into every ledger (see NOTICE)."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -6,7 +6,12 @@ from itertools import product
 
 from kledger_domain.bundles import Bundle, parse_bundle
 from kledger_domain.digests import Json
-from kledger_domain.kernelbench.definitions import Input, ModuleFile, Problem, ProblemShape
+from kledger_domain.kernelbench.definitions import (
+    Input,
+    KernelBenchProblem,
+    ModuleFile,
+    ProblemShape,
+)
 from kledger_domain.kernelbench.timings import (
     LAMBDA_HOST,
     MODAL_HOST,
@@ -35,11 +40,11 @@ class SampleProblem:
     module: ModuleFile
     shape: ProblemShape
     timings: tuple[tuple[float, float, float, float], ...]
-    """Mean, deviation, minimum and maximum in ms: eager, then inductor, for each host."""
+    """Mean, standard deviation, minimum and maximum in ms: eager, then inductor, for each host."""
 
     def bundles(self) -> dict[Baseline, Json]:
         """The problem's published runs as bundles, one for each host and way of running it."""
-        problem = Problem(self.level, self.module, self.shape, _COMMIT)
+        problem = KernelBenchProblem(self.level, self.module, self.shape, _COMMIT)
         bundles = {}
         for baseline, (mean, std, least, most) in zip(_BASELINES, self.timings, strict=True):
             figures = RuntimeStats(mean=mean, std=std, min=least, max=most, num_trials=100)
@@ -132,13 +137,13 @@ SAMPLE_PROBLEMS = {
         ),
     ),
 }
-"""By the name of the built-in module that stands in for each."""
+"""The built-in problems, by the name of the built-in module that can replace each one's source."""
 
 
 def sample_bundles() -> list[Json]:
-    """All the built-in runs, as an import of the KernelBench checkout gives them.
+    """The bundles of all built-in runs, equal to those from importing a KernelBench checkout.
 
-    The ledger adds their provenance.
+    They have no provenance, which the ledger adds on ingestion.
     """
     return [bundle for problem in SAMPLE_PROBLEMS.values() for bundle in problem.bundles().values()]
 
@@ -149,7 +154,7 @@ _PAGES_PUBLISHED_AT = "2026-08-26T00:00:00.000Z"
 
 @dataclass
 class _Known:
-    """Sample bundles by the digest of a part, and each sample run's provenance."""
+    """The sample bundles by workload and implementation digest, and provenance by run digest."""
 
     workloads: dict[str, Bundle] = field(default_factory=dict)
     implementations: dict[str, Bundle] = field(default_factory=dict)
@@ -195,7 +200,7 @@ def complete(bundle: Bundle) -> Bundle:
 
 
 def _with_operation(bundle: Bundle, sample: Bundle) -> Bundle:
-    """A bundle's operation is its workload's, whatever its implementation names."""
+    """Give a bundle the sample's operation, unless its workload refers to a different one."""
     assert sample.operation is not None
     named = sample.operation.digest
     if bundle.workload and bundle.workload.spec.operation_spec_digest != named:

@@ -10,7 +10,7 @@ from kledger_domain.digests import MAX_SAFE_INTEGER
 
 _MOST_ITEMS = 64
 _MOST_BITS = 64
-_OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -30,7 +30,7 @@ class Number:
 
     value: float
     constant: str | None = None
-    """The module-level name, where the number was written as that name alone."""
+    """The module-level constant's name, if the expression was just that name."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TorchName:
 
 
 Value = Number | Tensor | TorchName | tuple["Value", ...] | None
-"""None is a value that only running the module would give."""
+"""A statically known value. None means that it is known only by running the module."""
 
 
 @dataclass
@@ -56,11 +56,11 @@ class Scope:
     """The known values of a module's or function's names, as its statements are followed."""
 
     outer: "Scope | None" = None
-    """None for the module's own scope."""
+    """The enclosing scope; None for the module's own scope."""
     names: dict[str, Value] = field(default_factory=dict)
 
     def run(self, statement: ast.stmt) -> None:
-        """Follow a plain assignment, and forget whatever any other statement assigns."""
+        """Track a plain assignment. Names that any other statement assigns become unknown."""
         match statement:
             case ast.Assign(targets=targets, value=source):
                 value = self.evaluate(source)
@@ -80,7 +80,7 @@ class Scope:
                         self.bind(node, None)
 
     def bind(self, target: ast.AST, value: Value) -> None:
-        """Assign a value to a target, unpacking tuples. Assigning to an item forgets the whole."""
+        """Assign a value to a target, unpacking tuples. Setting an item makes the name unknown."""
         match target:
             case ast.Name(id=name):
                 self.names[name] = value
@@ -120,7 +120,7 @@ class Scope:
         return None
 
     def sequence(self, nodes: Iterable[ast.expr]) -> tuple[Value, ...] | None:
-        """The values of some expressions, with `*` spread; None if that fails or is too long."""
+        """Evaluate expressions, expanding `*args`; None if that fails or gives too many items."""
         items: list[Value] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -163,7 +163,7 @@ def _combined(left: Value, op: ast.operator, right: Value) -> Value:
             return items * times if len(items) * times <= _MOST_ITEMS else None
         case _, ast.Pow() | ast.LShift(), Number(exponent) if exponent > _MOST_BITS:
             return None
-    return _applied(_OPERATORS[type(op)], [left, right]) if type(op) in _OPERATORS else None
+    return _applied(OPERATORS[type(op)], [left, right]) if type(op) in OPERATORS else None
 
 
 def _item(items: Value, index: Value) -> Value:

@@ -9,7 +9,12 @@ from kledger_domain.bundles import Artifact
 from kledger_domain.digests import Json
 from kledger_domain.errors import at_field
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS
-from kledger_domain.kernelbench.definitions import PYTHON, ModuleFile, Problem, implementation_of
+from kledger_domain.kernelbench.definitions import (
+    PYTHON,
+    KernelBenchProblem,
+    ModuleFile,
+    implementation_of,
+)
 from kledger_domain.kernelbench.module_reader import read_module
 from kledger_domain.kernelbench.timings import digests_of, environment_of
 from kledger_domain.manifests.envelope import manifest
@@ -68,7 +73,7 @@ class ReleaseRow(Strict):
     ref_code: str
     custom_code: Annotated[str | None, BeforeValidator(_none_if_absent)] = None
     score_default: _Score
-    """Over the eager reference."""
+    """The speed-up over the eager reference."""
     score_torch_compile_default: _Score = None
     score_torch_compile_reduce_overhead: _Score = None
     score_cuda_graph: _Score = None
@@ -86,17 +91,17 @@ class ReleaseRow(Strict):
 
 @dataclass(frozen=True)
 class Release:
-    """What the rows of one file have in common, and do not state."""
+    """The name, GPU and date of one CUDA-L1 file, which its rows do not state."""
 
     name: str
-    card: str
+    gpu: str
     observed_at: str
 
 
 def release_bundle(release: Release, row: ReleaseRow) -> Json:
-    """A row as a bundle, with its reference and its kernel as artifacts. Raises `Refusal`.
+    """Build a row's bundle, with its reference and kernel as artifacts. Raises `Refusal`.
 
-    A row without a score is a run too, of `incomplete_evidence`: the publisher's mean counts it.
+    A row without a score becomes an `incomplete_evidence` run, since CUDA-L1's mean counts it.
     """
     stem = f"level_{row.level_id}_problem_{row.task_id}"
     reference = Artifact.of(f"{stem.capitalize()}.py", PYTHON, row.ref_code.encode())
@@ -106,7 +111,7 @@ def release_bundle(release: Release, row: ReleaseRow) -> Json:
     problem = _problem(row.level_id, reference)
     definitions = {
         "protocol": _PROTOCOL,
-        "environment": environment_of(release.card),
+        "environment": environment_of(release.gpu),
         "workload": problem.workload | {"spec": problem.workload["spec"] | {"correctness": _CHECK}},
         "implementation": implementation_of(
             problem.operation,
@@ -144,7 +149,9 @@ def release_bundle(release: Release, row: ReleaseRow) -> Json:
     }
 
 
-def _problem(level: int, reference: Artifact) -> Problem:
+def _problem(level: int, reference: Artifact) -> KernelBenchProblem:
     with at_field("ref_code"):
         shape = read_module(reference.content)
-    return Problem(level, ModuleFile.of(reference.name, reference.content), shape, commit=None)
+    return KernelBenchProblem(
+        level, ModuleFile.of(reference.name, reference.content), shape, commit=None
+    )

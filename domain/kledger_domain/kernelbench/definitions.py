@@ -45,7 +45,7 @@ LICENCE = "MIT"
 PYTHON = MEDIA_TYPE
 PRECISIONS = ("fp32", "fp16", "bf16")
 OUTPUT_AXIS = "out"
-"""A module's output is unknown until it runs, so every operation has this placeholder."""
+"""The placeholder axis for a module's output, whose shape is unknown until the module runs."""
 
 _FLOATING = frozenset((*PRECISIONS, "fp64"))
 _VARIABLE = {"role": "variable", "type": "integer"}
@@ -57,13 +57,13 @@ class Input:
 
     name: str
     shape: tuple[int | str, ...]
-    """Sizes, and names of axes."""
+    """The tensor's dimensions, each a size or the name of an axis."""
     dtype: str = "fp32"
 
 
 @dataclass(frozen=True)
 class ProblemShape:
-    """A problem's input tensors, the sizes of its named axes, and its model's named numbers."""
+    """A problem's input tensors, the sizes of its named axes, and its constructor's constants."""
 
     inputs: tuple[Input, ...]
     axes: dict[str, int] = field(default_factory=dict)
@@ -84,7 +84,7 @@ class ProblemShape:
 
 @dataclass(frozen=True)
 class ModuleFile:
-    """A Python file as a manifest names it, without its content."""
+    """A Python file's name, digest and size, which is how a manifest refers to it."""
 
     file_name: str
     digest: str
@@ -223,14 +223,14 @@ def pytorch_project() -> Json:
 
 
 @dataclass(frozen=True)
-class Problem:
+class KernelBenchProblem:
     """One KernelBench problem at one precision, from which its manifests are built."""
 
     level: int
     module: ModuleFile
     shape: ProblemShape
     commit: str | None
-    """The commit in the reference's URI; None where no commit is known to hold the module."""
+    """The KernelBench commit that the reference's URI cites; None if no known commit has it."""
     precision: str | None = None
 
     @cached_property

@@ -12,8 +12,8 @@ from kledger_domain.evidence.findings import EXCESSIVE_SPEEDUP
 from kledger_domain.evidence.scores import KERNELBENCH_RESULTS
 from kledger_domain.kernelbench.definitions import (
     REPOSITORY,
+    KernelBenchProblem,
     ModuleFile,
-    Problem,
     implementation_of,
 )
 from kledger_domain.kernelbench.timings import (
@@ -59,13 +59,13 @@ class EvalResult(Strict):
 
     @property
     def device_name(self) -> str | None:
-        """The card that the result names, in its metadata or its timings; None if none."""
+        """The GPU that the result names in its metadata or timings; None if it names none."""
         timed_on = self.runtime_stats.hardware if self.runtime_stats else None
         return card_name(self.metadata.get("hardware")) or card_name(timed_on)
 
     @property
     def log(self) -> bytes:
-        """What the harness said about a failure; empty if it said nothing."""
+        """The error messages that KernelBench recorded for this kernel; empty if there are none."""
         faults = sorted(item for item in self.metadata.items() if _FAULT_KEY.search(item[0]))
         text = "".join(f"{key}: {value}\n" for key, value in faults)
         return text[:_MOST_LOG_CHARACTERS].encode(errors="replace")
@@ -80,7 +80,7 @@ class EvalResult(Strict):
         if self.compiled and self.correctness and self.run_fields():
             return "passed"
         log = self.log.decode()
-        # A compiler quotes the kernel's source, whose own words prove nothing.
+        # Compiler errors quote the kernel's source, which may itself say "out of memory".
         if not self.compiled and _DIAGNOSTIC.search(str(self.metadata.get("compilation_error"))):
             return "compile_error"
         if _OUT_OF_MEMORY.search(log):
@@ -108,7 +108,7 @@ class EvalResult(Strict):
         return {"timing": {"primaryStatistic": "mean", "latencyNs": latency}}
 
 
-_UNKNOWN_CARD = "unknown"
+_UNKNOWN_GPU = "unknown"
 _TOO_FAST = {
     "code": EXCESSIVE_SPEEDUP,
     "message": "KernelBench flagged the speed-up as excessive: the kernel may skip work.",
@@ -122,14 +122,14 @@ class Evaluation:
     name: str
     level_problems: int
     observed_at: str
-    card: str | None = None
-    """For a result that names none."""
+    gpu: str | None = None
+    """The GPU to assume for a result that does not name one."""
     model: str | None = None
 
 
 def evaluation_bundle(
     run: Evaluation,
-    problem: Problem,
+    problem: KernelBenchProblem,
     number: int,
     outcome: EvalResult,
     kernel: Artifact | None,
@@ -138,7 +138,7 @@ def evaluation_bundle(
     """One result as a bundle, with the kernel and the harness's error log as its artifacts."""
     definitions = {
         "protocol": _protocol(run.name),
-        "environment": environment_of(outcome.device_name or run.card or _UNKNOWN_CARD),
+        "environment": environment_of(outcome.device_name or run.gpu or _UNKNOWN_GPU),
         "workload": problem.workload,
         "implementation": _implementation(run, problem, outcome.sample_id, kernel),
     }
@@ -154,7 +154,7 @@ def evaluation_bundle(
     }
     if status == "passed" and outcome.runtime_stats:
         metrics |= outcome.runtime_stats.metrics()
-    if outcome.device_name is None and run.card:
+    if outcome.device_name is None and run.gpu:
         metrics["hardware_assumed"] = 1
     spec = {
         **digests_of(definitions),
@@ -187,7 +187,7 @@ def evaluation_bundle(
 
 
 def _implementation(
-    run: Evaluation, problem: Problem, sample: int, kernel: Artifact | None
+    run: Evaluation, problem: KernelBenchProblem, sample: int, kernel: Artifact | None
 ) -> Json:
     implementation = implementation_of(
         problem.operation,

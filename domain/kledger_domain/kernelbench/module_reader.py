@@ -29,7 +29,7 @@ _DTYPES = {
     "byte": "uint8",
     "char": "int8",
 }
-"""By torch's name for a dtype, or for the method that casts to it."""
+"""The manifests' dtype names, by torch's name for the dtype or for its cast method."""
 
 
 def read_module(source: bytes) -> ProblemShape:
@@ -142,7 +142,7 @@ class _InputReader:
         if not isinstance(size, Number) or not isinstance(size.value, int) or size.value < 0:
             raise _unreadable(call, "shape")
         axis = _token(size.constant)
-        # N and n are one axis name, so the second of them with another value stays a number.
+        # `N` and `n` give the same axis name. If their values differ, the second stays a number.
         if axis and axis != OUTPUT_AXIS and self.axes.setdefault(axis, size.value) == size.value:
             return axis
         return size.value
@@ -150,7 +150,7 @@ class _InputReader:
     def _dtype(
         self, call: ast.Call, kind: str, parents: dict[ast.AST, ast.AST]
     ) -> tuple[str, ast.AST]:
-        """The dtype after the call and its chained casts, and the last link of that chain."""
+        """The dtype after a call and any casts chained to it, and the last call of that chain."""
         dtype = self._stated_dtype(call, []) or _GENERATORS[kind]
         link: ast.AST = call
         while isinstance(method := parents.get(link), ast.Attribute):

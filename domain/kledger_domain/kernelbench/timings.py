@@ -11,7 +11,7 @@ from kledger_domain.digests import Json
 from kledger_domain.kernelbench.definitions import (
     LICENCE,
     REPOSITORY,
-    Problem,
+    KernelBenchProblem,
     implementation_of,
     pytorch_project,
     pytorch_title,
@@ -82,7 +82,7 @@ def nanoseconds(milliseconds: float) -> int:
 
 
 def card_name(stated: object) -> str | None:
-    """The value of a `hardware` field, if it names anything."""
+    """Clean up a `hardware` field into a GPU's name; None if it is empty or unprintable."""
     name = " ".join(unicodedata.normalize("NFC", stated).split()) if isinstance(stated, str) else ""
     return name if name and name.isprintable() else None
 
@@ -99,7 +99,7 @@ PUBLISHED_SOURCE = {
 }
 
 _PUBLISHED_SAMPLES = 100
-# Inside the digest of every published run: not a letter may change.
+# This text is inside the digest of every published run, so it must never change.
 _NOTES = (
     "Mean of {} timed forward passes (CUDA events, warm-up excluded) of the reference module on "
     "fixed inputs; the 95% interval is the mean's, from the reported standard deviation. The "
@@ -138,7 +138,11 @@ class Baseline:
 
 
 def timing_bundle(
-    baseline: Baseline, problem: Problem, figures: RuntimeStats, device_name: str, observed_at: str
+    baseline: Baseline,
+    problem: KernelBenchProblem,
+    figures: RuntimeStats,
+    device_name: str,
+    observed_at: str,
 ) -> Json:
     """One problem's baseline timing as a bundle, without artifacts or provenance."""
     how = pytorch_title(baseline.backend, baseline.mode)
@@ -179,15 +183,15 @@ def timing_bundle(
 
 
 def digests_of(definitions: dict[str, Json]) -> Json:
-    """The fields by which a run names these manifests, given by role."""
+    """The `<role>Digest` fields of a run's spec, given its manifests by role."""
     return {f"{role}Digest": manifest_digest(item) for role, item in definitions.items()}
 
 
 def environment_of(device_name: str, host: str | None = None) -> Json:
-    """The environment manifest of a KernelBench host, of which only the card is known."""
+    """The environment manifest of a KernelBench host, of which only the GPU is known."""
     hardware = hardware_named(device_name)
     name, title = hardware.label, f"KernelBench host · {hardware.label.removeprefix('NVIDIA ')}"
-    # Hosts with the same card share this manifest, so only the published pages' names its host.
+    # Hosts with the same GPU share this manifest, so only the published pages' host is named in it.
     if host == LAMBDA_HOST:
         name, title = host, f"{title} ({PUBLISHED_HOSTS[host]})"
     spec = {"hardware": hardware.document(), "software": {}}

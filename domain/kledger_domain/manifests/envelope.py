@@ -57,7 +57,7 @@ class Manifest(Strict):
 
     @cached_property
     def normalised(self) -> Json:
-        """The form that is stored and digested. Callers must not change it."""
+        """The manifest as JSON, in the form that is stored and hashed. Do not modify it."""
         return self.document()
 
     @cached_property
@@ -72,11 +72,11 @@ def manifest_digest(document: Json) -> str:
 
 
 def manifest(kind: str, name: str, title: str | None, spec: Json) -> Json:
-    """A manifest as JSON, for code that builds them."""
+    """Build a manifest as JSON from its kind, name, title and spec."""
     metadata = {"name": name} | ({"title": title[:200]} if title else {})
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def artifact_ref(content_digest: str) -> Json:
-    """An `ArtifactRef`, as JSON, to a file that travels in the manifest's bundle."""
+    """An `ArtifactRef`, as JSON, to a file that is included in the manifest's bundle."""
     return {"uri": f"kernelledger:artifact/{content_digest}", "digest": content_digest}

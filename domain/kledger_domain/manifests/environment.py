@@ -17,8 +17,9 @@ from kledger_domain.manifests.protocol import DevicePolicy
 
 CPU_FORM_FACTOR = "CPU"
 
-# Product, architecture and form factor. They are inside digests, so that no row is ever added or
-# changed: the same file must always give the same runs. New cards go in the card table.
+# The product, architecture and form factor for each driver name. These go into digests, so never
+# add or change a row: the same file must always give the same runs. Add new GPUs to the table in
+# verification/hardware.py.
 _SPLIT_NAMES = {
     "NVIDIA H100 80GB HBM3": ("NVIDIA H100", "sm_90", "80GB HBM3"),
     "NVIDIA H100 PCIe": ("NVIDIA H100", "sm_90", "PCIe"),
@@ -32,7 +33,7 @@ _SPLIT_NAMES = {
 
 
 class Hardware(Strict):
-    """The card or CPU that a time was taken on."""
+    """The GPU or CPU that a time was measured on."""
 
     vendor: Token
     product: Text200
@@ -91,9 +92,9 @@ class ExecutionEnvironment(Manifest):
 
 
 def hardware_named(device_name: str, architecture: str = "unknown") -> Hardware:
-    """The hardware that a manifest states for a driver's name, such as `NVIDIA H100 PCIe`.
+    """Build a manifest's hardware from the driver's name for a GPU, such as `NVIDIA H100 PCIe`.
 
-    A name that is not split keeps the given architecture.
+    A name that is not in `_SPLIT_NAMES` becomes the product, with the given architecture.
     """
     name = device_name.strip()[:200]
     product, architecture, form_factor = _SPLIT_NAMES.get(name, (name, architecture, None))

@@ -59,7 +59,7 @@ M = TypeVar("M", bound=Strict)
 
 
 def _refusal(faults: list[ErrorDetails]) -> Refusal:
-    # A misspelt field is both unknown and missing, and the unknown one says more.
+    # A misspelt field causes an "unknown" and a "missing" error. The first is more helpful.
     fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
     given = quoted(fault["input"])
     match fault["type"]:
@@ -83,7 +83,7 @@ def _refusal(faults: list[ErrorDetails]) -> Refusal:
 
 
 def quoted(value: object) -> str:
-    """A value as a message shows it: JSON of 80 characters at most, `a list` or `an object`."""
+    """Format a value for an error message: up to 80 characters of JSON, `a list` or `an object`."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     text = json.dumps(value, ensure_ascii=False, default=str)
@@ -130,7 +130,7 @@ def timestamp_of(moment: datetime) -> str:
 
 
 def _timestamp(value: str) -> str:
-    # The spelling is inside the digest, so another one is not converted, only suggested.
+    # The exact text is inside the digest, so other formats are refused with a suggestion.
     suggested = "2026-03-05T08:38:15Z"
     with suppress(ValueError, OverflowError):
         moment = instant(value)

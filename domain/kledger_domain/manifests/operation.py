@@ -83,5 +83,5 @@ class OperationSpec(Manifest):
 
     @property
     def problem(self) -> str:
-        """The key of the operation's problem, shared by operations with one reference module."""
+        """The id of the operation's problem. Operations with the same reference module share it."""
         return self.reference_digest or self.digest

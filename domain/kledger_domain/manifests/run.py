@@ -27,7 +27,7 @@ from kledger_domain.manifests.fields import (
 )
 
 SPEEDUP, SPEEDUP_UNIT = "speedup", "x"
-"""The metric and unit of a claim that states no time: its reference's time over its own."""
+"""The metric and unit of a run that claims only a speed-up over its reference, and no time."""
 
 Status = Literal[
     "passed",
@@ -88,7 +88,7 @@ class Measurement(Strict):
 
 
 class SourceNative(Strict):
-    """A run's id and figures as the outside source that published it has them."""
+    """A run's id and measurements in the terms of the outside source that published it."""
 
     source: Slug
     benchmark: Opt[Text200] = None
@@ -113,7 +113,7 @@ class Evidence(Strict):
 
 @dataclass(frozen=True, slots=True)
 class Primary:
-    """The figure that a run is ranked and judged by."""
+    """The primary measurement, by which a run is ranked and judged."""
 
     metric: str
     statistic: str
@@ -122,13 +122,13 @@ class Primary:
 
     @property
     def nanoseconds(self) -> float | None:
-        """None unless the unit is one of time."""
+        """The value in nanoseconds; None if its unit is not a unit of time."""
         scale = NANOSECONDS_IN.get(self.unit)
         return None if scale is None else self.value * scale
 
     @property
     def speedup(self) -> float | None:
-        """None unless it is a speed-up, and above zero."""
+        """The value if it is a speed-up above zero, and otherwise None."""
         is_speedup = (self.metric, self.unit) == (SPEEDUP, SPEEDUP_UNIT) and self.value > 0
         return self.value if is_speedup else None
 

@@ -28,9 +28,9 @@ _LONGEST_LABEL = 200
 
 
 def text_scalar(text: str) -> tuple[str, Json]:
-    """A label and a scalar that state a text, such as a type's name, in a workload.
+    """Encode a text setting, such as a type's name, as a label and a scalar of a workload.
 
-    A scalar can only be a number, so it is 48 bits of the label's digest.
+    A scalar can only be a number, so its value is 48 bits of the text's digest.
     """
     if len(text) > _LONGEST_LABEL:
         text = f"{text[: _LONGEST_LABEL - 20]}… {_number_of(text)}"
@@ -109,7 +109,7 @@ class WorkloadCase(_Workload):
 
     @property
     def texts(self) -> dict[str, str]:
-        """The texts that its scalars stand for, by name. A label counts only if it fits one."""
+        """The workload's text settings by name: the labels whose digests match their scalars."""
         labels = self.metadata.labels or {}
         return {
             name: labels[name]

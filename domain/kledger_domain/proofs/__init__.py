@@ -1,1 +1,1 @@
-"""What lets a reader check the log without trusting its operator."""
+"""Merkle proofs and signatures, with which a reader can check the log without trusting its host."""

@@ -61,7 +61,7 @@ class VerifierKey:
 
 
 def open_note(note: str, key: VerifierKey) -> str:
-    """The text of a note that the key signed. Other keys' signatures are ignored."""
+    """Verify a signed note with the key, and return its text. Other signatures are ignored."""
     text, blank, signatures = note.rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line) for line in signatures.split("\n")[:-1]]
     whole = blank and note.endswith("\n") and lines and all(lines)

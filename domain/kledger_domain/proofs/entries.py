@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
     position: int
     time: int
-    """Microseconds since 1970 in UTC."""
+    """When the event was recorded, in microseconds since 1970 in UTC."""
     topic: str
     aggregate: str
     version: int

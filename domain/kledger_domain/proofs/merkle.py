@@ -21,7 +21,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def fold(peaks: Sequence[bytes]) -> bytes:
-    """The root over perfect subtrees, given from left to right."""
+    """Combine the roots of a tree's perfect subtrees, given left to right, into its root."""
     if not peaks:
         return EMPTY_ROOT
     root = peaks[-1]
@@ -97,7 +97,7 @@ def consistency_spans(old_size: int, size: int) -> list[Span]:
 
 
 def _climb(node: int, last: int, seed: bytes, path: Sequence[bytes]) -> tuple[bytes, bytes] | None:
-    """Hash up a path. Returns the roots with only its left siblings, and with all of them."""
+    """Hash up an audit path. Returns two roots: from its left siblings only, and from all."""
     left_only = whole = seed
     for sibling in path:
         if last == 0 or len(sibling) != HASH_BYTES:

@@ -27,9 +27,9 @@ _Name = Annotated[str, Field(pattern=r"^[^\s\p{C}]{1,200}$")]
 def statement(
     rerun: str, lease: str, claim: Bundle, result: Bundle, ledger: str, plan: Plan
 ) -> Json:
-    """The statement that a runner signs: this result answers this claim, by this plan.
+    """Build the statement that a runner signs, which ties a result to its claim and plan.
 
-    `ledger` is the origin of the ledger that leased the rerun.
+    `ledger` is the origin (the log's name) of the ledger that leased the rerun.
     """
     signed = _statement(rerun, lease, claim, result, (plan.reference, plan.candidate))
     signed["predicate"] |= {"ledger": ledger, "plan": plan_document(plan)}
@@ -37,7 +37,7 @@ def statement(
 
 
 def plan_document(plan: Plan) -> Json:
-    """A plan as it is signed: without defaults, so that a new field leaves old statements valid."""
+    """A plan as JSON for signing, without defaults so that new fields break no old signature."""
     document: Json = _plans().dump_python(plan, mode="json", exclude_defaults=True)
     return document
 
@@ -98,7 +98,7 @@ def verify(
 ) -> Json:
     """Check that the key signed this result for this rerun, lease and claim, or raise `Refusal`.
 
-    It returns the envelope with nothing in it but what was verified.
+    Returns the envelope, stripped of everything that the signature does not cover.
     """
     signed, envelope = _opened(document, public_key)
     due = []
@@ -116,7 +116,7 @@ def verify(
 
 
 class Signed(BaseModel, frozen=True, defer_build=True):
-    """Who signed a result, and what for. The first release's statements lack the last two."""
+    """The key and claims of a signed statement. Release 1.0 signed no `ledger` or `plan`."""
 
     key: str
     rerun: _Name
@@ -127,9 +127,9 @@ class Signed(BaseModel, frozen=True, defer_build=True):
 
 
 def read(document: object, result: Bundle) -> Signed:
-    """Read a result's envelope, checked with the key that it names itself. Raises `Refusal`.
+    """Read a result's envelope, checking it only with the key that it names. Raises `Refusal`.
 
-    Whose key that is, and whether the statement fits its claim, is still to be checked.
+    The caller must still check whose key that is, and that the statement matches the claim.
     """
     try:
         (key,) = (signature["keyid"] for signature in cast("Json", document)["signatures"])
@@ -142,7 +142,7 @@ def read(document: object, result: Bundle) -> Signed:
 
 
 def _opened(document: object, public_key: str) -> tuple[Json, Json]:
-    """The statement that the key signed, and its envelope with nothing else in it."""
+    """Verify an envelope. Returns its statement, and the envelope without unsigned extras."""
     try:
         if not isinstance(document, dict):
             raise TypeError

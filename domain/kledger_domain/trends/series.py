@@ -1,4 +1,4 @@
-"""Which runs are of the same code at different times, and in what order they came."""
+"""Grouping runs of different versions of the same code, and putting those versions in order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,20 +9,20 @@ from kledger_domain.manifests import ImplementationRevision
 
 @dataclass(frozen=True)
 class Lineage:
-    """What stays the same from one version of an implementation to the next."""
+    """The identity of a piece of code across its versions: its name, repository and entry point."""
 
     name: str
-    """Its title without its version."""
+    """The implementation's title, without its version."""
     repository: str | None
     path: str | None
     symbol: str | None
     interface: str | None
     has_commits: bool
-    """Whether its versions say where they stand in the repository's history."""
+    """Whether the versions record a commit, and so can be ordered by git history."""
 
 
 def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
-    """An implementation's lineage; None if it has uncommitted changes, and so is no version."""
+    """An implementation's lineage; None if it has uncommitted changes, which no trend includes."""
     if is_dirty(implementation):
         return None
     stated, entry = implementation.spec.project_revision, implementation.spec.callable
@@ -34,9 +34,9 @@ def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
 
 
 def in_order_of_history(commits: Sequence[Revision]) -> list[Revision]:
-    """Commits with every ancestor before its descendants, whatever their clocks said.
+    """Sort commits so that ancestors come first, whatever their dates say.
 
-    If a shallow clone left the depth of one unknown, their dates must do.
+    If a shallow clone left any commit's depth unknown, all are sorted by date instead.
     """
     by_depth = all(commit.depth for commit in commits)
     return sorted(commits, key=lambda c: (c.depth * by_depth, c.committed_at, c.depth, c.commit))

@@ -1,7 +1,7 @@
-"""Finding the places where a series of times moves to another level.
+"""Change-point detection: finding where a series of times shifts to another level.
 
-All is done on logarithms, since noise and regressions are both shares of a time. The libraries
-for change points need SciPy, which a server otherwise does without, and take no intervals.
+It works on logarithms, since noise and regressions are both proportional to the time. The usual
+libraries need SciPy, which the server does not otherwise need, and ignore confidence intervals.
 """
 
 import math
@@ -14,17 +14,17 @@ from typing import NamedTuple
 from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 
 _MARGIN = math.log1p(DEFAULT_MARGIN)
-# High, since every place is tried, the noise is itself estimated, and timing noise has long tails.
+# This is high because every split is tried, the noise is estimated, and it has long tails.
 _STANDARD_ERRORS = 5
 _LEAST_NOISE = 0.01
-# With fewer steps than this, their median may be a shift and not noise.
+# With fewer differences between neighbours than this, their median may be a shift, not noise.
 _FEWEST_STEPS = 4
-# The median step between two normal values, in standard deviations.
+# The median absolute difference of two normal samples, in standard deviations.
 _MEDIAN_STEP = 0.954
-# A level of fewer points may be a disturbance, which their median cannot tell.
+# A level with fewer points than this may be only a temporary disturbance.
 _SETTLED_POINTS = 3
-# What such a level must differ by if it passes again or has no intervals. An interval does not
-# cover what disturbs a whole run.
+# A short level must differ by this factor if the series leaves it again or it has no intervals,
+# since a run's interval does not reflect a disturbance that lasts the whole run.
 _BEYOND_DOUBT = math.log(1.5)
 
 
@@ -35,10 +35,10 @@ class Timed:
     ns: float
     interval: tuple[float, float] | None = None
     speedup: float | None = None
-    """Over a reference that it was timed in turns with."""
+    """The speed-up over a reference whose calls were interleaved with this run's."""
     minimum_ns: float | None = None
     busy: bool = False
-    """Whether its host was too busy for a time to stand by itself."""
+    """Whether the host was so busy that the time cannot be trusted alone."""
 
 
 class Shift(NamedTuple):
@@ -48,14 +48,14 @@ class Shift(NamedTuple):
     before_ns: float
     after_ns: float
     by_minimum: bool = False
-    """Whether those times are of each point's fastest call."""
+    """Whether the two times are based on each point's fastest call."""
 
 
 def find_shifts(points: Sequence[Timed]) -> list[Shift]:
-    """The shifts of a series, in order.
+    """Find where a series of times shifts to another level, earliest first.
 
-    Where every point was timed in turns with a reference, levels are sought in the ratio to that,
-    so that a host which slowed both is not blamed on the code. Time and ratio must both move.
+    If every point was timed interleaved with a reference, the ratio to that reference is used, so
+    that a host which slowed both is not blamed on the code. Time and ratio must then both move.
     """
     ratios = [-math.log(point.speedup) for point in points if point.speedup]
     ratios = ratios if len(ratios) == len(points) else []
@@ -66,13 +66,13 @@ def find_shifts(points: Sequence[Timed]) -> list[Shift]:
         points, values = fastest, [_log(point.ns) for point in fastest]
     noise = _noise(values)
     levels = _partition(values, noise)
-    while doubtful := [
+    while insignificant := [
         (gap, index)
         for index, (one, other) in enumerate(pairwise(levels))
         if (gap := abs(_gap(values, one, other))) < _least_gap(noise, one, other)
         or not _is_clear(points, ratios, one, other)
     ]:
-        index = min(doubtful)[1]
+        index = min(insignificant)[1]
         levels[index : index + 2] = [range(levels[index].start, levels[index + 1].stop)]
     return [
         Shift(other.start, _time(points, one), _time(points, other), by_minimum)
@@ -81,9 +81,9 @@ def find_shifts(points: Sequence[Timed]) -> list[Shift]:
 
 
 def _fastest_calls(points: Sequence[Timed]) -> list[Timed]:
-    """Each point at its fastest call, which waited least; empty unless a host was busy.
+    """The series by each point's fastest call, for use on busy hosts; otherwise empty.
 
-    Nothing bounds such a figure, so its interval lets no short level stand.
+    A minimum has no confidence interval, so a level then needs `_SETTLED_POINTS` points to count.
     """
     known = [Timed(point.minimum_ns, (0, math.inf)) for point in points if point.minimum_ns]
     return known if len(known) == len(points) and any(point.busy for point in points) else []
@@ -105,7 +105,7 @@ def _noise(values: Sequence[float]) -> float:
 
 
 def _partition(values: Sequence[float], noise: float) -> list[range]:
-    """The levels that leave the least squared error, with a penalty for each."""
+    """Split a series into levels by least squares, with a penalty for each extra level."""
     penalty, sums = (_STANDARD_ERRORS * noise) ** 2 / 2, [0.0, *accumulate(values)]
     costs, starts = [0.0], [0]
     for end in range(1, len(sums)):
@@ -131,10 +131,10 @@ def _least_gap(noise: float, one: range, other: range) -> float:
 
 
 def _is_clear(points: Sequence[Timed], ratios: Sequence[float], one: range, other: range) -> bool:
-    """Whether two levels' times, and any ratios, lie apart by enough for the levels' lengths."""
+    """Whether two levels differ by enough, in time and in ratio, given how short they are."""
     gap = math.log(_time(points, other) / _time(points, one))
     least = min(abs(gap), math.copysign(1, gap) * _gap(ratios, one, other) if ratios else math.inf)
-    # What is left of that if short levels lie at the nearer ends of their intervals.
+    # The gap that remains if short levels lie at the nearer ends of their intervals.
     clear = least
     for level, facing in ((one, gap > 0), (other, gap < 0)):
         if len(level) < _SETTLED_POINTS:

@@ -1,7 +1,7 @@
-"""The card table, and which hardware speaks for which.
+"""The table of known GPUs, and deciding whether two hardware names mean the same model.
 
-The table is outside every digest, and verdicts record what they took from it. So a card is added
-or corrected by editing its row; ledgers then remake their views when they open.
+No digest covers the table, and verdicts record what they took from it. So a GPU can be added or
+corrected by editing its row; ledgers then rebuild their views when they open.
 """
 
 import re
@@ -18,7 +18,7 @@ _BRANDS = frozenset(("nvidia", "geforce", "tesla", "amd", "instinct", "tensor", 
 
 
 def _words(text: str) -> frozenset[str]:
-    """The words that tell one card from another, however they are spaced or joined."""
+    """The words that distinguish one GPU model from another, whatever the spacing or brand."""
     plain = _RUNNER.sub("", text).casefold()
     plain = re.sub(r"(?<=\d)\s+(?=gb\b)", "", re.sub(r"\brtx(?=\d)", "rtx ", plain))
     return frozenset(re.findall(r"[^\W_]+", plain)) - _BRANDS
@@ -26,21 +26,21 @@ def _words(text: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Card:
-    """One product, with its maker's figures. A figure that the maker does not give is absent."""
+    """One GPU model with its vendor's specifications. Unpublished ones are None or absent."""
 
     model: str
     variant: str = ""
     also: str = ""
-    """Further words that sources and drivers may add to its name."""
+    """Extra words that sources and drivers may add to the GPU's name."""
     gb_per_second: float | None = None
     cache_mib: int | None = None
-    """The L2 cache, and on AMD's cards the Infinity Cache behind it."""
+    """The size of the L2 cache, plus the Infinity Cache on AMD GPUs."""
     tflops: dict[str, float] = field(default_factory=dict)
-    """Dense, by `fp32`, `tf32`, `fp16` and `bf16`."""
+    """Peak dense TFLOPS, by `fp32`, `tf32`, `fp16` and `bf16`."""
 
     @property
     def name(self) -> str:
-        """The one name that people are shown."""
+        """The canonical name under which this GPU is displayed."""
         return f"{self.model} {self.variant}".strip()
 
     @cached_property
@@ -48,7 +48,7 @@ class Card:
         return _words(f"{self.name} {self.also}")
 
     def fits(self, words: frozenset[str]) -> bool:
-        """Whether the words name this card's model, and say nothing untrue of this card."""
+        """Whether the words include this GPU's model, and all of them are true of this GPU."""
         return _words(self.model) <= words <= self._vocabulary
 
 
@@ -71,7 +71,7 @@ CARDS = (
     Card(_H100, "80GB HBM3", "SXM SXM5", 3350, 50, _rates(67, 495, 989)),
     Card(_H100, "PCIe", "80GB HBM2e", 2040, 50, _rates(51, 378, 756)),
     Card(_H100, "NVL", "PCIe 94GB HBM3", 3938, None, _rates(60, 417.5, 835.5)),
-    # The driver calls the SXM card plain "NVIDIA H200".
+    # The driver calls the SXM variant plain "NVIDIA H200".
     Card(_H200, "", "SXM SXM5 141GB HBM3e", 4800, None, _rates(67, 495, 989)),
     Card(_H200, "NVL", "PCIe 141GB HBM3e", 4800, None, _rates(60, 417.5, 835.5)),
     Card("NVIDIA H20", "", "SXM SXM5 96GB HBM3"),
@@ -90,36 +90,36 @@ CARDS = (
 
 
 @lru_cache(maxsize=1024)
-def _cards_fitting(label: str) -> tuple[Card, ...]:
-    """The cards that a label could mean: none if unlisted, several if it names no variant.
+def _gpus_matching(label: str) -> tuple[Card, ...]:
+    """The GPUs that a hardware label could mean: none if unlisted, several if it has no variant.
 
-    A driver names a MIG slice `<card> MIG <profile>`, so a slice is never its card.
+    A driver names a MIG slice `<GPU> MIG <profile>`, so a slice never matches the whole GPU.
     """
     words = _words(label)
-    fitting = tuple(card for card in CARDS if card.fits(words))
-    return tuple(card for card in fitting if _words(card.name) == words) or fitting
+    fitting = tuple(gpu for gpu in CARDS if gpu.fits(words))
+    return tuple(gpu for gpu in fitting if _words(gpu.name) == words) or fitting
 
 
 def card_of(label: str) -> Card | None:
-    """The one card that a hardware label names, if the table has it."""
-    fitting = _cards_fitting(label)
+    """The GPU that a hardware label names; None unless exactly one in the table matches."""
+    fitting = _gpus_matching(label)
     return fitting[0] if len(fitting) == 1 else None
 
 
 def card_name(label: str) -> str:
-    """The name to show for a hardware label. Without a variant it is the model's."""
-    if fitting := _cards_fitting(label):
+    """The display name for a hardware label: its GPU's, or its model's if it has no variant."""
+    if fitting := _gpus_matching(label):
         return fitting[0].name if len(fitting) == 1 else fitting[0].model
     return _RUNNER.sub("", label) or label
 
 
 def match(actual: Hardware, claimed: Hardware) -> HardwareMatch:
-    """Whether `actual` is the hardware of a claim about `claimed`, a variant of it, or other."""
-    meant, used = _cards_fitting(claimed.label), _cards_fitting(actual.label)
+    """Whether `actual` is the `claimed` hardware, one of the variants it could mean, or other."""
+    meant, used = _gpus_matching(claimed.label), _gpus_matching(actual.label)
     if len(meant) == 1:
         return HardwareMatch.SAME if used == meant else HardwareMatch.OTHER
     if meant and used:
-        fits = any(card in meant for card in used)
+        fits = any(gpu in meant for gpu in used)
     else:
         fits = _words(claimed.label) in (_words(actual.label), _words(actual.product))
     if not fits:
@@ -133,8 +133,8 @@ def satisfies(actual: Hardware, claimed: Hardware) -> bool:
 
 
 def floor_ns(hardware: Hardware, input_bytes: int) -> float | None:
-    """The least time in which the card can read its input, or None without figures for it."""
-    card = card_of(hardware.label)
-    if card is None or card.gb_per_second is None or card.cache_mib is None:
+    """The minimum time for a GPU to read its input from memory; None if its specs are unknown."""
+    gpu = card_of(hardware.label)
+    if gpu is None or gpu.gb_per_second is None or gpu.cache_mib is None:
         return None
-    return max(input_bytes - card.cache_mib * MIB, 0) / card.gb_per_second
+    return max(input_bytes - gpu.cache_mib * MIB, 0) / gpu.gb_per_second

@@ -1,7 +1,7 @@
-"""How a claim was measured, as far as its manifests and the history of its harness tell.
+"""Working out how a claim was measured, from its manifests and the history of its harness.
 
-Imported protocols are inside digests and cannot be corrected, so this knowledge is kept apart.
-A verdict records what it took from here.
+Imported protocols are inside digests and cannot be corrected, so this knowledge lives here instead.
+Each verdict records the facts that it took from this module.
 """
 
 from enum import StrEnum
@@ -24,21 +24,22 @@ class Timer(StrEnum):
     """Ways of timing that a protocol's `timer` does not tell apart."""
 
     COVERED = "kernelledger_covered"
-    """Ours, with cache flushes that hide the launch latency."""
+    """Our timer, with repeated cache flushes that hide the launch latency."""
     FLUSHED = "kernelledger_flushed"
     IDLE = "kernelledger_idle"
-    """Ours, with the GPU idle when the call starts."""
+    """Our timer, with the GPU idle when the call starts."""
     IN_TURNS = "kernelledger_in_turns"
-    """Ours on a CPU, for a reference that was interleaved with a candidate and had cold caches."""
+    """Our CPU timer, for a reference that was interleaved with a candidate and had cold caches."""
     KERNELBENCH_FLUSHED = "kernelbench_flushed"
     KERNELBENCH_UNFLUSHED = "kernelbench_unflushed"
     KERNELBENCH_UNKNOWN = "kernelbench_unknown"
     SOL_EVENTS = "sol_execbench_events"
-    """SOL-ExecBench's first: the mean by CUDA events, with the GPU idle when the call starts."""
+    """SOL-ExecBench's original timer: the mean by CUDA events, starting from an idle GPU."""
 
 
 _KERNELBENCH_FLUSHES_SINCE = "2025-12-15"  # Its commit 737c1eb.
-# By family, since when it has cast every input tensor: its commits b6c5259 and 2c3dbda.
+# The date from which KernelBench cast every input tensor to the chosen precision, by protocol
+# family (its commits b6c5259 and 2c3dbda).
 _KERNELBENCH_CASTS_SINCE = {
     "kernelbench_baseline_timing": "2026-01-19",
     "kernelbench_evaluation": "2025-11-04",
@@ -52,7 +53,7 @@ _FLUSHED_HOSTS = ("H100_Modal",)
 
 _SOL_FAMILY = "sol_execbench"
 _SOL_USES_CUPTI_SINCE = "2026-04-15T17:42:44"  # Its commit 8d2237d.
-# The SM and memory clocks, in MHz, at which its container locks each model.
+# The SM and memory clocks, in MHz, at which SOL-ExecBench's container locks each GPU model.
 _SOL_CLOCKS = {"H100": (1410, 1593), "B200": (1500, 3996), "A100": (1065, 1215)}
 
 
@@ -67,7 +68,7 @@ def _host_of(run: BenchmarkRun) -> str:
 
 
 def conditions_of(claim: Bundle) -> Conditions:
-    """The conditions of a claim's own harness, apart from the precision."""
+    """The conditions under which a claim's own harness ran it, apart from the precision."""
     return own_conditions(claim.protocol) or Conditions(
         eval_mode=_family_of(claim) == CUDA_L1_FAMILY,
         cast_inputs=_kernelbench_cast_inputs(claim),
@@ -87,12 +88,12 @@ def timer_of(claim: Bundle) -> str:
         return kernelbench_timer(claim.run)
     if family == _SOL_FAMILY and claim.run.spec.observed_at < _SOL_USES_CUPTI_SINCE:
         return Timer.SOL_EVENTS
-    in_turns = (claim.run.metadata.labels or {}).get(TIMER_LABEL) == Timer.IN_TURNS
-    return Timer.IN_TURNS if in_turns else stated
+    interleaved = (claim.run.metadata.labels or {}).get(TIMER_LABEL) == Timer.IN_TURNS
+    return Timer.IN_TURNS if interleaved else stated
 
 
 def kernelbench_timer(run: BenchmarkRun) -> Timer:
-    """Which of KernelBench's timers made a run. Its protocol, inside digests, is one for both.
+    """Which of KernelBench's two timers measured a run. Both have the same protocol manifest.
 
     An old file may be copied into a newer checkout, so any sign of the old timer wins.
     """
@@ -132,7 +133,10 @@ def _clock_lock(claim: Bundle) -> ClockLock | None:
 
 
 def facts_about(claim: Bundle, result: Bundle) -> RecordedFacts:
-    """Look up what a verdict must record. The claim comes with its raw samples, if it has any."""
+    """Look up the GPU names, timer and clocks that a verdict must record.
+
+    The claim's bundle must include its raw samples, if it has any.
+    """
     claimed, used = claim.environment.spec.hardware, result.environment.spec.hardware
     timer, then, now = timer_of(claim), samples_of(claim), samples_of(result)
     return RecordedFacts(

@@ -29,8 +29,8 @@ def plan_claim(claim: Bundle) -> Plan:
     speedup = claimed_speedup(claim)
     if not (primary and (speedup or (primary.metric == "latency" and primary.nanoseconds))):
         raise invalid(
-            "Only a claim of latency, above zero and in a unit of time, can be rerun, or one of a "
-            "speed-up."
+            "Only a claim of a speed-up, or of a latency above zero in a unit of time, can be "
+            "rerun."
         )
     if not speedup and primary.statistic not in ("mean", "median"):
         raise invalid(f"Only a mean or a median can be rerun, not {primary.statistic}.")
@@ -57,7 +57,7 @@ def plan_claim(claim: Bundle) -> Plan:
 
 
 def plan_rerun(claim: Bundle, held: Mapping[str, HeldFile], *, retracted: bool) -> Plan:
-    """What an agent may execute, given the files held by digest. A refusal says how to mend it."""
+    """Plan a rerun, given the stored files by digest. A `Refusal` says how to fix what is wrong."""
     if retracted:
         raise invalid("It was retracted, so there is no claim left to check.")
     plan = plan_claim(claim)
@@ -81,16 +81,16 @@ def plan_rerun(claim: Bundle, held: Mapping[str, HeldFile], *, retracted: bool) 
 
 
 def input_files(claim: Bundle, plan: Plan) -> dict[str, str]:
-    """The files of tensors that a rerun reads, by digest. They are data, and need no approval."""
+    """The tensor files that a rerun reads, by digest. They are data, so they need no approval."""
     if plan.kind == function.NAME and isinstance(claim.workload, WorkloadCase):
         return claim.workload.input_files
     return {}
 
 
 def without_times(plan: Plan) -> Plan:
-    """The plan that only checks a candidate. Raises `Refusal` if there is none."""
+    """A copy of the plan that only checks outputs. Raises `Refusal` if it has no candidate."""
     if not plan.candidate:
-        raise invalid("It is a reference's own time, so there are no outputs to check. Time it.")
+        raise invalid("This run times a reference, so it has no outputs to check. Time it instead.")
     return replace(plan, check_only=True)
 
 
@@ -100,7 +100,7 @@ class Needs:
 
     kind: str
     hardware: Hardware | None
-    """None where any hardware will do."""
+    """The GPU that the rerun needs; None if any hardware will do."""
 
 
 @dataclass(frozen=True)

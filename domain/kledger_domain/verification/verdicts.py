@@ -1,6 +1,6 @@
 """What the log records about a rerun: its plan, its lease and its judgement.
 
-These are stored shapes. A new field needs a default, which is its value in older events.
+These classes are part of the stored format. A new field needs a default, for older events.
 """
 
 import math
@@ -27,7 +27,7 @@ class Plan(Conditions):
     builtin: str | None = None
     """The built-in module that stands in for the reference."""
     interface: str
-    # These have no default here, because a signed plan leaves out the fields that have theirs.
+    # A signed plan leaves out fields that equal their default. These must always be signed.
     tf32_matmul: bool = field()
     tf32_cudnn: bool = field()
     cover_launch: bool = field()
@@ -44,25 +44,25 @@ class Plan(Conditions):
 
 @dataclass(frozen=True)
 class Import:
-    """How a result came here from another ledger's log."""
+    """Where an imported result came from: another ledger's signed log."""
 
     actor: str
     """The maintainer who imported it."""
     rerun: str
-    """The id that the rerun had where it was leased, which its runner signed."""
+    """The rerun's id in the ledger that leased it. The runner's signature covers this id."""
     key: str
     checkpoint: str
-    """The signed checkpoint of the export that held it. `key` verifies it."""
+    """The signed checkpoint of the log export that held the result. `key` verifies it."""
 
     @property
     def origin(self) -> str:
-        """The name of the log that held it."""
+        """The name of the log that the result was imported from."""
         return self.checkpoint.partition("\n")[0]
 
 
 @dataclass(frozen=True)
 class Lease:
-    """One runner's hold on a rerun."""
+    """A runner's exclusive, temporary right to measure a rerun."""
 
     id: str
     runner: str
@@ -71,9 +71,9 @@ class Lease:
     device: str
     builtin: str | None = None
     plan: Plan | None = None
-    """None in a lease of the first release, which recorded only `builtin`."""
+    """The plan that the runner must follow. Leases from release 1.0 have only `builtin`."""
     ledger: str | None = None
-    """The origin of the ledger that gave it. The first release did not record that."""
+    """The origin (log name) of the ledger that granted the lease; None in release 1.0."""
     imported: Import | None = None
 
     @property
@@ -98,7 +98,7 @@ class HardwareMatch(StrEnum):
 
     SAME = "SAME"
     SOME_VARIANT = "SOME_VARIANT"
-    """It fits the claim, which does not say which variant of the card it means."""
+    """The GPU is the claimed model, but the claim does not say which variant it means."""
     OTHER = "OTHER"
 
 
@@ -109,12 +109,12 @@ class ClockLock:
     sm_mhz: int = 0
     memory_mhz: int = 0
     certain: bool = True
-    """False where its harness usually locks them, and the claim does not say whether it did."""
+    """False if the claim's harness usually locks clocks, but the claim does not say so."""
 
 
 @dataclass(frozen=True)
 class RecordedFacts:
-    """What a verdict takes from tables that keep changing. Audits read it from the record."""
+    """Facts that a verdict took from tables that may change, recorded so audits can reuse them."""
 
     claimed_card: str
     measured_card: str
@@ -143,33 +143,33 @@ class Finding:
 
 @dataclass(frozen=True)
 class Judgement:
-    """A verdict with its grounds."""
+    """A rerun's verdict, with the reasons and measurements that it rests on."""
 
     verdict: Verdict
     reasons: tuple[str, ...]
     differences: tuple[str, ...]
     tolerance: float
     claimed_ns: float
-    """0 for a claim of a speed-up, which states no time."""
+    """The claimed time; 0 if the claim is only a speed-up."""
     observed_ns: tuple[float, ...]
-    """The claim's statistic in each process."""
+    """The rerun's mean or median (whichever the claim states) in each process."""
     rules: int = 1
     facts: RecordedFacts | None = None
-    """None under version 1, which has its own fixed ones."""
+    """The recorded GPU names and timer; None under version 1 of the rules, which fixes its own."""
     findings: tuple[Finding, ...] = ()
-    """What the check leaves on the claim."""
+    """The findings that the correctness check adds to the claim."""
     passed_check: bool = False
     hindered: bool = False
-    """Whether the host or the plan kept it from saying anything about the claim."""
+    """Whether the rerun could not test the claim, because of its host or a check-only plan."""
     claimed_speedup: float | None = None
     observed_speedups: tuple[float, ...] = ()
-    """For a claim of a speed-up, the one in each process."""
+    """The speed-up measured in each process, if the claim is a speed-up."""
     keeps_rank: bool = False
     """Whether the claim keeps its rank however far its time is from the rerun's."""
 
     @property
     def slowdown(self) -> float:
-        """How many times slower than claimed its best process was; 0 without times."""
+        """How many times slower than claimed the rerun's fastest process was; 0 without times."""
         if self.claimed_speedup:
             return self.claimed_speedup / max(self.observed_speedups, default=math.inf)
         return min(self.observed_ns, default=0) / self.claimed_ns

@@ -14,7 +14,12 @@ from kledger_domain.api_calls import mutation
 from kledger_domain.bundles import Artifact
 from kledger_domain.functions.revisions import Revision
 from kledger_domain.kernelbench.builtin import sample_bundles
-from kledger_domain.kernelbench.definitions import Input, ModuleFile, Problem, ProblemShape
+from kledger_domain.kernelbench.definitions import (
+    Input,
+    KernelBenchProblem,
+    ModuleFile,
+    ProblemShape,
+)
 from tests.app.importers.checkouts import module, timing
 from tests.app.importers.ledgers import imported
 from tests.app.importers.reading import write
@@ -94,7 +99,7 @@ def sized(rows, ns):
     """One of a problem's workloads."""
     bundle = claim(f"rows-{rows}", ns, files=False)
     shape = ProblemShape((Input("x", ("rows", 8)),), {"rows": rows})
-    problem = Problem(1, ModuleFile.of("Row_Sum.py", b"# rows"), shape, None)
+    problem = KernelBenchProblem(1, ModuleFile.of("Row_Sum.py", b"# rows"), shape, None)
     bundle["run"]["spec"]["workloadDigest"] = digest_of(problem.workload)
     return bundle | {"operation": problem.operation, "workload": problem.workload}
 

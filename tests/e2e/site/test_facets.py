@@ -50,22 +50,22 @@ def test_facets_count_and_narrow_the_list(page, varied):
         expect(choice(facet, name)).to_be_visible()
     choice("Finding", "any 2").click()
     listed(2)
-    choice("Card", "NVIDIA B200 1").click()
+    choice("GPU", "NVIDIA B200 1").click()
     listed(1)
-    choice("Card", "NVIDIA L40S 1").click()
+    choice("GPU", "NVIDIA L40S 1").click()
     listed(2)
     choice("Finding", "ODD 1").click()
     listed(1)
     page.get_by_role("link", name="finding: ODD ×").click()
     listed(4)
-    choice("Card", "NVIDIA B200 3").click()
+    choice("GPU", "NVIDIA B200 3").click()
     listed(1)
 
     page.set_viewport_size({"width": 360, "height": 800})
     page.get_by_text("4 more").click()
-    choice("Card", "onerror").click()
+    choice("GPU", "onerror").click()
     listed(2)
-    expect(choice("Card", "onerror")).to_have_attribute("aria-current", "true")
+    expect(choice("GPU", "onerror")).to_have_attribute("aria-current", "true")
     assert page.locator(".injected").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

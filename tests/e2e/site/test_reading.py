@@ -5,7 +5,12 @@ import re
 from playwright.sync_api import expect
 
 from kledger_domain.kernelbench.builtin import sample_bundles
-from kledger_domain.kernelbench.definitions import Input, ModuleFile, Problem, ProblemShape
+from kledger_domain.kernelbench.definitions import (
+    Input,
+    KernelBenchProblem,
+    ModuleFile,
+    ProblemShape,
+)
 from kledger_domain.kernelbench.timings import Baseline, RuntimeStats, timing_bundle
 from kledger_domain.manifests.envelope import manifest
 from tests.claims import MS, PCIE, claim, digest_of
@@ -58,7 +63,7 @@ def test_records_follow_the_dates_of_observation_whatever_the_order_of_import(sh
 def test_a_host_is_not_named_for_another_with_an_equal_environment(shared, page):
     shared.add(*sample_bundles())
     shape = ProblemShape((Input("x", (7, 7), "fp32"),))
-    problem = Problem(1, ModuleFile.of("1_Elsewhere.py", b"# elsewhere"), shape, None)
+    problem = KernelBenchProblem(1, ModuleFile.of("1_Elsewhere.py", b"# elsewhere"), shape, None)
     figures = RuntimeStats(mean=1.0, std=0.0, min=1.0, max=1.0, num_trials=100)
     run = shared.add(
         timing_bundle(Baseline("lab-b"), problem, figures, PCIE.label, "2026-03-05T08:00:00.000Z")
@@ -169,7 +174,7 @@ def test_a_seed_is_no_axis_and_a_suites_rank_is_not_a_cases(shared, page):
     cases = []
     for rows, seed in ((8, 1), (8, 2), (64, 3)):
         shape = ProblemShape((Input("x", ("rows", "seed")),), {"rows": rows, "seed": seed})
-        problem = Problem(1, ModuleFile.of("Seeded.py", b"# seeded"), shape, None)
+        problem = KernelBenchProblem(1, ModuleFile.of("Seeded.py", b"# seeded"), shape, None)
         cases.append(workload(f"seeded-{seed}", problem.workload))
     suite = {
         "operationSpecDigest": digest_of(problem.operation),
@@ -203,7 +208,7 @@ def test_a_reference_is_not_passed_off_as_the_kernels_source(shared, page):
 def test_problems_are_filtered_by_words_and_those_without_runs_are_left_out(shared, page):
     def problem(name):
         shape = ProblemShape((Input("x", (2, 2)),))
-        return Problem(1, ModuleFile.of(f"{name}.py", name.encode()), shape, None)
+        return KernelBenchProblem(1, ModuleFile.of(f"{name}.py", name.encode()), shape, None)
 
     used, bundle = problem("Zeta_Used"), claim("zeta", files=False)
     bundle["run"]["spec"]["workloadDigest"] = digest_of(used.workload)

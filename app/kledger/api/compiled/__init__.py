@@ -1,8 +1,8 @@
-"""The compiled read path, which spares a read graphql-core's work for each field.
+"""A fast path for reads, which compiles a query to plain functions and is about twice as fast.
 
-It is a cache of that work and nothing more, and about twice as fast. An operation that it cannot
-answer exactly as Strawberry would takes the ordinary path, and so does any read that raises.
-tests/app/test_execution.py holds the two to the same answers.
+It only avoids graphql-core's overhead for each field. An operation that it cannot answer exactly as
+Strawberry would takes the ordinary path, and so does any read that raises.
+tests/app/test_execution.py checks that the two paths give the same answers.
 """
 
 from collections.abc import Mapping
@@ -24,13 +24,13 @@ from kledger.api.schema import graphql_schema, schema
 
 
 def _is_plain(resolver: StrawberryResolver[object] | None) -> bool:
-    """Whether there is none, or one that can be called with just its parent and its arguments."""
+    """Whether a resolver is absent, or is synchronous and takes only its parent and arguments."""
     if resolver is None:
         return True
     return bool(resolver.parent_parameter and not (resolver.info_parameter or resolver.is_async))
 
 
-# By name alone, whatever the type: too many only costs speed.
+# Fields are matched by name on any type. A false match only takes the slower path.
 _HOOKED_NAMES = {
     name
     for kind in graphql_schema.type_map
@@ -54,7 +54,7 @@ class _Scan(Visitor):
 
 
 def has_hooks(document: DocumentNode) -> bool:
-    """Whether Strawberry would do more for a field than call its resolver with its parent."""
+    """Whether a query needs a permission check, extension or resolver that only Strawberry runs."""
     # The schema's first extension only skips the parsing.
     return len(schema.extensions) > 1 or not _HOOKED_NAMES.isdisjoint(_Scan(document).fields)
 

@@ -31,7 +31,7 @@ from kledger.api.schema import graphql_schema, schema
 from kledger_domain.digests import Json
 
 Compiled = Callable[[Any, VariableValues], Any]
-"""From a view and the request's variables to the JSON that the selection asks for."""
+"""A function from a view and the request's variables to the JSON that a selection asks for."""
 
 _Selecting = OperationDefinitionNode | FieldNode | InlineFragmentNode | FragmentDefinitionNode
 _READY: dict[str, type] = {"String": str, "ID": str, "Boolean": bool}
@@ -40,7 +40,7 @@ _ANY_SIZE = ("String", "ID", "JSON")
 
 # Not a named tuple, which Python unpacks more slowly.
 _Step = tuple[str, Compiled, str | None, object]
-"""A key; what shows it; the attribute to show, or else the view; a type that is JSON already."""
+"""One field: its key, its serialiser, the attribute to read, and a type that needs no coercion."""
 
 
 @cache
@@ -174,7 +174,7 @@ def _resolver(field: GraphQLField, node: FieldNode, resolver: StrawberryResolver
 
 
 def _leaf(kind: GraphQLScalarType | GraphQLEnumType, *, required: bool, in_list: bool) -> Compiled:
-    """Shows a scalar or an enum. A short one is counted with its key, unless it has none."""
+    """Build the serialiser of a scalar or enum, which counts bytes for text and list items."""
     coerce = kind.coerce_output_value
     if isinstance(kind, GraphQLEnumType):
         coerce = cache(coerce)

@@ -1,1 +1,1 @@
-"""The schema's types. They only declare: at run time a view stands in each one's place."""
+"""The GraphQL types. They only declare fields: at run time, views supply the values."""

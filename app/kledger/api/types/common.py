@@ -22,7 +22,7 @@ START = Long(0)
 
 
 class ShownFrom(Generic[V]):
-    """A type whose fields are read from the attributes of a view, `V`, which stands in for it."""
+    """The base of a GraphQL type whose fields are read from the attributes of a view, `V`."""
 
     def __class_getitem__(cls, _: object) -> type[Self]:
         # Strawberry would take a generic base for a generic GraphQL type.
@@ -42,17 +42,17 @@ class ShownFrom(Generic[V]):
 
     @classmethod
     def of(cls, view: object) -> object:
-        """The view as this type. Nothing is copied; mypy checks that it is the right view."""
+        """Cast a view to this GraphQL type. Nothing is copied; mypy checks the view's class."""
         return view
 
 
 def about(description: str) -> Any:
-    """A field that is read from the view's attribute of the same name."""
+    """Declare a GraphQL field that is read from the view's attribute of the same name."""
     return strawberry.field(description=description)
 
 
 def optional(description: str, default: object = None) -> Any:
-    """A field that may be left out of an input, or of a payload that was refused."""
+    """Declare a field with a default, for an optional input or a refused mutation's payload."""
     return strawberry.field(description=description, default=default)
 
 
@@ -78,42 +78,42 @@ LONG = strawberry.scalar(
     parse_value=_long,
 )
 
-strawberry.enum(run_lists.RunOrder, description="By observation, by time taken or by log order.")
-strawberry.enum(RerunOrder, description="By request, or by ending, which leaves open reruns out.")
-strawberry.enum(definitions.ArtifactRole, description="What a file is to a run.")
-strawberry.enum(levels.EvidenceLevel, description="How far the ledger can back a run.")
-strawberry.enum(run.AttestationType, description="What an attestation says.")
-strawberry.enum(run.IssueCategory, description="What a report is about.")
-strawberry.enum(rerun.RerunState, description="Where a rerun is in its life.")
+strawberry.enum(run_lists.RunOrder, description="Sort runs by date, by speed or in log order.")
+strawberry.enum(RerunOrder, description="Sort reruns by request, or list only ended ones by end.")
+strawberry.enum(definitions.ArtifactRole, description="The role of a file in a run.")
+strawberry.enum(levels.EvidenceLevel, description="How strong the evidence for a run is.")
+strawberry.enum(run.AttestationType, description="What an attestation says about a run.")
+strawberry.enum(run.IssueCategory, description="What an issue report is about.")
+strawberry.enum(rerun.RerunState, description="Whether a rerun is queued, running or ended.")
 strawberry.enum(verdicts.Verdict, description="What a rerun's samples say about the claim.")
-strawberry.enum(errors.ErrorCode, description="The kind of a refusal.")
+strawberry.enum(errors.ErrorCode, description="The kind of error for which a request was refused.")
 strawberry.enum(principal.Role, description="What a principal may do.")
-strawberry.enum(comparison.ComparisonAnswer, description="A run against a base.")
+strawberry.enum(comparison.ComparisonAnswer, description="How a run compares with a base run.")
 
 
-@strawberry.input(description="A moment in the ledger's past. Give one field.")
+@strawberry.input(description="A moment in the ledger's past. Give exactly one of the fields.")
 class AsOf:
-    position: Long | None = optional("Just after the event at this position.")
-    time: datetime | None = optional("At this time, which needs a zone.")
+    position: Long | None = optional("The moment just after the event at this log position.")
+    time: datetime | None = optional("The moment at this time, which must have a time zone.")
 
 
-@strawberry.type(description="Where a page ends.")
+@strawberry.type(description="Where a page of a list ends, and whether more follow.")
 class PageInfo:
     has_next_page: bool = about("Whether more items follow.")
-    end_cursor: str | None = about("Pass it as `after` for the next page. Null on an empty page.")
+    end_cursor: str | None = about("The cursor to pass as `after`; null if the page is empty.")
 
 
 @strawberry.type
 class Paged:
     """The fields that every connection has."""
 
-    page_info: PageInfo = about("Where this page ends.")
-    total_count: int = about("The items on all pages. It counts rows, so ask only when needed.")
+    page_info: PageInfo = about("Where this page ends, and whether more follow.")
+    total_count: int = about("The number of items on all pages. Counting them takes extra time.")
 
 
-@strawberry.type(description="A refusal that the caller can act on. Nothing was changed by it.")
+@strawberry.type(description="An error that the caller can fix. The ledger was not changed.")
 class UserError:
-    code: errors.ErrorCode = about("Its kind.")
+    code: errors.ErrorCode = about("The kind of error.")
     message: str = about("What was wrong, and what to do.")
     field: list[str] | None = about("The path to the input at fault, where there is one.")
 
@@ -125,17 +125,17 @@ class UserError:
 
 @strawberry.type(description="Who did something, and when.")
 class Act:
-    actor: str = about("The principal, or `local` for direct access.")
-    at: datetime = about("When it was recorded.")
+    actor: str = about("The principal who acted, or `local` for direct database access.")
+    at: datetime = about("When the action was recorded.")
 
 
-@strawberry.type(description="A name with its value as text.")
+@strawberry.type(description="One field of a manifest's spec, with its value as text.")
 class Property:
     name: str = about("A dotted path in the manifest's spec.")
-    value: str = about("Text as it is; anything else as JSON.")
+    value: str = about("The field's value: text unchanged, and anything else as JSON.")
 
 
-@strawberry.type(description="A name with a number.")
+@strawberry.type(description="A named number from a manifest.")
 class NamedNumber:
-    name: str = about("As the manifest spells it.")
-    value: float = about("Its value.")
+    name: str = about("The number's name, as the manifest spells it.")
+    value: float = about("The number's value.")

@@ -1,4 +1,4 @@
-"""The log's events. Their own fields are as recorded; what they lead to is as it is now."""
+"""The GraphQL types of the log's events. The runs and reruns that they link to are current."""
 
 from datetime import datetime
 
@@ -14,18 +14,18 @@ _WHY = "The reason that was given."
 
 @strawberry.interface(description="An event about one run.")
 class RunEvent(Event):
-    run: Run = about("The run.")
+    run: Run = about("The run that the event is about.")
 
 
-@strawberry.interface(description="An event in a rerun's life.")
+@strawberry.interface(description="An event about one rerun.")
 class RerunEvent(Event):
-    rerun: Rerun = about("The rerun.")
+    rerun: Rerun = about("The rerun that the event is about.")
 
 
 @strawberry.interface(description="An event about a definition or a source file.")
 class DefinitionEvent(Event):
-    role: str = about("A bundle's key for the manifest, or `source`, or `file`.")
-    key: str = about("Its digest; for a source, its slug and name.")
+    role: str = about("The definition's role: a bundle key such as `workload`, `source` or `file`.")
+    key: str = about("The definition's digest or, for a publisher, its slug and name.")
 
 
 @strawberry.interface(description="An event about a principal.")
@@ -43,26 +43,26 @@ class RunAnnotated(RunEvent):
     pass
 
 
-@strawberry.type(description="A maintainer took files or metadata off a run.")
+@strawberry.type(description="A maintainer removed files or metadata from a run.")
 class RunMended(RunEvent):
-    detached: list[str] = about("The digests of the files.")
+    detached: list[str] = about("The digests of the files that were removed.")
     reason: str = about(_WHY)
 
 
-@strawberry.type(description="An importer found something to warn about.")
+@strawberry.type(description="An importer added an automatic warning to a run.")
 class FindingRecorded(RunEvent):
     code: str = about("The finding's code.")
-    message: str = about("What was found.")
+    message: str = about("The finding's explanation.")
 
 
 @strawberry.type(description="Someone attested to a run.")
 class AttestationAdded(RunEvent):
-    attestation: Attestation = about("The attestation.")
+    attestation: Attestation = about("The attestation that the event is about.")
 
 
 @strawberry.type(description="A maintainer hid an attestation's text.")
 class AttestationHidden(RunEvent):
-    attestation: Attestation = about("The attestation.")
+    attestation: Attestation = about("The attestation that the event is about.")
     reason: str = about(_WHY)
 
 
@@ -74,12 +74,12 @@ class TextErased(RunEvent):
 
 @strawberry.type(description="Someone reported an issue with a run.")
 class IssueReported(RunEvent):
-    issue: Issue = about("The report.")
+    issue: Issue = about("The issue report that the event is about.")
 
 
 @strawberry.type(description="A maintainer resolved an issue.")
 class IssueResolved(RunEvent):
-    issue: Issue = about("The report.")
+    issue: Issue = about("The issue report that the event is about.")
     reason: str = about(_WHY)
 
 
@@ -96,7 +96,7 @@ class RunSuperseded(RunEvent):
 
 @strawberry.type(description="A rerun joined the queue.")
 class RerunRequested(RerunEvent):
-    any_hardware: bool = about("Whether any agent may take it.")
+    any_hardware: bool = about("Whether an agent without the claimed GPU may take the rerun.")
 
 
 @strawberry.type(description="The actor asked for a rerun that was already open.")
@@ -104,12 +104,12 @@ class RerunJoined(RerunEvent):
     pass
 
 
-@strawberry.type(description="The actor no longer wants a rerun that others still do.")
+@strawberry.type(description="The actor withdrew their request for a rerun that others still want.")
 class RerunLeft(RerunEvent):
     reason: str = about(_WHY)
 
 
-@strawberry.type(description="A runner, the actor, took a rerun.")
+@strawberry.type(description="A runner took a rerun from the queue.")
 class RerunClaimed(RerunEvent):
     pass
 
@@ -121,7 +121,7 @@ class RerunReleased(RerunEvent):
 
 @strawberry.type(description="A rerun ended with a verdict.")
 class RerunCompleted(RerunEvent):
-    verdict: Verdict = about("As the server computed it then.")
+    verdict: Verdict = about("The verdict that the server computed at the time.")
 
 
 @strawberry.type(description="A rerun ended without a verdict.")
@@ -129,7 +129,7 @@ class RerunFailed(RerunEvent):
     reason: str = about(_WHY)
 
 
-@strawberry.type(description="A rerun was called off.")
+@strawberry.type(description="A rerun was cancelled.")
 class RerunCancelled(RerunEvent):
     reason: str = about(_WHY)
 
@@ -151,8 +151,8 @@ class SourceApproved(DefinitionEvent):
 
 @strawberry.type(description="A principal was created.")
 class PrincipalCreated(PrincipalEvent):
-    role: Role = strawberry.field(name="principalRole", description="What it may do.")
-    owner: str = about("Who is behind it.")
+    role: Role = strawberry.field(name="principalRole", description="The principal's role.")
+    owner: str = about("The person or lab that owns the principal.")
 
 
 @strawberry.type(description="A runner registered the key that signs its results.")
@@ -163,15 +163,15 @@ class RunnerKeyRegistered(PrincipalEvent):
 @strawberry.type(description="A principal was revoked.")
 class PrincipalRevoked(PrincipalEvent):
     reason: str = about(_WHY)
-    distrusted: bool = about("Whether its results were withdrawn too.")
+    distrusted: bool = about("Whether the runner's past results stopped counting too.")
 
 
 EVENT_TYPES = [kind for interface in Event.__subclasses__() for kind in interface.__subclasses__()]
 
 
-@strawberry.input(description="Which events to list. All that is given must hold.")
+@strawberry.input(description="A filter on events. An event must meet every condition given.")
 class EventFilter:
-    actor: str | None = optional("By this actor, in upper or lower case.")
-    types: list[str] | None = optional("Of one of these types.")
-    since: datetime | None = optional("At or after this time.")
-    until: datetime | None = optional("At or before this time.")
+    actor: str | None = optional("Only events by this actor. Case is ignored.")
+    types: list[str] | None = optional("Only events of these types, such as `RunIngested`.")
+    since: datetime | None = optional("Only events recorded at or after this time.")
+    until: datetime | None = optional("Only events recorded at or before this time.")

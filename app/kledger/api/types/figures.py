@@ -1,4 +1,4 @@
-"""The parts of a run that hold figures and judgements."""
+"""The GraphQL types for a run's measurements, findings and verdict counts."""
 
 import strawberry
 
@@ -6,23 +6,23 @@ from kledger.api.types.common import Long, about
 from kledger_domain.evidence.levels import EvidenceLevel
 
 
-@strawberry.type(description="One figure of a run.")
+@strawberry.type(description="One measured value of a run.")
 class Measurement:
-    metric: str = about("Such as `latency`.")
-    statistic: str = about("Such as `mean`.")
-    unit: str = about("Such as `ns`.")
-    value: float = about("In that unit.")
-    sample_count: Long | None = about("How many samples it is of.")
+    metric: str = about("What was measured, such as `latency`.")
+    statistic: str = about("The statistic, such as `mean`.")
+    unit: str = about("The value's unit, such as `ns`.")
+    value: float = about("The measured value, in `unit`.")
+    sample_count: Long | None = about("The number of samples behind the value.")
 
 
 @strawberry.type(description="A run's latency as it was stated, in nanoseconds.")
 class Timing:
     samples: int | None = about("How many samples were taken.")
-    mean_ns: Long | None = about("Their mean.")
-    median_ns: Long | None = about("Their median.")
-    min_ns: Long | None = about("The fastest.")
-    max_ns: Long | None = about("The slowest.")
-    std_ns: Long | None = about("Their standard deviation.")
+    mean_ns: Long | None = about("The mean of the samples.")
+    median_ns: Long | None = about("The median of the samples.")
+    min_ns: Long | None = about("The fastest sample.")
+    max_ns: Long | None = about("The slowest sample.")
+    std_ns: Long | None = about("The standard deviation of the samples.")
     confidence95_ns: list[Long] | None = about("The two ends of the 95% interval.")
 
 
@@ -36,24 +36,24 @@ class Correctness:
 
 @strawberry.type(description="An automatic warning on a run.")
 class Finding:
-    code: str = about("Such as `NOISY`.")
-    message: str = about("What was found.")
+    code: str = about("The finding's code, such as `NOISY`.")
+    message: str = about("The finding's explanation.")
 
 
 @strawberry.type(description="The verdicts of a run's reruns, counted.")
 class Tally:
-    confirmed: int = about("CONFIRMED verdicts.")
-    slower: int = about("SLOWER verdicts.")
-    faster: int = about("FASTER verdicts.")
-    incorrect: int = about("INCORRECT verdicts.")
-    inconclusive: int = about("INCONCLUSIVE verdicts.")
-    other_hardware: int = about("OTHER_HARDWARE verdicts.")
-    withdrawn: int = about("Verdicts of distrusted runners, which are in no other count.")
-    outdated: int = about("Verdicts under older rules than the run's newest, likewise in no other.")
-    summary: str = about("The counts in words.")
+    confirmed: int = about("The number of CONFIRMED verdicts.")
+    slower: int = about("The number of SLOWER verdicts.")
+    faster: int = about("The number of FASTER verdicts.")
+    incorrect: int = about("The number of INCORRECT verdicts.")
+    inconclusive: int = about("The number of INCONCLUSIVE verdicts.")
+    other_hardware: int = about("The number of OTHER_HARDWARE verdicts.")
+    withdrawn: int = about("Verdicts by distrusted runners, which the other counts leave out.")
+    outdated: int = about("Verdicts replaced by ones under newer rules, also left out of the rest.")
+    summary: str = about("The counts as text, such as `2 confirmed, 1 slower`.")
 
 
 @strawberry.type(description="How many runs have an evidence level.")
 class LevelCount:
-    level: EvidenceLevel = about("The level.")
+    level: EvidenceLevel = about("The evidence level.")
     count: Long = about("The number of runs.")

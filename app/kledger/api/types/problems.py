@@ -15,25 +15,25 @@ from kledger_domain.evidence.comparison import ComparisonAnswer
 
 @strawberry.type(description="A page of comparison groups.")
 class ComparisonGroupConnection(Paged, ShownFrom[Page[GroupView]]):
-    nodes: list[ComparisonGroup] = about("Largest first, then by hardware and workload sizes.")
+    nodes: list[ComparisonGroup] = about("The groups: largest first, then by hardware and sizes.")
 
 
-@strawberry.type(description="The operations whose reference modules are one and the same file.")
+@strawberry.type(description="A set of operations that share the same reference module.")
 class Problem(ShownFrom[ProblemView]):
-    id: strawberry.ID = about("That file's digest, or else the one operation's.")
-    title: str = about("Its first operation's title or name.")
-    family: str = about("Its first operation's family.")
-    operations: list[Operation] = about("In the order of their registration.")
-    run_count: int = about("In all its groups.")
+    id: strawberry.ID = about("The reference module's digest or, without one, the operation's.")
+    title: str = about("The title or name of the problem's first operation.")
+    family: str = about("The family of the problem's first operation.")
+    operations: list[Operation] = about("The problem's operations, in order of registration.")
+    run_count: int = about("The number of runs in all of the problem's comparison groups.")
 
-    @resolver("Its comparison groups.")
+    @resolver("The problem's comparison groups.")
     @staticmethod
     def comparison_groups(
         problem: strawberry.Parent[ProblemView], first: int = 20, after: str | None = None
     ) -> ComparisonGroupConnection:
         return ComparisonGroupConnection.of(problem.groups(first, after))
 
-    @resolver("Its times over commits or dates. `group` keeps to the comparison group of that id.")
+    @resolver("The problem's times over commits or dates. `group` selects one comparison group.")
     @staticmethod
     def trends(
         problem: strawberry.Parent[ProblemView],
@@ -46,25 +46,25 @@ class Problem(ShownFrom[ProblemView]):
 
 @strawberry.type(description="A page of problems.")
 class ProblemConnection(Paged, ShownFrom[Page[ProblemView]]):
-    nodes: list[Problem] = about("By title.")
+    nodes: list[Problem] = about("The problems, sorted by title.")
 
 
 @strawberry.type(description="A field in which two runs differ.")
 class Difference:
-    field: str = about("Its dotted path.")
-    base: str | None = about("Null where the base does not state it.")
-    new: str | None = about("Null where the other run does not state it.")
+    field: str = about("The field's dotted path in the manifests.")
+    base: str | None = about("The base's value; null if it has none.")
+    new: str | None = about("The other run's value; null if it has none.")
 
 
-@strawberry.type(description="A run against a base.")
+@strawberry.type(description="The comparison of one run with a base run.")
 class Comparison(ShownFrom[ComparisonView]):
-    base: Run = about("The base.")
-    run: Run = about("The run that is compared with it.")
-    comparable: bool = about("Whether both are ranked, in one comparison group.")
+    base: Run = about("The base run.")
+    run: Run = about("The run that is compared with the base.")
+    comparable: bool = about("Whether both runs are ranked and in the same comparison group.")
     answer: ComparisonAnswer | None = about(
-        "From the spread between processes. Null unless comparable."
+        "The conclusion, given the spread between processes; null unless the runs are comparable."
     )
     speedup: float | None = about("The base's time over this run's. Null unless comparable.")
     interval: list[float] | None = about("The speed-up's 95% interval, where it can be known.")
-    differences: list[Difference] = about("What keeps them in different groups.")
-    reasons: list[str] = about("The grounds for the answer, or for giving none.")
+    differences: list[Difference] = about("The fields that put the runs in different groups.")
+    reasons: list[str] = about("The reasons for the answer, or for giving none.")

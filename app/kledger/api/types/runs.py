@@ -1,4 +1,4 @@
-"""A run, and the types that it leads to and that lead back to it."""
+"""The GraphQL types of a run, and of the reruns, posts and groups that refer back to it."""
 
 from datetime import datetime
 
@@ -39,35 +39,35 @@ from kledger_domain.verification.verdicts import Plan, Verdict
 class Posted:
     """The fields that attestations and issues share."""
 
-    id: strawberry.ID = about("What a maintainer's corrections take.")
-    run: "Run" = about("The run that it is about.")
+    id: strawberry.ID = about("The post's id, which `resolve`, `hide` and `erase` take.")
+    run: "Run" = about("The run that the post is about.")
     author: str = about("The principal who posted it.")
-    body: str | None = about("Its text; null at every position once it is hidden or erased.")
+    body: str | None = about("The post's text; null, even in past views, once hidden or erased.")
     evidence_url: str | None = about("An https link, which is hidden with the text.")
-    created_at: datetime = about("When it was recorded.")
-    hidden: bool = about("Whether its text was hidden or erased.")
-    hidden_reason: str | None = about("The maintainer's reason for that.")
-    erased: bool = about("Whether its text is gone from the database too.")
-    removed: Act | None = about("Who erased its text, or else hid it.")
+    created_at: datetime = about("When the post was recorded.")
+    hidden: bool = about("Whether the post's text was hidden or erased.")
+    hidden_reason: str | None = about("The maintainer's reason for hiding or erasing the text.")
+    erased: bool = about("Whether the text was also deleted from the database.")
+    removed: Act | None = about("Who erased or hid the text, and when.")
 
 
-@strawberry.type(description="Someone's word on a run. It never changes the evidence level.")
+@strawberry.type(description="A person's account of a run. It never changes the evidence level.")
 class Attestation(Posted, ShownFrom[PostView]):
-    type: AttestationType = about("What it says.")
+    type: AttestationType = about("What the attestation says about the run.")
     observed_ns: Long | None = about("The time that its author measured.")
-    environment_summary: str | None = about("Where its author ran it; hidden with the text.")
+    environment_summary: str | None = about("The author's setup, hidden along with the text.")
 
 
 @strawberry.type(description="A report that something is wrong with a run.")
 class Issue(Posted, ShownFrom[PostView]):
-    category: IssueCategory = about("What it is about.")
+    category: IssueCategory = about("What the issue is about.")
     resolution: str | None = about("The maintainer's answer; null while it is open.")
-    resolved: Act | None = about("Who gave that answer.")
+    resolved: Act | None = about("Who answered the issue, and when.")
 
 
 @strawberry.type(description="A page of attestations.")
 class AttestationConnection(Paged, ShownFrom[Page[PostView]]):
-    nodes: list[Attestation] = about("Oldest first.")
+    nodes: list[Attestation] = about("The attestations, by default oldest first.")
 
 
 @strawberry.type(description="A page of issues.")
@@ -75,18 +75,18 @@ class IssueConnection(Paged, ShownFrom[Page[PostView]]):
     nodes: list[Issue] = about("The issues on this page.")
 
 
-@strawberry.type(description="Exactly what an agent is to run. Its lease records it.")
+@strawberry.type(description="Exactly what an agent must run for a rerun, as its lease records it.")
 class RerunPlan:
     kind: str = about("The kind of claim, such as `module`.")
     rules: int = about("The version of the rules that judges the result.")
     reference: str = about("The digest of the reference's file.")
-    candidate: str | None = about("The digest of the file that is checked against it.")
+    candidate: str | None = about("The digest of the file that is checked against the reference.")
     builtin: str | None = about("The built-in module that stands in for the reference.")
     interface: str = about("How the claim's source is called.")
-    precision: str | None = about("Null for that of the inputs as written.")
+    precision: str | None = about("The precision to run at; null keeps the inputs' own dtypes.")
     tf32_matmul: bool = about("Whether matrix products may use TF32.")
     tf32_cudnn: bool = about("Whether cuDNN may use TF32.")
-    cover_launch: bool = about("Whether flushes go on until the host has launched the call.")
+    cover_launch: bool = about("Whether cache flushes are repeated to hide the launch latency.")
     eval_mode: bool = about("Whether the models are checked and timed in eval mode.")
     loose_tolerance: float = about("The tolerance at which the claim's own harness checked it.")
     check_only: bool = about("Whether the candidate is checked, and not timed.")
@@ -99,38 +99,38 @@ class RerunPlan:
 
 @strawberry.type(description="One controlled attempt to measure a claim again.")
 class Rerun(ShownFrom[RerunView]):
-    id: strawberry.ID = about("What `rerun(id:)` takes.")
-    run: "Run" = about("The claim.")
-    state: RerunState = about("Where it is in its life.")
-    verdict: Verdict | None = about("Null unless it is COMPLETED.")
+    id: strawberry.ID = about("The rerun's id, which `rerun(id:)` takes.")
+    run: "Run" = about("The claim: the run that is being checked.")
+    state: RerunState = about("Whether the rerun is queued, running or ended.")
+    verdict: Verdict | None = about("The verdict; null unless the rerun is COMPLETED.")
     rules: int | None = about("The version of the rules that gave the verdict.")
-    plan: RerunPlan | None = about("Null without a lease, and in the first release's leases.")
-    reasons: list[str] = about("The grounds for its state or verdict, as sentences.")
+    plan: RerunPlan | None = about("What the agent runs; null if no lease records it.")
+    reasons: list[str] = about("Sentences that explain the rerun's state or verdict.")
     differences: list[str] = about(
         "Conditions that differed from the claim's, or are unknown in it."
     )
     result: "Run | None" = about("The run that the runner recorded, with its raw samples.")
-    observed_ns: list[float] = about("The claim's statistic in each fresh process.")
-    observed_speedups: list[float] = about("For a claim of a speed-up, the one in each process.")
-    passed_check: bool = about("Whether a candidate's outputs were checked and found right.")
-    findings: list[figures.Finding] = about("What its check found about the claim.")
-    tolerance: float | None = about("Half the width of the band, as a share of the claim.")
+    observed_ns: list[float] = about("The measured mean or median in each fresh process.")
+    observed_speedups: list[float] = about("The speed-up in each process, if one is claimed.")
+    passed_check: bool = about("Whether a candidate's outputs were checked and found correct.")
+    findings: list[figures.Finding] = about("The findings that the rerun added to the claim.")
+    tolerance: float | None = about("The allowed difference from the claim: 0.1 means ±10%.")
     withdrawn: bool = about("Whether its runner is distrusted, so that its verdict does not count.")
     hindered: bool = about(
-        "Whether it says nothing of time: it only checked, or its host was busy or unhealthy."
+        "Whether it did not test the time: it was check-only, or its host was busy or unhealthy."
     )
     any_hardware: bool = about("Whether an agent without the claimed hardware may take it.")
-    check_only: bool = about("Whether it checks outputs and takes no times, so never confirms.")
-    requested_by: str = about("The principal who first asked.")
-    requesters: list[str] = about("All who asked and have not taken it back.")
-    cancelled_by: str | None = about("Null unless it is CANCELLED.")
-    requested_at: datetime = about("When it was asked for.")
-    claimed_at: datetime | None = about("When its runner took it.")
-    finished_at: datetime | None = about("When it ended.")
-    releases: int = about("How often it has returned to the queue.")
-    runner: str | None = about("The runner that took it.")
-    hardware: str | None = about("That runner's hardware.")
-    card: str | None = about("The one name of that runner's card.")
+    check_only: bool = about("Whether it only checks outputs, without timing, so cannot confirm.")
+    requested_by: str = about("The principal who first requested the rerun.")
+    requesters: list[str] = about("Everyone who requested the rerun and has not withdrawn.")
+    cancelled_by: str | None = about("Who cancelled the rerun; null unless it is CANCELLED.")
+    requested_at: datetime = about("When the rerun was requested.")
+    claimed_at: datetime | None = about("When a runner took the rerun from the queue.")
+    finished_at: datetime | None = about("When the rerun ended.")
+    releases: int = about("How many times the rerun has returned to the queue.")
+    runner: str | None = about("The runner that took the rerun.")
+    hardware: str | None = about("The runner's hardware, as its agent reported it.")
+    card: str | None = about("The canonical name of the runner's GPU.")
     builtin: str | None = about("The built-in module that stood in for the claim's source.")
     ledger: str | None = about("The origin of the ledger that leased it, where that is recorded.")
     imported_from: str | None = about("The origin of the log that its result was imported from.")
@@ -147,12 +147,12 @@ View = strawberry.Parent[RunView]
 
 @strawberry.interface(description="One entry of the log.")
 class Event(ShownFrom[EventView]):
-    position: Long = about("Its place in the log, from 1 and without gaps.")
-    type: str = about("The name of its GraphQL type.")
-    recorded_at: datetime = about("When it was recorded. This never goes back along the log.")
-    actor: str = about("A principal; `local` for direct access; `ledger` for housekeeping.")
+    position: Long = about("The event's place in the log, counted from 1 without gaps.")
+    type: str = about("The name of the event's GraphQL type.")
+    recorded_at: datetime = about("When the event was recorded. Times never decrease in the log.")
+    actor: str = about("Who acted: a principal, `local` (direct access) or `ledger` (automatic).")
     summary: str = about("What happened and why, in words.")
-    data: JSON = about("Its stored fields.")
+    data: JSON = about("The event's stored fields as JSON.")
 
     @classmethod
     def resolve_type(cls, event: EventView, *_: object) -> str:
@@ -167,105 +167,105 @@ class Event(ShownFrom[EventView]):
 
 @strawberry.type(description="An event, and what it did to one run's evidence level.")
 class HistoryEntry(ShownFrom[HistoryView]):
-    event: Event = about("The event.")
+    event: Event = about("The event that affected the run.")
     summary: str = about("What happened and why, in words.")
-    level_before: EvidenceLevel | None = about("Null for the run's first event.")
-    level_after: EvidenceLevel = about("The level just after it.")
+    level_before: EvidenceLevel | None = about("The level before the event; null for the first.")
+    level_after: EvidenceLevel = about("The run's evidence level just after the event.")
 
 
 @strawberry.type(description="A retraction or a supersession.")
 class Correction:
-    actor: str = about("Who recorded it.")
-    at: datetime = about("When.")
-    reason: str | None = about("Why.")
-    by_digest: str | None = about("The digest of the run that supersedes.")
-    by: "Run | None" = about("That run, if the ledger holds it.")
+    actor: str = about("Who recorded the correction.")
+    at: datetime = about("When the correction was made.")
+    reason: str | None = about("The reason given for the correction.")
+    by_digest: str | None = about("The digest of the superseding run.")
+    by: "Run | None" = about("The superseding run, if the ledger holds it.")
 
 
 @strawberry.type(description="One observation of one implementation on one workload.")
 class Run(ShownFrom[RunView]):
-    id: strawberry.ID = about("Derived from the digest, so the same in every ledger.")
+    id: strawberry.ID = about("The run's id. It comes from the digest, so all ledgers agree.")
     digest: str = about("SHA-256 of the run's manifest, as KernelIndex computes it.")
     name: str = about("The manifest's name.")
     title: str | None = about("The manifest's title.")
-    aliases: list[str] = about("Its ids elsewhere.")
-    external_id: str | None = about("What its source calls it.")
-    authors: list[definitions.Author] = about("Whom it or its implementation credits.")
-    source_refs: list[definitions.SourceRef] = about("Where it or its implementation came from.")
-    status: str = about("The manifest's own word, such as `passed` or `timeout`.")
-    observed_at: datetime = about("When it was measured, by its own account.")
+    aliases: list[str] = about("Other ids of the run, such as KernelIndex's.")
+    external_id: str | None = about("The run's id at the source that it was imported from.")
+    authors: list[definitions.Author] = about("The authors of the run or its implementation.")
+    source_refs: list[definitions.SourceRef] = about("Links to the origin of the run or its code.")
+    status: str = about("The status in the run's manifest, such as `passed` or `timeout`.")
+    observed_at: datetime = about("When the run was measured, according to its manifest.")
     published_at: datetime = about("When its source published it, or else when it was ingested.")
-    ingested_by: str = about("The actor who brought it in.")
-    seq: Long = strawberry.field(name="position", description="That of its RunIngested event.")
+    ingested_by: str = about("The principal who first submitted the run.")
+    seq: Long = strawberry.field(name="position", description="The log position of its ingestion.")
 
-    primary: figures.Measurement | None = about("The figure that it is ranked and judged by.")
-    primary_ns: float | None = about("That figure in nanoseconds, if it is a time.")
-    headline: str | None = about("That figure for people, such as `29.4 ms ±0.08`.")
-    measurements: list[figures.Measurement] = about("Every figure that it states.")
-    timing: figures.Timing | None = about("Its latency statistics.")
-    samples_ns: list[list[Long]] | None = about("Raw samples by process, if they give its timing.")
-    correctness: figures.Correctness | None = about("Null where it states no check.")
-    source_native: bool = about("Whether the figures come from its source's own harness.")
-    source_metrics: list[NamedNumber] = about("The figures in its source's own terms.")
+    primary: figures.Measurement | None = about("The measurement by which the run is ranked.")
+    primary_ns: float | None = about("The primary measurement in nanoseconds, if it is a time.")
+    headline: str | None = about("The primary measurement as text, such as `29.4 ms ±0.08`.")
+    measurements: list[figures.Measurement] = about("Every measurement in the run's manifest.")
+    timing: figures.Timing | None = about("The run's latency statistics.")
+    samples_ns: list[list[Long]] | None = about("Raw samples by process, if they match `timing`.")
+    correctness: figures.Correctness | None = about("The reported check of its outputs, if any.")
+    source_native: bool = about("Whether the run was measured by an outside source's own harness.")
+    source_metrics: list[NamedNumber] = about("The measurements under the source's own names.")
 
-    operation: definitions.Operation | None = about("Null until the ledger holds it.")
-    workload: definitions.Workload | None = about("Null until the ledger holds it.")
-    implementation: definitions.Implementation | None = about("Null until the ledger holds it.")
+    operation: definitions.Operation | None = about("What is computed, if the ledger has it.")
+    workload: definitions.Workload | None = about("The input sizes, if the ledger has them.")
+    implementation: definitions.Implementation | None = about("The code, if the ledger has it.")
     project: definitions.Project | None = about("The implementation's project.")
-    protocol: definitions.Protocol = about("How it was measured.")
-    environment: definitions.Environment = about("Where it was measured.")
+    protocol: definitions.Protocol = about("How the run was measured.")
+    environment: definitions.Environment = about("The hardware and software it was measured on.")
     hardware: str = about("The environment's product and form factor.")
-    card: str = about("The one name of its card, such as `NVIDIA B200`, whatever its source wrote.")
+    card: str = about("The GPU's canonical name, such as `NVIDIA B200`, however it was spelt.")
     source: definitions.Source | None = about("Who published it, and under what licence.")
-    artifacts: list[definitions.Artifact] = about("Its files that the ledger holds.")
+    artifacts: list[definitions.Artifact] = about("The run's files that the ledger holds.")
 
-    comparison_key: str | None = about("KernelIndex's key for its group. It needs the workload.")
-    rank: int | None = about("Dense, from 1, within its comparison group. Null if unranked.")
-    unranked_reasons: list[str] = about("Why it has no rank.")
+    comparison_key: str | None = about("KernelIndex's key for its group; null without a workload.")
+    rank: int | None = about("The rank in its comparison group (1, 1, 2 for ties); null if none.")
+    unranked_reasons: list[str] = about("The reasons why the run has no rank.")
     speedup_over_eager: float | None = about(
-        "Against the eager run that was timed in turns with it, or else its group's fastest."
+        "The speed-up over the eager run interleaved with this one, or else the group's fastest."
     )
-    evidence_level: EvidenceLevel = about("Derived from files and reruns; nobody submits it.")
-    evidence_reasons: list[str] = about("Why it has that level.")
-    tally: figures.Tally = about("Its reruns' verdicts.")
-    contradicted: bool = about("Found incorrect, or missed at least as often as confirmed.")
-    stale: bool = about("Neither observed nor confirmed in the last 180 days.")
-    findings: list[figures.Finding] = about("Automatic warnings.")
-    retraction: Correction | None = about("Null unless it was retracted.")
-    supersession: Correction | None = about("Null unless it was superseded.")
+    evidence_level: EvidenceLevel = about("The level derived from the run's files and reruns.")
+    evidence_reasons: list[str] = about("The reasons for the run's evidence level.")
+    tally: figures.Tally = about("The verdicts of the run's reruns, counted.")
+    contradicted: bool = about("Whether reruns found it wrong, or out of band as often as in it.")
+    stale: bool = about("Whether it was neither measured nor confirmed in the last 180 days.")
+    findings: list[figures.Finding] = about("The automatic warnings on the run.")
+    retraction: Correction | None = about("Who retracted the run and why; null if nobody did.")
+    supersession: Correction | None = about("Which run replaced this one; null if none did.")
 
-    @resolver("The timer that made it, as exactly as is known: see the manual's evidence rules.")
+    @resolver("The timer that measured the run, as exactly as is known: see docs/evidence.md.")
     @staticmethod
     def timer(run: View) -> str:
         return timer_of(run_bundles.claim_of(run))
 
-    @resolver("The runs that it can be compared with.")
+    @resolver("The group of runs that this run can be compared with.")
     @staticmethod
     def comparison_group(run: View) -> "ComparisonGroup":
         return ComparisonGroup.of(GroupView(run))
 
-    @resolver("What people say about it.")
+    @resolver("People's accounts of trying to reproduce the run.")
     @staticmethod
     def attestations(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> AttestationConnection:
         return AttestationConnection.of(ATTESTATIONS.page(run, first, after, newest_first))
 
-    @resolver("Issues reported with it.")
+    @resolver("The issues that were reported with the run.")
     @staticmethod
     def issues(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> IssueConnection:
         return IssueConnection.of(ISSUES.page(run, first, after, newest_first))
 
-    @resolver("Its reruns, in order of request.")
+    @resolver("The run's reruns, in order of request.")
     @staticmethod
     def reruns(
         run: View, first: int = 50, after: str | None = None, newest_first: bool = False
     ) -> RerunConnection:
         return RerunConnection.of(RERUNS.page(run, first, after, newest_first))
 
-    @resolver("The rerun that it is the result of.")
+    @resolver("The rerun whose result this run is; null for any other run.")
     @staticmethod
     def result_of(run: View) -> Rerun | None:
         return Rerun.of(measured_in(run))
@@ -285,7 +285,7 @@ class Run(ShownFrom[RunView]):
         return UserError.of(refusal) if refusal else None
 
     @resolver(
-        "The events that bear on it: in log order or its reverse, from just past position `after`."
+        "The events that affect the run, oldest or newest first, starting past position `after`."
     )
     @staticmethod
     def history(
@@ -293,17 +293,17 @@ class Run(ShownFrom[RunView]):
     ) -> list[HistoryEntry]:
         return HistoryEntry.of(HISTORY.page(run, first, after, newest_first).nodes)
 
-    @resolver("Its bundle, which an import reads. Files are included on request.")
+    @resolver("The run's bundle, as `kledger import` reads it. `artifacts` includes its files.")
     @staticmethod
     def manifest(run: View, artifacts: bool = False) -> JSON:
         return JSON(run_bundles.bundle_document(run, None if artifacts else ()))
 
-    @resolver("The address of its page.")
+    @resolver("The URL of the run's page.")
     @staticmethod
     def permalink(run: View) -> str:
         return citations.permalink(run)
 
-    @resolver("A citation with digest, log position, access date and a link as of then.")
+    @resolver("A citation with the digest, log position, access date and a link to that position.")
     @staticmethod
     def citation(run: View) -> str:
         return citations.citation(run)
@@ -318,36 +318,36 @@ class Run(ShownFrom[RunView]):
 class RunConnection(Paged, ShownFrom[Page[RunView]]):
     nodes: list[Run] = about("The runs on this page.")
     hints: list[str] = about("How a search or a filter was read, or why it found nothing.")
-    set_aside: list[str] = about("From a search: what was typed, and these runs need not match.")
+    set_aside: list[str] = about("Search terms that were ignored to get these results.")
 
 
-@strawberry.type(description="One run's time as the fastest ranked run of its group.")
+@strawberry.type(description="A period in which one run was its group's fastest ranked run.")
 class Record(ShownFrom[RecordView]):
-    run: Run = about("The holder.")
-    began: Event = about("The event that gave it the record.")
-    ended: Event | None = about("The event that ended it; null while it stands.")
-    ended_because: str | None = about("What ended it, in words.")
+    run: Run = about("The run that held the record.")
+    began: Event = about("The event that gave the run the record.")
+    ended: Event | None = about("The event that ended the record; null while it stands.")
+    ended_because: str | None = about("Why the record ended, in words.")
 
 
 @strawberry.type(description="A ranked run that was faster than all that were observed before it.")
 class DatedRecord(ShownFrom[DatedRecordView]):
-    run: Run = about("The holder, from its `observedAt`.")
+    run: Run = about("The run that held the record, starting at its `observedAt`.")
     beaten_at: datetime | None = about("When the next holder was observed; null while it stands.")
 
 
 @strawberry.type(description="Runs of one workload, protocol, environment and metric.")
 class ComparisonGroup(ShownFrom[GroupView]):
-    id: strawberry.ID = about("Known even where the workload is not.")
+    id: strawberry.ID = about("The group's id, which exists even if its workload is missing.")
     key: str | None = about("KernelIndex's comparison key.")
-    metric: str = about("Such as `latency:mean:ns`.")
-    operation: Operation | None = about("Null until the ledger holds it.")
-    workload: Workload | None = about("Null until the ledger holds it.")
+    metric: str = about("What its runs are ranked by, such as `latency:mean:ns`.")
+    operation: Operation | None = about("What is computed, if the ledger has it.")
+    workload: Workload | None = about("The input sizes, if the ledger has them.")
     protocol: Protocol = about("The protocol that its runs share.")
     environment: Environment = about("The environment that its runs share.")
-    run_count: int = about("Ranked or not.")
-    ranked_count: int = about("How many of them have a rank.")
+    run_count: int = about("The number of runs in the group, ranked or not.")
+    ranked_count: int = about("The number of ranked runs in the group.")
 
-    @resolver("Fastest first, unranked last. `bestOnly` keeps one an implementation.")
+    @resolver("The group's runs, fastest first. `bestOnly` keeps the best of each implementation.")
     @staticmethod
     def runs(
         group: strawberry.Parent[GroupView],
@@ -357,12 +357,12 @@ class ComparisonGroup(ShownFrom[GroupView]):
     ) -> RunConnection:
         return RunConnection.of(group.runs(best_only, first, after))
 
-    @resolver("Its latest records as the ledger learnt of them, oldest first.")
+    @resolver("The group's latest records in log order, oldest first.")
     @staticmethod
     def records(group: strawberry.Parent[GroupView], first: int = 50) -> list[Record]:
         return Record.of(group.records(first))
 
-    @resolver("Its latest records by `observedAt`, oldest first, among the runs that are ranked.")
+    @resolver("The group's latest records by `observedAt`, oldest first, among ranked runs.")
     @staticmethod
     def records_by_date(group: strawberry.Parent[GroupView], first: int = 50) -> list[DatedRecord]:
         return DatedRecord.of(group.records_by_date(first))

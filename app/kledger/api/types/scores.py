@@ -10,70 +10,70 @@ from kledger.views.scores.view import ScoreView
 @strawberry.type(description="The share of the problems solved correctly and fast.")
 class FastP:
     p: float = about("The speed-up that a kernel must exceed.")
-    share: float | None = about("Null without any baseline; a lower bound while some are missing.")
+    share: float | None = about("The share: a lower bound while baselines are missing, or null.")
     at_most: float = about("The share if every correct kernel without a baseline were fast enough.")
 
 
 @strawberry.type(description="The share of the problems that at least one of k samples solves.")
 class PassAtK:
-    k: int = about("How many samples are drawn.")
-    share: float = about("By the unbiased estimator, from all of each problem's samples.")
+    k: int = about("The number of samples per problem.")
+    share: float = about("The share, by the unbiased estimator over all of each problem's samples.")
 
 
-@strawberry.type(description="Shares are of all the problems; a missing one is a failure.")
+@strawberry.type(description="An evaluation's scores. A problem without a result is a failure.")
 class ScoreFigures:
-    compiled: float = about("The share that compiled.")
-    correct: float = about("The share that was correct.")
-    fast_p: list[FastP] = about("At 0, 1 and 2. A weak problem's kernel is never faster.")
-    pass_at_k: list[PassAtK] = about("At 1 to 10, 20, 50, 100 and the most samples, up to those.")
-    speedup_count: int = about("How many speed-ups the three averages are of.")
-    mean_speedup: float | None = about("Of the correct kernels that have a speed-up.")
-    geometric_mean_speedup: float | None = about("Of the same speed-ups.")
-    median_speedup: float | None = about("Of the same speed-ups.")
+    compiled: float = about("The share of problems whose kernel compiled.")
+    correct: float = about("The share of problems whose kernel was correct.")
+    fast_p: list[FastP] = about("fast_p at 0, 1 and 2. A weak problem's kernel is never faster.")
+    pass_at_k: list[PassAtK] = about("pass@k for k = 1 to 10, 20, 50, 100, up to the sample count.")
+    speedup_count: int = about("The number of speed-ups in the three averages.")
+    mean_speedup: float | None = about("The mean speed-up of the correct kernels that have one.")
+    geometric_mean_speedup: float | None = about("The geometric mean of the same speed-ups.")
+    median_speedup: float | None = about("The median speed-up of the correct kernels.")
 
 
 @strawberry.type(description="A kernel that an evaluation claims to be correct.")
 class ScoredKernel:
-    level: int = about("Its problem's level.")
-    problem: int = about("Its problem's number.")
-    run_id: strawberry.ID = about("Its run.")
-    title: str = about("That run's title or name.")
-    speedup: float | None = about("As claimed, paired or against the baseline; null if unknown.")
-    findings: list[Finding] = about("Its run's, and EXCESSIVE_SPEEDUP against this baseline.")
-    flags: list[Finding] = about("Its WEAK_PROBLEM, FAILED_CHECK and NO_SOURCE.")
+    level: int = about("The level of the kernel's problem.")
+    problem: int = about("The number of the kernel's problem.")
+    run_id: strawberry.ID = about("The id of the kernel's run.")
+    title: str = about("The title or name of the kernel's run.")
+    speedup: float | None = about("The claimed, paired or baseline speed-up; null if unknown.")
+    findings: list[Finding] = about("Its run's findings, and any EXCESSIVE_SPEEDUP here.")
+    flags: list[Finding] = about("Its WEAK_PROBLEM, FAILED_CHECK and NO_SOURCE findings.")
     checked: bool = about("Whether a rerun, on any hardware, passed it or found it wrong.")
     confirmed: bool = about("Whether reruns confirmed it, and it has no flag.")
 
 
-@strawberry.type(description="A contributor's runs under a name that another brought first.")
+@strawberry.type(description="A contributor's runs that do not count, as another owns the name.")
 class LeftOut:
-    ingested_by: str = about("The contributor.")
-    runs: int = about("How many runs.")
-    host: str | None = about("The host whose baseline they claim to be of; null for results.")
+    ingested_by: str = about("The contributor who submitted the runs.")
+    runs: int = about("The number of runs left out.")
+    host: str | None = about("The host name that these baseline runs use; null for results.")
 
 
-@strawberry.interface(description="What the scores of one level and of all levels both have.")
+@strawberry.interface(description="The fields shared by one level's score and an overall score.")
 class Scored:
-    name: str = about("The evaluation.")
+    name: str = about("The evaluation's name.")
     sample: int = about("Which of each problem's samples was scored.")
     samples: list[int] = about("The samples that have results.")
     problems: int = about("How many problems there are.")
-    hardware: list[str] = about("The cards that it was measured on.")
+    hardware: list[str] = about("The GPUs that the evaluation was measured on.")
     baseline: str | None = about("The host whose eager times were used.")
-    baselines: list[str] = about("The hosts with eager times for the same problems and card.")
+    baselines: list[str] = about("The hosts with eager times for the same problems and GPU.")
     without_baseline: int = about("How many correct kernels need a baseline and have none.")
-    claimed: ScoreFigures = about("Taking the results at their word.")
-    unflagged: ScoreFigures = about("Without the flagged kernels.")
-    confirmed: ScoreFigures = about("Counting only kernels that a rerun confirmed.")
+    claimed: ScoreFigures = about("The scores if every result is taken as claimed.")
+    unflagged: ScoreFigures = about("The scores without the flagged kernels.")
+    confirmed: ScoreFigures = about("The scores counting only kernels that a rerun confirmed.")
     kernels: list[ScoredKernel] = about("The sample's correct kernels, by level and problem.")
-    flagged: list[ScoredKernel] = about("Those of them that have flags.")
-    not_checked: int = about("How many of them no rerun has passed or found wrong.")
-    left_out: list[LeftOut] = about("Whose runs do not count.")
-    notes: list[str] = about("Caveats, and the commands that mend them.")
+    flagged: list[ScoredKernel] = about("The correct kernels that are flagged.")
+    not_checked: int = about("How many correct kernels no rerun has passed or found wrong.")
+    left_out: list[LeftOut] = about("The contributors whose runs do not count.")
+    notes: list[str] = about("Caveats on the score, and the commands that fix them.")
 
     @classmethod
     def is_type_of(cls, view: object, _: object) -> bool:
-        """Let a view stand in for either type. No field returns the interface itself."""
+        """Accept a `ScoreView` as either `Score` or `Evaluation`. No field returns `Scored`."""
         return isinstance(view, ScoreView)
 
 

@@ -13,13 +13,13 @@ from kledger.views.problems.trends import MOST_POINTS, PointView, ShiftView, Tre
 @strawberry.type(description="The ranked runs of one commit, or of one moment.")
 class TrendPoint(ShownFrom[PointView]):
     label: str = about("The commit's first 7 digits, or else the date with any version.")
-    commit: str | None = about("Null in a trend over dates.")
+    commit: str | None = about("The commit's id; null in a trend over dates.")
     subject: str | None = about("The first line of the commit's message.")
-    date: datetime = about("When it was committed or, without a commit, observed.")
-    run: Run = about("The run with the middle time; of two, the faster.")
-    run_count: int = about("How many runs there are.")
-    ns: float = about("That run's time.")
-    interval_ns: list[float] | None = about("That run's 95% interval, if it states one.")
+    date: datetime = about("The commit's date or, without a commit, the date of measurement.")
+    run: Run = about("The run with the median time, or the faster of the two middle runs.")
+    run_count: int = about("The number of runs at this point.")
+    ns: float = about("The median run's time in nanoseconds.")
+    interval_ns: list[float] | None = about("The median run's 95% interval, if it has one.")
 
 
 @strawberry.type(description="A place where a trend's time moved to another level.")
@@ -28,23 +28,23 @@ class Shift(ShownFrom[ShiftView]):
     after: TrendPoint = about("The first point of the new level.")
     before_ns: float = about("The old level's median time.")
     after_ns: float = about("The new level's median time.")
-    by_minimum: bool = about("Whether those are of each run's fastest call, as on a busy host.")
+    by_minimum: bool = about("Whether each run's fastest call was used, because a host was busy.")
     ratio: float = about("The new time over the old: 2 is twice as slow.")
     commits_between: int | None = about(
-        "The commits between the two that have no point, and may be the cause. Null if unknown."
+        "The number of unmeasured commits between the two points; null if that is unknown."
     )
 
 
 @strawberry.type(description="The times of one piece of code in one comparison group.")
 class Trend(ShownFrom[TrendView]):
     name: str = about("The implementation's title, without its version.")
-    repository: str | None = about("The repository that it states.")
+    repository: str | None = about("The repository that the code is from.")
     over_commits: bool = about("Whether its points are commits, and not dates.")
-    comparison_group: ComparisonGroup = about("Its workload, protocol and environment.")
-    point_count: int = about(f"At least 2. Only the latest {MOST_POINTS} are read.")
-    shifts: list[Shift] = about("Oldest first.")
+    comparison_group: ComparisonGroup = about("The trend's workload, protocol and environment.")
+    point_count: int = about(f"The number of points. Only the latest {MOST_POINTS} are read.")
+    shifts: list[Shift] = about("The shifts in the trend's time, oldest first.")
 
-    @resolver("Its latest points, oldest first: by history, or else by date.")
+    @resolver("The trend's latest points, oldest first, in order of git history or else of date.")
     @staticmethod
     def points(trend: strawberry.Parent[TrendView], first: int = 100) -> list[TrendPoint]:
         return TrendPoint.of(trend.points(first))
@@ -52,4 +52,4 @@ class Trend(ShownFrom[TrendView]):
 
 @strawberry.type(description="A page of trends.")
 class TrendConnection(Paged, ShownFrom[Page[TrendView]]):
-    nodes: list[Trend] = about("Those over commits first, then by name, hardware and sizes.")
+    nodes: list[Trend] = about("The trends: over commits first, then by name, GPU and sizes.")

@@ -17,7 +17,7 @@ _ISSUES = """query($open: Boolean!, $first: Int!, $after: String) {
   }
 }"""
 
-PostId = Annotated[str, typer.Argument(metavar="ID", help="As `kledger show` gives it.")]
+PostId = Annotated[str, typer.Argument(metavar="ID", help="The id that `kledger show` lists.")]
 
 
 def _correct_run(common: Common, field: str, given: Json, outcome: str) -> None:
@@ -36,7 +36,7 @@ def _moderate_post(common: Common, field: str, id: str, reason: str, outcome: st
 @with_common
 def issues(
     common: Common,
-    everything: Annotated[bool, typer.Option("--all", help="Resolved ones too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include resolved issues.")] = False,
 ) -> None:
     """List the open issues that were reported with runs."""
     with common.connect() as client:
@@ -50,7 +50,7 @@ def issues(
         "Text": itemgetter("body"),
         "Resolution": itemgetter("resolution"),
     }
-    common.table(found, columns, "There are none.")
+    common.table(found, columns, "There are no issues.")
 
 
 @with_common
@@ -72,7 +72,7 @@ def supersede(
     by: Annotated[str, typer.Option(metavar="REF", help="The run that takes its place.")],
     reason: Reason,
 ) -> None:
-    """Put another run in a run's place."""
+    """Mark a run as replaced by another, which takes it out of the ranking."""
     _correct_run(common, "supersedeRun", {"run": ref, "by": by, "reason": reason}, "Superseded {}.")
 
 
@@ -83,14 +83,14 @@ def mend(
     reason: Reason,
     detach: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="An attached file's name or digest. May be repeated."),
+        typer.Option(metavar="FILE", help="A file to remove, by name or digest. Repeatable."),
     ] = None,
     drop: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD", help="Such as protocol.labels or source.terms. Likewise."),
+        typer.Option(metavar="FIELD", help="A field to remove, such as source.terms. Repeatable."),
     ] = None,
 ) -> None:
-    """Take back files and metadata that spoil a run, or a definition that runs share."""
+    """Remove bad files or metadata from a run, or from a definition that runs share."""
     given = {"run": ref, "detach": detach or [], "drop": drop or [], "reason": reason}
     _correct_run(common, "mendRun", given, "Corrected {}. The log still holds what was removed.")
 
@@ -104,6 +104,6 @@ def hide(common: Common, id: PostId, reason: Reason) -> None:
 
 @with_common
 def erase(common: Common, id: PostId, reason: Reason) -> None:
-    """Delete an attestation's or an issue's text from the database, for good."""
+    """Permanently delete an attestation's or an issue's text from the database."""
     outcome = f"Erased the text of {id}. Earlier backups and exports still hold it."
     _moderate_post(common, "eraseText", id, reason, outcome)

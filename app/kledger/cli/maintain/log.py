@@ -36,7 +36,8 @@ _CHECKED = {
 def export(
     common: Common,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="It may end in .gz or .zst; - is standard output.")
+        str,
+        typer.Argument(metavar="FILE", help="The output. It may end in .gz or .zst; - is stdout."),
     ],
 ) -> None:
     """Write the log as JSON Lines, with its blobs and a signed checkpoint."""
@@ -91,7 +92,7 @@ def _verified(file: str | None, trust: "TrustAnchors", common: Common) -> "Verif
 @with_common
 def restore(
     common: Common,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="From `kledger log export`.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file from `kledger log export`.")],
     key: Key = None,
     since: Since = None,
 ) -> None:
@@ -133,7 +134,7 @@ def prove(
     common: Common,
     ref: Ref,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+        str, typer.Option("--output", "-o", metavar="FILE", help="The output. Default: stdout.")
     ] = "-",
     since: Since = None,
 ) -> None:
@@ -173,6 +174,6 @@ def _report(verified: "Verified", trust: "TrustAnchors", as_json: bool) -> None:
     if earlier:
         say(f"It only grew since the checkpoint of size {earlier.size:,}.")
     elif verified.kind == "ledger":
-        say("Only --since with a checkpoint that you kept shows that it was not rewritten whole.")
+        say("To show that the log was not rewritten, give --since a checkpoint that you kept.")
     if trust.key is None and (earlier or verified.kind != "ledger"):
-        say(f"The key was taken on trust. To pin it, give --key {verified.key}", "yellow")
+        say(f"The log's own key was trusted. To pin it, give --key {verified.key}", "yellow")

@@ -1,4 +1,4 @@
-"""Reading what an auditor brings: exports, receipts, checkpoints and keys."""
+"""Reading the files that an auditor provides: exports, receipts, checkpoints and keys."""
 
 import os
 import sys
@@ -73,7 +73,7 @@ def checkpoint_in(name: str) -> tuple[str, int]:
     note = "".join(f"{line.strip()}\n" for line in _short_text(name).split("\n"))
     size = note.partition("\n")[2].partition("\n")[0]
     if not is_position(size):
-        raise invalid("This is no checkpoint. Give a file from `kledger log checkpoint`.", name)
+        raise invalid("This is not a checkpoint. Give a file from `kledger log checkpoint`.", name)
     return note, int(size)
 
 
@@ -86,7 +86,7 @@ def _key_in(key: str) -> VerifierKey:
         if in_a_file:
             raise refusal.under(key) from None
         advice = "Give what `kledger log checkpoint --key` prints, or a file that holds it."
-        raise invalid(f"No file has this name, and it is no key. {advice}", "--key") from None
+        raise invalid(f"No file has this name, and it is not a key. {advice}", "--key") from None
 
 
 def trust_in(key: str | None, since: str | None) -> TrustAnchors:

@@ -12,8 +12,8 @@ from kledger.cli.output import tell
 
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free port.")] = 8000,
-    workers: Annotated[int, typer.Option(min=1, max=256, help="Server processes.")] = 1,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 picks one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="The number of processes.")] = 1,
     private: Annotated[bool, typer.Option("--private", help="Reading needs a token too.")] = False,
     allow_origin: Annotated[
         list[str] | None,
@@ -26,7 +26,7 @@ def serve(
     db: Db = None,
 ) -> None:
     """Serve GraphQL at /graphql, the site, /healthz and /metrics."""
-    # Nothing that the imports make is garbage. The server turns the collector on again.
+    # Imports create no garbage, so skip collecting. The server turns the collector on again.
     gc.disable()
     from kledger.server import running
 
@@ -70,7 +70,7 @@ def backup(
 
 @with_common
 def rebuild(common: Common) -> None:
-    """Remake the views from the log. Writes wait meanwhile."""
+    """Rebuild the views from the log. Other writes wait until it is done."""
     source, served = common.place()
     if served:
         with common.connect() as client:

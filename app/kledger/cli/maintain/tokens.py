@@ -12,7 +12,7 @@ from kledger_domain.api_calls import mutation
 _PRINCIPAL = "name role owner publicKey revoked distrusted revokedReason"
 _ROTATE = mutation("rotateToken", "token", name="String!")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Who it stands for, in the log.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The token's name in the log.")]
 
 app = typer.Typer(no_args_is_help=True, help="Create, list, replace and revoke tokens.")
 
@@ -24,24 +24,24 @@ def create(
     name: Name,
     role: Annotated[
         Literal["contributor", "runner", "maintainer"],
-        typer.Option(case_sensitive=False, help="What it may do."),
+        typer.Option(case_sensitive=False, help="What the token may do."),
     ],
     owner: Annotated[
         str | None,
         typer.Option(
             "--owner",
             metavar="NAME",
-            help="Who is behind it. Replication takes runners of two owners.",
+            help="The person or lab behind it. REPLICATED needs runners of two owners.",
         ),
     ] = None,
     key: Annotated[
         str | None,
         typer.Option(
-            metavar="HEX", help="A runner's public key, so that `import` takes what it signed."
+            metavar="HEX", help="A runner's public key, so that `import` accepts its results."
         ),
     ] = None,
 ) -> None:
-    """Print a new token. It is shown this once."""
+    """Create a token and print it. It is never shown again."""
     given = {"name": name, "role": role.upper(), "owner": owner}
     if key is not None:
         given["publicKey"] = key.strip().lower()
@@ -53,7 +53,7 @@ def create(
 @app.command("list")
 @with_common
 def list_(common: Common) -> None:
-    """List the principals. Their tokens are not kept."""
+    """List the principals. Their tokens are not stored, so cannot be shown."""
     with common.connect() as client:
         found = client.query(f"{{ principals {{ {_PRINCIPAL} }} }}")["principals"]
     columns: Columns = {
@@ -86,10 +86,10 @@ def revoke(
     reason: Reason = "No reason was given.",
     distrust: Annotated[
         bool,
-        typer.Option("--distrust", help="Also withdraw what this runner's results established."),
+        typer.Option("--distrust", help="Also stop counting this runner's past results."),
     ] = False,
 ) -> None:
-    """End a principal for good."""
+    """Revoke a principal's access permanently."""
     given = {"name": name, "reason": reason, "distrusted": distrust}
     with common.connect() as client:
         ended = change(client, "revokePrincipal", given, f"principal {{ {_PRINCIPAL} }}")

@@ -35,7 +35,7 @@ def compare(
     ] = None,
     margin: Annotated[
         str | None,
-        typer.Option(metavar="5%", help="What the whole interval must clear. Default: 5%."),
+        typer.Option(metavar="5%", help="The smallest difference that counts. Default: 5%."),
     ] = None,
     as_of: AsOf = None,
 ) -> None:
@@ -73,15 +73,15 @@ def compare(
         for where, runs in ((refs[0], pairing.only_base), (ref, pairing.only_new)):
             if runs:
                 titles = listed([_workload_of(run) for run in runs], 10)
-                tell(f"{counted(len(runs), 'run')} of {where} had none to pair with: {titles}.")
+                tell(f"{counted(len(runs), 'run')} of {where} had no counterpart: {titles}.")
     lacking = any(pairing.only_base for pairing in pairings)
     worse = any(result.answer in (None, "SLOWER") for *_, result in results)
     if fail_if_slower is None:
         return
     if undecided := sum(result.answer == "CANNOT_TELL" for *_, result in results):
         tell(
-            f"{undecided:,} of {counted(len(results), 'comparison')} could not tell, which is no "
-            "failure. `kledger measure --against REV` samples until it can."
+            f"{undecided:,} of {counted(len(results), 'comparison')} were inconclusive, which "
+            "is not a failure. `kledger measure --against REV` samples until it can decide."
         )
     if lacking or worse:
         raise typer.Exit(1)
@@ -107,7 +107,7 @@ def _run_called(client: "Client", ref: str, moment: Json | None) -> Json:
 
 
 def _runs_in(path: str) -> list[Json]:
-    """A file's runs, as a ledger would see them. A reference beside a candidate is left out."""
+    """Read a file's runs through a temporary ledger, leaving out references beside candidates."""
     from kledger.importers.job import import_paths
 
     with scratch_ledger() as ledger:
@@ -147,7 +147,7 @@ def _paired(base: list[Json], new: list[Json], *names: str) -> _Pairing:
         message = f"It holds {len(runs):,} runs, with several of one workload and function."
         raise invalid(f"{message} Import it and name one.", where)
     if not (pairs := [(run, after[at]) for at, run in before.items() if at in after]):
-        advice = "Any edit of a sweep's file makes other workloads, so measure both with one."
+        advice = "Editing a sweep's file changes its workloads, so measure both with the same file."
         what = "workload and function" if several else "workload"
         raise invalid(f"It has no {what} in common with the base. {advice}", names[1])
     return _Pairing(

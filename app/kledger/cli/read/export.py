@@ -27,7 +27,8 @@ def export(
     common: Common,
     chosen: Chosen,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="It may end in .gz or .zst; - is standard output.")
+        str,
+        typer.Argument(metavar="FILE", help="The output. It may end in .gz or .zst; - is stdout."),
     ],
     form: Annotated[
         Literal["jsonl", "csv"] | None,
@@ -47,7 +48,7 @@ def export(
             yield run
 
     with common.connect(required=True) as client:
-        # Pages come in separate answers, and all must be of one moment.
+        # Each page is a separate request, so fix the moment to keep them consistent.
         moment = moment or {"time": client.query("{ now }")["now"]}
         selection = _CSV_SELECTION if as_csv else _BUNDLE_SELECTION
         runs = counting(runs_matching(client, dict(chosen), selection, moment))
@@ -64,7 +65,7 @@ _LARGEST_CACHED_FILE = 64 * 1024
 
 
 def _bundles(client: "Client", runs: Iterator[Json]) -> Iterator[bytes]:
-    """Each run's line. Files are fetched one by one, since together they may not fit an answer."""
+    """Yield each run as a line. Files are fetched singly, to stay within the response limit."""
     import orjson
 
     from kledger.settings import read_settings
@@ -81,7 +82,7 @@ def _bundles(client: "Client", runs: Iterator[Json]) -> Iterator[bytes]:
                 file["base64"] = (fetch_small if small else fetch)(file["digest"])
             except Refusal as refusal:
                 where = f"The file {file['name']} of the run {short(run['digest'])}"
-                advice = "A maintainer can take an attachment off with `kledger mend`."
+                advice = "A maintainer can remove an attachment with `kledger mend`."
                 raise Refusal(refusal.code, f"{where}: {refusal.message} {advice}") from None
         if run["artifacts"]:
             bundle |= {"artifacts": run["artifacts"], "provenance": bundle.pop("provenance")}
@@ -147,7 +148,7 @@ _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def _csv_lines(runs: Iterable[Json]) -> Iterator[bytes]:
-    # Without the mark, Excel reads UTF-8 as a local code page. pandas passes over it.
+    # Without a byte-order mark, Excel reads UTF-8 as a local code page. pandas ignores the mark.
     yield "\ufeff".encode() + _line(_COLUMNS)
     for run in runs:
         low, high = _at(run, "timing.confidence95Ns") or (None, None)

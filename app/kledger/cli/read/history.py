@@ -60,10 +60,10 @@ def history(
     common: Common,
     ref: Ref,
     group: Annotated[
-        bool, typer.Option("--group", help="Who held its comparison group's record, in log order.")
+        bool, typer.Option("--group", help="List its group's fastest runs, in log order.")
     ] = False,
     by_date: Annotated[
-        bool, typer.Option("--by-date", help="Who held that record, by date of observation.")
+        bool, typer.Option("--by-date", help="List its group's fastest runs, by date measured.")
     ] = False,
     as_of: AsOf = None,
 ) -> None:
@@ -110,10 +110,10 @@ def _when(event: Json | None) -> str:
 @with_common
 def events(
     common: Common,
-    actor: Annotated[str | None, typer.Option(metavar="NAME", help="By this actor.")] = None,
+    actor: Annotated[str | None, typer.Option(metavar="NAME", help="Only by this actor.")] = None,
     types: Annotated[
         list[str] | None,
-        typer.Option("--type", metavar="TYPE", help="Such as RerunCompleted. It may be repeated."),
+        typer.Option("--type", metavar="TYPE", help="A type, such as RerunCompleted. Repeatable."),
     ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="From this date, or time with its zone.")

@@ -31,7 +31,7 @@ def runs(
     chosen: Chosen,
     order: Annotated[
         Literal["newest", "oldest", "fastest", "ingested"],
-        typer.Option(case_sensitive=False, help="By observation, time taken or log order."),
+        typer.Option(case_sensitive=False, help="Sort by date measured, speed or log order."),
     ] = "newest",
     limit: Limit = 50,
     as_of: AsOf = None,
@@ -90,7 +90,7 @@ def _print(listed: list[Json], limit: int, as_json: bool) -> None:
             )
             for run in shown
         ]
-        print_runs(shown, rows, ("Run", "Title", "Card", "Result", "Rank", "Evidence", "Remarks"))
+        print_runs(shown, rows, ("Run", "Title", "GPU", "Result", "Rank", "Evidence", "Remarks"))
     if len(listed) > len(shown):
         tell(f"These are the first {limit:,}. --limit 0 lists all.")
 
@@ -98,9 +98,9 @@ def _print(listed: list[Json], limit: int, as_json: bool) -> None:
 def print_runs(
     runs: Sequence[Json], rows: Sequence[Sequence[object]], header: Sequence[str]
 ) -> None:
-    """Print a row for each run, whose second cell is its title.
+    """Print a table with a row for each run, whose second cell is its title.
 
-    The points of a sweep have one title. Where rows would be alike, the workload follows it.
+    A sweep's points share one title, so a workload column is added where rows would look alike.
     """
     workloads = [run["workload"] and run["workload"]["summary"] for run in runs]
     titles = list(map(title_of, runs))

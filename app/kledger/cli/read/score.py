@@ -54,15 +54,16 @@ _LONGEST_BAR = 50
 @with_common
 def score(
     common: Common,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="An evaluation.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The evaluation's name.")],
     baseline: Annotated[
-        str | None, typer.Option(metavar="HOST", help="Whose eager times to use, if several fit.")
+        str | None,
+        typer.Option(metavar="HOST", help="The host whose eager times are the baseline."),
     ] = None,
     level: Annotated[
         int | None, typer.Option(metavar="N", help="One level. Default: all together.")
     ] = None,
     sample: Annotated[
-        int | None, typer.Option(metavar="N", help="If it has several samples.")
+        int | None, typer.Option(metavar="N", help="The sample to score. Default: the first.")
     ] = None,
     as_of: AsOf = None,
 ) -> None:
@@ -92,7 +93,7 @@ def find_score(client: "Client", name: str, choices: Json | None = None) -> Json
 def print_score(
     client: "Client", name: str, choices: Json | None = None, *, as_json: bool = False
 ) -> None:
-    """Print what `find_score` finds."""
+    """Look up an evaluation's score and print it, as tables or as JSON."""
     found = find_score(client, name, choices)
     if as_json:
         print_json(found)
@@ -102,7 +103,7 @@ def print_score(
     flagged = [kernel for kernel in kernels if kernel["flags"]]
     numbers = ", ".join(str(level["level"]) for level in levels)
     say(f"{name}: level{'s' * (len(levels) > 1)} {numbers}, sample {found['sample']}", "bold")
-    say(f"{counted(found['problems'], 'problem')} on {', '.join(found['hardware']) or 'no card'}")
+    say(f"{counted(found['problems'], 'problem')} on {', '.join(found['hardware']) or 'no GPU'}")
     if found["baseline"] or found["withoutBaseline"]:
         say(f"Baseline: {found['baseline'] or 'none'}")
     columns = [_cells(found[way]) for way in _WAYS]
@@ -178,7 +179,7 @@ def _print_chart(kernels: list[Json]) -> None:
 
 
 def _print_flagged(flagged: list[Json]) -> None:
-    """Each reason once, with the kernels that it applies to."""
+    """Print each reason for flagging once, with the kernels that it applies to."""
     by_reason = defaultdict(list)
     for kernel in flagged:
         claimed = f" (claimed {_times(kernel['speedup'])})" if kernel["speedup"] else ""

@@ -136,7 +136,7 @@ def print_run(run: Json) -> None:
     _section("Identity", _identity(run))
     _section("Correctness", _correctness(run), _without_check(run))
     _section("Workload", _workload(run["workload"]), "The ledger lacks this run's workload.")
-    _section("Measurements", _measurements(run), "It states none.")
+    _section("Measurements", _measurements(run), "The run has no measurements.")
     _section("Protocol", [*_fields(run["protocol"]), ("timed with", run["timer"])])
     _section("Environment", [("gpu", _gpu(run)), *_fields(run["environment"])])
     _section("Artifacts", map(_artifact, run["artifacts"]), "No artifacts came with this run.")

@@ -45,11 +45,11 @@ def trend(
         str | None,
         typer.Argument(
             metavar="[PROBLEM]",
-            help="Its name, id or sweep's file, or one of its runs. Default: the newest run's.",
+            help="A problem's name, id, sweep file or run. Default: the newest run's problem.",
         ),
     ] = None,
     last: Annotated[
-        int, typer.Option(min=0, max=300, metavar="N", help="How many points of each to list.")
+        int, typer.Option(min=0, max=300, metavar="N", help="How many points of a trend to list.")
     ] = 30,
     as_of: AsOf = None,
 ) -> None:
@@ -78,7 +78,7 @@ def trends_of(client: "Client", problem: str, last: int, moment: Json | None = N
 
 
 def _problem_called(client: "Client", text: str | None, moment: Json | None) -> Json:
-    """The problem with this name, or that of the run which the text names; else the newest's."""
+    """Find a problem by its name or by one of its runs. Without text, use the newest run's."""
 
     def ask(document: str, ref: str) -> Json | None:
         found: Json | None = client.query(document, {"ref": ref, "asOf": moment})["found"]

@@ -19,9 +19,9 @@ def demo(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Default: 8000, or else any free one.")
     ] = None,
-    leave: Annotated[bool, typer.Option("--exit", help="Leave instead of serving on.")] = False,
+    leave: Annotated[bool, typer.Option("--exit", help="Exit when the tour ends.")] = False,
     device: Device = "auto",
-    db: Annotated[str, typer.Option(metavar="PATH_OR_URL", help="Its ledger.")] = "kledger-demo.db",
+    db: Annotated[str, typer.Option(metavar="PATH_OR_URL", help="The ledger.")] = "kledger-demo.db",
     as_json: AsJson = False,
 ) -> None:
     """Start a server and an agent, rerun two claims, catch a wrong kernel and show a trend."""

@@ -40,7 +40,10 @@ class DemoSteps:
         self._show = tell if quiet else say
 
     def take(self) -> Json:
-        """Take every step. Returns both reruns, the wrong kernel's run, and the trends."""
+        """Run every step of the demo.
+
+        Returns both reruns, the wrong kernel's run, and the trends.
+        """
         reruns = self._rerun_claims()
         with scratch_folder() as folder:
             library = DemoLibrary(folder, self._device, self._hidden)
@@ -100,7 +103,7 @@ class DemoSteps:
         self._show(title, "bold")
 
     def _layernorm_claim(self, samples: set[str]) -> tuple[Json, bool]:
-        """A sample LayerNorm claim, for this machine's card if possible, and whether it is."""
+        """Pick a sample LayerNorm claim, and say whether it is about this machine's GPU."""
         selection = f"{_CLAIM} implementation {{ interface }} environment {{ manifest }}"
         claims = [
             run

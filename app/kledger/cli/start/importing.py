@@ -56,7 +56,7 @@ def import_(
         ),
     ] = None,
     card: Annotated[
-        str | None, _unstated("TEXT", "The card of CUDA-L1's release, by its full name.")
+        str | None, _unstated("TEXT", "The full name of the GPU that a CUDA-L1 file is for.")
     ] = None,
 ) -> None:
     """Import bundles, KernelIndex pages and catalogs, and other harnesses' results."""
@@ -114,7 +114,7 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        # A little over 1, since a task that has once been complete stops its clock.
+        # The total is just over 1, since Rich stops a task's clock once it is complete.
         task = bar.add_task("Importing", total=1.001)
 
         @lru_cache(maxsize=1)

@@ -13,7 +13,12 @@ from kledger_domain.bundles import Artifact
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.evidence.findings import SOURCE_CHANGED_SINCE_MEASURED
-from kledger_domain.kernelbench.definitions import PYTHON, ModuleFile, Problem, ProblemShape
+from kledger_domain.kernelbench.definitions import (
+    PYTHON,
+    KernelBenchProblem,
+    ModuleFile,
+    ProblemShape,
+)
 from kledger_domain.kernelbench.module_reader import MAX_MODULE_BYTES, read_module
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import BenchmarkRun
@@ -35,7 +40,7 @@ class Module:
     content: bytes
     shape: ProblemShape
     edited: bool
-    """Git holds the other modules, but not this one as it now is."""
+    """Whether this module differs from its committed version, in a checkout that git tracks."""
 
     @property
     def path(self) -> str:
@@ -110,7 +115,10 @@ class ProblemFolder:
         return found
 
     def _names(self, level: int) -> frozenset[str]:
-        """A level's file names. A results file's names are looked up here, not joined to a path."""
+        """A level's file names.
+
+        Names from a results file are looked up here, never used as paths.
+        """
         files = (self.path / f"level{level}").glob("*.py")
         return frozenset(path.name for path in files if path.is_file() and path.name.isprintable())
 
@@ -128,7 +136,7 @@ class ProblemFolder:
         return Module(level, ModuleFile.of(name, content), content, shape, edited)
 
 
-# The folders of /dev/stdin and its kin. /dev/shm holds ordinary files.
+# The folders that hold /dev/stdin and similar descriptors. /dev/shm has ordinary files.
 _DESCRIPTORS = re.compile(r"/dev(/fd)?|/proc/\d+/fd")
 
 
@@ -137,25 +145,25 @@ class Origin:
     """Where a results file comes from: its problems, and its commit, time and timer."""
 
     name: str
-    """The timing host, or the evaluation run."""
+    """The name of the timing host, or of the evaluation run."""
     problems: ProblemFolder
     commit: str | None = None
     observed_at: str = ""
     measured_blobs: dict[str, str] | None = None
-    """The modules as they were when the file last changed; None if it is not committed."""
+    """The modules' git blob ids when the file last changed; None if it is not committed."""
     timer: Timer | None = None
     """The timer that the checkout had when the file last changed, if git shows that."""
     local: bool = False
-    """The file lies in a git checkout that does not hold it as it now is."""
+    """Whether the results file is in a git checkout, but is uncommitted or modified."""
     notes: list[Note] = field(default_factory=list)
 
-    def problem(self, module: Module, precision: str | None = None) -> Problem:
+    def problem(self, module: Module, precision: str | None = None) -> KernelBenchProblem:
         """The problem that a module defines. An edited module is cited without a commit."""
         commit = None if module.edited else self.commit
-        return Problem(module.level, module.file, module.shape, commit, precision)
+        return KernelBenchProblem(module.level, module.file, module.shape, commit, precision)
 
     def with_timer(self, bundle: Json) -> Json:
-        """The bundle, with its timer as a label of the run unless the run's spec already tells."""
+        """Label the bundle's run with its timer, unless the timer follows from the run's spec."""
         run = bundle["run"]
         if self.timer and kernelbench_timer(parse(BenchmarkRun, run)) == Timer.KERNELBENCH_UNKNOWN:
             run["metadata"]["labels"] = {TIMER_LABEL: self.timer.value}
@@ -191,13 +199,13 @@ class Origins:
         self._given = self._folder(modules_folder(options.problems)) if options.problems else None
 
     def of(self, source: Source, what: str) -> Origin:
-        """Find a file's origin. `what` says what its folder is named for, such as a timing host."""
+        """Find a results file's origin. `what` is what its folder is named after, for messages."""
         path = located(source)
         checkout = checkout_around(path) if path else None
         problems = self._given or (checkout and self._folder(checkout / MODULES_FOLDER))
         if not problems:
             raise invalid(
-                "The problems that it names are in a KernelBench checkout, and it lies outside "
+                "The problems that it names are in a KernelBench checkout, and the file is outside "
                 "one. Add --problems DIR."
             )
         origin = Origin(self.options.name_or(path.parent.name if path else "", what), problems)
@@ -277,15 +285,15 @@ class Origins:
         )
 
     def _problems_commit(self, problems: ProblemFolder) -> Commit | None:
-        """The commit that the checkout's own baselines cite, so that they share workloads."""
+        """The commit that the checkout's baselines cite, so that new results match them."""
         timings = self._history(problems.path.parent).last_commit(TIMING_FOLDER)
         return timings or problems.history.last_commit(".")
 
 
 def _timer_at(history: GitHistory, commit: Commit) -> Timer | None:
-    """The timer that KernelBench had at a commit, judged by its files; None if they do not tell.
+    """The timer that KernelBench had at a commit, judged by its files; None if that is unclear.
 
-    It moved its timer out of `eval.py` when it changed it. Forks may lag by years.
+    The new timer came with `timing.py`. The date is no guide, since forks may lag by years.
     """
     files = {path.rpartition("/")[2] for path in history.blobs(commit.id, "src")}
     if "timing.py" in files:

@@ -46,9 +46,9 @@ class EvaluationFolder:
 
     config: Json = field(default_factory=dict)
     kernels: dict[tuple[int, ...], Path] = field(default_factory=dict)
-    """By level, problem and sample."""
+    """The kernel files, by level, problem and sample."""
     faults: list[str] = field(default_factory=list)
-    """Why kernels could not be read."""
+    """The error messages for kernel files that could not be read."""
 
     @classmethod
     def read(cls, folder: Path, limits: Limits) -> "EvaluationFolder":
@@ -94,9 +94,10 @@ class EvaluationFolder:
         return True
 
     def kernel(self, place: tuple[int, int, int], origins: Origins) -> Artifact | None:
-        """The kernel of a level, problem and sample, with Unix line ends; None if it has none.
+        """Read the kernel of a level, problem and sample, with Unix line ends; or None.
 
-        One that cannot be read does not cost its result, and `faults` gains the reason.
+        If the file cannot be read, the result is kept without it, and the reason is added to
+        `faults`.
         """
         path = self.kernels.get(place)
         if path is None:
@@ -153,9 +154,9 @@ def read_evaluation(
             rows.append(item)
         else:
             yield item
-    cards = {row.outcome.device_name for row in rows} - {None}
-    card = cards.pop() if len(cards) == 1 else None
-    run = Evaluation(origin.name, len(modules), origin.observed_at, card, folder.model)
+    gpus = {row.outcome.device_name for row in rows} - {None}
+    gpu = gpus.pop() if len(gpus) == 1 else None
+    run = Evaluation(origin.name, len(modules), origin.observed_at, gpu, folder.model)
     for done, row in enumerate(rows, 1):
         progress(source.name, done / len(rows))
         try:
@@ -224,10 +225,10 @@ def _notes(
             f"{level}, which count as failures in its score: {listed(absent, _MOST_NAMED)}."
         )
     if unplaced := [row.problem for row in rows if row.outcome.device_name is None]:
-        card = f"{run.card}, the card of all its other rows" if run.card else "unknown hardware"
+        gpu = f"{run.gpu}, the GPU of all its other rows" if run.gpu else "unknown hardware"
         yield (
             f"{run.name} has {counted(len(unplaced), 'row')} without hardware "
-            f"(problems {listed(unplaced, _MOST_NAMED)}), recorded on {card}."
+            f"(problems {listed(unplaced, _MOST_NAMED)}), recorded on {gpu}."
         )
     if lacking := sum((level, r.problem, r.outcome.sample_id) not in folder.kernels for r in rows):
         yield f"{run.name} has {counted(lacking, 'result')} without a kernel file to rerun."

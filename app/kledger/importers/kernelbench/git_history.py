@@ -20,7 +20,7 @@ class Commit:
     id: str
     time: str
     cut_off: bool
-    """A shallow clone's history ends here, so the true change may be an older one."""
+    """Whether a shallow clone's history ends here, so that the real change may be older."""
 
 
 class GitHistory:
@@ -73,7 +73,7 @@ class GitHistory:
 
 
 def as_committed(content: bytes, blob: str | None) -> bytes | None:
-    """The bytes of the git blob with this id, if `content` differs from it by line ends at most."""
+    """Return `content` with this git blob's line ends; None if it differs in other ways too."""
     if blob is None:
         return None
     unix = content.replace(b"\r\n", b"\n")

@@ -29,7 +29,7 @@ def is_evaluation(document: Json) -> bool:
 
 
 def salvaged(text: str) -> Json | None:
-    """Parse either file in spite of NaN or a repeated key, which then cost only their own entry.
+    """Leniently parse a timing or evaluation file, so a NaN or repeated key loses only its entry.
 
     Returns None for any other text.
     """
@@ -49,7 +49,7 @@ def _marking_repeats(pairs: list[tuple[str, Any]]) -> Json:
 
 
 def as_object(value: object, *, leaf: bool = True) -> Json:
-    """Refuse all but an object. A leaf is one result, so a repeat inside it spoils the whole."""
+    """Refuse a value that is not an object. A `leaf` is also refused if it has a repeated key."""
     if value is _REPEATED:
         raise invalid("This key is repeated. Keep one of them.")
     if not isinstance(value, dict):

@@ -106,7 +106,7 @@ def _bundle(
     figures = parse(RuntimeStats, entry)
     device = card_name(figures.hardware)
     if device is None:
-        raise invalid('Expected the name of the card, such as "NVIDIA H100 PCIe".', "hardware")
+        raise invalid('Expected the name of the GPU, such as "NVIDIA H100 PCIe".', "hardware")
     module = origin.problems.module(level, name)
     bundle = timing_bundle(baseline, origin.problem(module), figures, device, origin.observed_at)
     findings = origin.findings(module)

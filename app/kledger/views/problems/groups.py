@@ -1,4 +1,4 @@
-"""Comparison groups, who held each one's record when, and runs compared with a base."""
+"""Comparison groups, the history of each one's fastest run, and comparisons with a base run."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

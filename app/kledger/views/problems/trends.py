@@ -1,4 +1,4 @@
-"""Trends: the runs of one lineage in one comparison group, over commits or dates."""
+"""Trends: the times of one piece of code in one comparison group, over commits or dates."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from kledger_domain.trends.shifts import Timed, find_shifts
 from kledger_domain.verification.kinds import CANDIDATES
 
 MOST_POINTS = 300
-"""How many of a trend's latest points are read. Finding shifts costs their square."""
+"""The number of a trend's latest points that are read. Finding shifts is quadratic in it."""
 
 _TIMED = (
     runs.c.problem == bindparam("problem"),
@@ -37,7 +37,7 @@ _REPEATED = (
     .having(func.min(runs.c.observed) < func.max(runs.c.observed))
 )
 _MEMBERS = (
-    select(*(runs.c[name] for name in ("seq", "group_id", "observed", "sitting", "evaluation")))
+    select(*(runs.c[name] for name in ("seq", "group_id", "observed", "pair_key", "evaluation")))
     .add_columns(runs.c.hardware, runs.c.workload_digest, runs.c.implementation_digest)
     .where(*_TIMED, runs.c.group_id.in_(_REPEATED.correlate(None)))
     .order_by(runs.c.seq)
@@ -45,7 +45,7 @@ _MEMBERS = (
 
 
 class PointView:
-    """The runs of one commit or moment. The one with the middle time stands for them."""
+    """The runs at one commit or date of a trend, represented by the one with the median time."""
 
     def __init__(self, members: list[RunView], commit: Revision | None) -> None:
         self.run = sorted(members, key=lambda run: (run.sort_ns, run.seq))[(len(members) - 1) // 2]
@@ -65,7 +65,7 @@ class PointView:
 
     @property
     def label(self) -> str:
-        """What people call it: the short commit, or else the date with any version."""
+        """The point's display name: the short commit id, or else the date and any version."""
         if self.commit:
             return self.commit[:7]
         version = self.run.implementation and self.run.implementation.revision
@@ -73,7 +73,7 @@ class PointView:
 
     @property
     def timed(self) -> Timed:
-        """What the search for shifts needs of it."""
+        """The point's time, interval and host state, as change-point detection needs them."""
         speedups = [ratio for run in self._members if (ratio := run.facts.paired_speedup)]
         return Timed(
             self.ns,
@@ -107,7 +107,7 @@ class ShiftView:
 
 
 class TrendView:
-    """One lineage in one comparison group. Its runs are loaded only once they are asked for."""
+    """One piece of code in one comparison group over time. Its runs are loaded on first use."""
 
     def __init__(
         self, snapshot: Snapshot, lineage: Lineage, places: list[tuple[Revision | None, list[int]]]
@@ -174,14 +174,14 @@ def _without_paired_references(
 ) -> Iterator[AnyRow]:
     """Leave out the references that were timed only beside a candidate."""
     candidates = {r.seq: r for r in rows if code[r.implementation_digest].interface in CANDIDATES}
-    sittings = {row.sitting for row in candidates.values()} - {None}
-    return (row for row in rows if row.seq in candidates or row.sitting not in sittings)
+    pair_keys = {row.pair_key for row in candidates.values()} - {None}
+    return (row for row in rows if row.seq in candidates or row.pair_key not in pair_keys)
 
 
 def _places(
     members: Sequence[AnyRow], commits: dict[str, Revision | None]
 ) -> list[tuple[Revision | None, list[int]]]:
-    """The runs' `seq` at each commit or else at each moment, in order."""
+    """Group the runs' `seq`s by commit, or else by time of measurement, in order."""
     seqs: dict[str | int, list[int]] = defaultdict(list)
     known: dict[str, Revision] = {}
     for row in members:

@@ -1,6 +1,6 @@
-"""Projections: a batch of events in, view rows out.
+"""Projections, which turn a batch of events into view rows.
 
-The rows do not depend on how the log is cut into batches, so a rebuild equals the live views.
+The rows do not depend on how the log is split into batches, so a rebuild equals the live views.
 """
 
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def rebuild(transaction: Transaction) -> None:
     for entries in log.batches(transaction, transaction.head.position):
         project(transaction, [decode(entry) for entry in entries])
     head = transaction.head
-    # Every older format is a part of this one. The number keeps older releases from writing to it.
+    # Older formats are valid as the current one. Raising the number locks out older releases.
     transaction.head = head._replace(
         format_version=FORMAT_VERSION, views_version=tables.VERSION, rebuilds=head.rebuilds + 1
     )

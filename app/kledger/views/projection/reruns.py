@@ -94,7 +94,7 @@ class RerunProjection:
         self._runs.revise(result, entry.position)
 
     def withdraw(self, entry: Entry, runner: str) -> None:
-        """Take back what a distrusted runner's results established."""
+        """Stop counting a distrusted runner's verdicts and results."""
         for row in self._transaction.rows(_BY_RUNNER, runner=runner):
             self._cache(row)
         for facts, _ in self._known.values():
@@ -116,7 +116,7 @@ class RerunProjection:
 
 
 def _advance(facts: RerunFacts, entry: Entry, event: Rerun.Event) -> None:
-    """The aggregate makes the move. The view adds when it happened, and why."""
+    """Apply an event to a rerun's facts: the state change, and its time and reason."""
     event.advance(facts)
     facts.claimed_at = (facts.claimed_at or entry.time) if facts.lease else None
     facts.finished_at = None if facts.state in OPEN_STATES else entry.time

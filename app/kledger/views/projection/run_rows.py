@@ -117,7 +117,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
             has_source=facts.holds_source,
         ),
         *assessment.findings,
-        # What a rerun's miss means is for its judge to say, on the claim.
+        # If a rerun's outputs mismatch, the rules decide the finding, and put it on the claim.
         *(
             f
             for f in facts.sample_findings or ()
@@ -185,7 +185,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "baseline_host": host_of(run, parts.environment) if eager else None,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
-        "sitting": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
+        "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
         "digest": state.digest,
         "group_id": group_of(run),
         "implementation_digest": spec.implementation_digest,
@@ -214,7 +214,7 @@ def _authors(run: BenchmarkRun, implementation: ImplementationRevision | None) -
 
 
 def _check_files(state: RunState, module: str | None, catalog: DefinitionProjection) -> list[str]:
-    """Note whether the ledger holds the samples and the source. Returns what to wait for."""
+    """Record whether a run's samples and source are stored. Returns the missing digests."""
     facts, spec = state.facts, state.run.spec
     samples = spec.samples_digest
     facts.holds_source = module is not None and catalog.holds(module)
@@ -241,7 +241,7 @@ def _words(run: BenchmarkRun, parts: _Definitions, extra: list[str]) -> set[str]
     found = words.size_words(parts.operation, parts.workload) | words.credit_words(run.metadata)
     if operation := parts.operation:
         problem = f"{operation.metadata.title or operation.metadata.name} {operation.spec.family}"
-        # Whoever set the problem is no author of the run.
+        # The problem's authors are searchable, but not as authors of the run.
         found |= words.problem_words(problem) | words.credit_words(operation.metadata, words.LINK)
     if implementation := parts.implementation:
         entry = implementation.spec.callable

@@ -135,7 +135,7 @@ class RunProjection:
             self.revise(self._states[seq], position)
 
     def revise(self, state: RunState, position: int) -> None:
-        """Record that the event at `position` bears on this run, and what the run is after it."""
+        """Recompute a run's row after the event at `position`, and add it to the run's history."""
         row, words, trait_sets, missing = derive(state, self._catalog)
         level_before = state.row["level"] if state.row else None
         entry = {"seq": state.seq, "position": position, "level_before": level_before}

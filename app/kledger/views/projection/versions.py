@@ -1,4 +1,4 @@
-"""Rows that keep the positions at which they began and ended."""
+"""Versioned view rows, each of which records the log positions between which it was true."""
 
 from typing import Any
 

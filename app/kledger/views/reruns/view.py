@@ -113,12 +113,12 @@ class RerunView:
 
     @property
     def card(self) -> str | None:
-        """The display name of that agent's card, or None if it has no lease."""
+        """The display name of the agent's GPU, or None if it has no lease."""
         return self.hardware and card_name(self.hardware)
 
     @property
     def needs(self) -> Needs:
-        """What an agent must offer to take it: a kind of rerun, and hardware."""
+        """What an agent must support to take the rerun: its kind of claim, and its hardware."""
         facts = self.facts
         hardware = None if facts.any_hardware else Hardware.model_validate(facts.hardware)
         return Needs(facts.kind, hardware)
@@ -260,7 +260,7 @@ def count_open(snapshot: Snapshot, requester: str) -> int:
 
 
 def queue_heads(snapshot: Snapshot) -> list[RerunView]:
-    """Return the oldest queued rerun for each distinct set of needs, oldest first."""
+    """Return the oldest queued rerun for each combination of kind and hardware, oldest first."""
     rows = snapshot.rows(_HEADS, states=[RerunState.QUEUED.value])
     return [RerunView(snapshot, row) for row in rows]
 

@@ -80,7 +80,7 @@ def plan_of(run: RunView) -> Plan:
 
 
 def job_document(run: RunView, plan: Plan | None) -> Json:
-    """A claim's bundle as an agent is sent it: with the sources and the inputs of its plan."""
+    """The claim's bundle as sent to an agent, with the source and input files of its plan."""
     plan = plan or plan_of(run)
     return bundle_document(run, [*plan.files, *input_files(claim_of(run), plan)])
 

@@ -1,4 +1,4 @@
-"""How many runs there are of each card, dtype, source and so on."""
+"""How many runs there are of each GPU, dtype, source and so on."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -40,7 +40,7 @@ def _statement(conditions: tuple[str, ...]) -> Executable:
 
 
 def _runs_by_set(snapshot: Snapshot, filters: Collection[bytes]) -> dict[bytes, Sequence[AnyRow]]:
-    """For each resolved filter, as JSON, the number of its runs that have each set of traits."""
+    """For each filter (as JSON), count its runs by the key of their set of traits."""
     found = {}
     for resolved in filters:
         names, values = orjson.loads(resolved)

@@ -67,7 +67,7 @@ _EXACT: dict[str, str] = {
     **dict.fromkeys(("finding", "findings"), RunDimension.FINDING),
     **dict.fromkeys(("evaluation", "evaluations"), RunDimension.EVALUATION),
 }
-"""The fields that name whole values, and their dimensions."""
+"""The filter fields that match whole values, each with the dimension that it filters."""
 
 
 def _has(dimension: str, value: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -172,7 +172,7 @@ def _operation(snapshot: Snapshot, typed: str, hints: list[str]) -> dict[str, li
 
 
 def _exact_values(snapshot: Snapshot, field: str, given: Values, hints: list[str]) -> list[str]:
-    """The stored values that a field's stand for."""
+    """Translate a filter field's values to stored ones, adding hints for any that no run has."""
     snapshot.settings.check("max_page_size", len(given), "There are {} values", ("filter", field))
     if not given:
         hints.append(f"`{field}` is an empty list, which no run meets. Leave it out to take any.")
@@ -206,7 +206,7 @@ def _alike(typed: str, known: Sequence[str]) -> list[str]:
 
 
 def _other_spellings(snapshot: Snapshot, dimension: str, typed: str, known: list[str]) -> list[str]:
-    """The known values that a typed one stands for, such as `bf16` for `torch.bfloat16`."""
+    """The stored values that typed text may mean, such as `bf16` for `torch.bfloat16`."""
     plain = typed.strip().casefold()
     match dimension:
         case RunDimension.EVALUATION:

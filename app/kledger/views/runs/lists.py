@@ -58,8 +58,8 @@ def list_runs(
 ) -> Page[RunView]:
     """Return a page of the runs that match a filter, with hints on values that no run has.
 
-    A prepared plan cannot know whether a trait is rare. So this looks: a few matches are fetched
-    and sorted, and many are met soon enough by reading the runs in order.
+    A prepared SQL plan cannot know whether a value is rare, so this probes first. If few runs
+    match, they are fetched and sorted. If many do, scanning the runs in order fills a page quickly.
     """
     hints: list[str] = []
     names, values = resolve_filter(snapshot, query, hints)

@@ -61,7 +61,7 @@ class PostView:
 
     @property
     def state(self) -> Post:
-        """The post as the newest event left it, for a maintainer's next step."""
+        """The post's current moderation state, whatever the snapshot's position."""
         row = self._row
         outcomes = (row.hidden_since, row.erased_since, row.resolved_since)
         return Post(UUID(row.id), row.text, *(since is not None for since in outcomes))

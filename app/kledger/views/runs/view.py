@@ -58,7 +58,7 @@ _KEY_COLUMNS = {
     role: f"{role}_digest"
     for role in ("operation", "workload", "implementation", "project", "protocol", "environment")
 } | {"source": "source_key"}
-# With this few runs in an answer, one statement for all their definitions beats one a role.
+# For this few runs, one query for all their definitions is faster than one for each role.
 _FEW_RUNS = 3
 
 
@@ -96,7 +96,7 @@ class _Definition(Generic[T]):
 
 
 class _Unlisted:
-    """A descriptor for a column that pages leave out. It completes an answer's runs at once."""
+    """A descriptor for a column that list queries omit. First use loads it for all their runs."""
 
     def __init__(self, column: str) -> None:
         self._column = column
@@ -139,7 +139,7 @@ class RunView:
     comparison_key: str | None
     problem: str | None
     module: str | None
-    sitting: str | None
+    pair_key: str | None
     implementation_digest: str
     protocol_digest: str
     environment_digest: str
@@ -178,7 +178,7 @@ class RunView:
 
     @property
     def card(self) -> str:
-        """The display name of the card that it was measured on."""
+        """The display name of the GPU that the run was measured on."""
         return card_name(self.hardware)
 
     @property
@@ -257,7 +257,7 @@ class RunView:
 
     @property
     def source_native(self) -> bool:
-        """Whether the manifest has a `sourceNative` section, with its source's own terms."""
+        """Whether an outside harness measured the run, so that it has a `sourceNative` section."""
         return "sourceNative" in self.document["spec"]
 
     @property
@@ -297,16 +297,16 @@ class RunView:
     def speedup_over_eager(self) -> float | None:
         """The eager reference's time divided by this run's; None if unranked or there is none.
 
-        A reference that was timed in turns with this run comes before the group's fastest.
+        A reference that was timed interleaved with this run is preferred to the group's fastest.
         """
         if not self.ranked or not 1 <= self.sort_ns < NO_TIME:
             return None
         eager, paired = self.standings.eager_ns, None
-        if self.sitting and not self.eager:
+        if self.pair_key and not self.eager:
             if self.facts.paired_speedup:
                 return self.facts.paired_speedup
             # The first release kept the reference's times only in a run of its own.
-            paired = eager.get(self.sitting)
+            paired = eager.get(self.pair_key)
         base = paired or eager.get(None)
         return base / self.sort_ns if base else None
 
@@ -318,7 +318,7 @@ class RunView:
     @lazy
     def assessment(self) -> Assessment:
         """The full assessment of its evidence, with reasons that allow for the files now held."""
-        # The row follows the source's arrival only where that can change the level.
+        # The stored row is updated when the source arrives only if that can change the level.
         self.facts.holds_source = self.artifact(self.module) is not None
         return self.facts.assess()
 
@@ -405,10 +405,7 @@ class RunView:
 
     @property
     def samples_ns(self) -> list[list[int]] | None:
-        """The raw times in nanoseconds, or None unless they give the stated timing.
-
-        Other samples would show what the run does not say.
-        """
+        """The raw times in nanoseconds, by process; None unless they match the run's timing."""
         artifact = self.facts.samples_agree and self.artifact(self.model.spec.samples_digest)
         return samples_in(artifact.content) if artifact else None
 

@@ -33,7 +33,7 @@ _LARGEST_LABEL = 2**31 - 1
 
 
 class Place(NamedTuple):
-    """What a result is of."""
+    """Which kernel a result is for: its level, problem and sample."""
 
     level: int
     problem: int
@@ -56,19 +56,19 @@ class Result:
 
     @property
     def own_speedup(self) -> float | None:
-        """The speed-up that needs no baseline: one that it states, or one from paired samples."""
+        """The speed-up that needs no baseline: as claimed, or from interleaved samples."""
         figure = self.run.primary
         return (figure.speedup if figure else None) or self.run.facts.paired_speedup
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """One contributor's runs under a name that another holds."""
+    """A contributor's runs that do not count, because someone else owns their name."""
 
     ingested_by: str
     runs: int
     host: str | None
-    """The host whose baseline they claim to be of; None for results of the evaluation."""
+    """The host name that these baseline runs use; None if they are the evaluation's results."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Results:
     first: Result
     holder: str | None
     counted: list[Result]
-    """Those of its holder, maintainers and runners that are not retracted, in the log's order."""
+    """The unretracted results by the name's owner, maintainers and runners, in log order."""
     left_out: list[LeftOut]
 
 
@@ -87,7 +87,7 @@ class Baseline:
     """One host's eager runs for a set of results."""
 
     by_result: dict[int, RunView]
-    """By the result's `seq`."""
+    """The eager run for each result, by the result's `seq`."""
     left_out: list[LeftOut]
 
 
@@ -108,14 +108,14 @@ def results_of(snapshot: Snapshot, name: str) -> Results | None:
 
 
 def newest(results: Collection[Result]) -> Result:
-    """The one that counts among results of one place: the last imported, or last evaluated."""
+    """Choose among several results for one kernel: the last imported, or the last evaluated."""
     if all(result.source == OWN_RESULTS for result in results):
         return max(results, key=lambda result: _age_order(result.run))
     return max(results, key=lambda result: result.run.seq)
 
 
 def baselines_for(snapshot: Snapshot, timed: Collection[RunView]) -> dict[str, Baseline]:
-    """For each host, its latest eager run of each timed run's problem, card and precision."""
+    """For each host, its latest eager run of each timed run's problem, GPU and precision."""
     wanted = defaultdict(list)
     for run in timed:
         wanted[run.problem, run.card, run.dtypes].append(run.seq)
@@ -141,7 +141,7 @@ def baselines_for(snapshot: Snapshot, timed: Collection[RunView]) -> dict[str, B
 
 
 def counts_for(holder: str | None, run: RunView) -> bool:
-    """Whether a run is the holder's own, a maintainer's or a runner's."""
+    """Whether a run was submitted by the name's owner, a maintainer or a trusted runner."""
     if run.ingested_by in (holder, LOCAL):
         return True
     principal = find_principal(run.snapshot, run.ingested_by)

@@ -16,7 +16,7 @@ _FLAGS = (WEAK_PROBLEM, FAILED_CHECK, NO_SOURCE)
 _CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
 # Under version 1 of the rules, only these verdicts tell how the check went.
 _AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INCORRECT)
-# A ratio beyond this is no measurement, and would overflow an average.
+# A ratio beyond this is not a real measurement, and would overflow an average.
 _FARTHEST = 1e30
 
 
@@ -29,10 +29,10 @@ class KernelView:
         self.level, self.problem, self.sample = result.place
         self.run_id, self.title = run.id, run.title or run.name
         self.repeated = results > 1 and result.source != OWN_RESULTS
-        """Whether several results were imported for it. Evaluating again is the usual course."""
+        """Whether several results were imported for this kernel. Re-evaluations do not count."""
         self.findings = list(run.findings)
         timed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
-        # An outside source's figure is quoted as its claim. Ours makes none for a weak problem.
+        # For a weak problem, an outside source's speed-up is quoted, but we give none.
         void = self.has(UNVERIFIED_TIME) or (weak and result.source == OWN_RESULTS)
         self.speedup = self._ratio() if timed and not void else None
         if baseline and not (weak or self.has(EXCESSIVE_SPEEDUP)):
@@ -42,7 +42,7 @@ class KernelView:
         correct = timed or (compiled and bool(result.label("correct")))
         self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak)
         self.flags = [f for f in self.findings if f.code in _FLAGS] if correct else []
-        """The findings that keep a kernel out of all figures but those as claimed."""
+        """The findings that exclude a kernel from every score except the one as claimed."""
         if correct and run.contradicted and run.tally.incorrect and not self.has(FAILED_CHECK):
             # Version 1 of the rules left no finding.
             self.flags.append(Finding(FAILED_CHECK, "A rerun found it incorrect."))

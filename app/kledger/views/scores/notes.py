@@ -1,4 +1,4 @@
-"""The sentences that go with a score: its caveats, and the commands that mend them."""
+"""The sentences that go with a score: its caveats, and the commands that fix them."""
 
 from collections.abc import Callable
 
@@ -40,7 +40,7 @@ _CAVEATS: dict[str, Callable[[KernelView], bool]] = {
         k.has(EXCESSIVE_SPEEDUP) and not k.flags
     ),
     f"Still counted, though timed on a busy host ({BUSY_HOST})": lambda k: k.has(BUSY_HOST),
-    "Counted as claimed, though faster than the card can read the input": lambda k: k.has(
+    "Counted as claimed, though faster than the GPU can read the input": lambda k: k.has(
         FASTER_THAN_HARDWARE
     ),
     "Counted as claimed, though reruns contradict it": lambda k: k.run.contradicted,
@@ -56,11 +56,11 @@ def notes_on_baseline(kernels: list[KernelView], chosen: str | None, hosts: list
     if hosts and chosen is None:
         named = listed(hosts, _MAX_LISTED)
         return [f"Several hosts have a baseline. Name one with `--baseline`: {named}."]
-    cards = " and ".join(sorted({kernel.run.card for kernel in lacking}))
+    gpus = " and ".join(sorted({kernel.run.card for kernel in lacking}))
     folders = " ".join(f"KernelBench/level{n}" for n in sorted({k.level for k in lacking}))
     half = next((d for d in ("fp16", "bf16") if d in lacking[0].run.dtypes.split()), None)
     return [
-        f"No baseline on {cards} for {counted(len(lacking), 'correct kernel')}. On that card, "
+        f"No baseline on {gpus} for {counted(len(lacking), 'correct kernel')}. On that GPU, "
         f"in a KernelBench checkout, run `kledger measure {folders} "
         f"--device cuda{f' --precision {half}' if half else ''} --submit`"
     ]
@@ -82,7 +82,7 @@ def notes_on_others(holder: str | None, left_out: list[LeftOut]) -> list[str]:
     results = [f"{counted(o.runs, 'run')} by {o.ingested_by}" for o in left_out if not o.host]
     hosts = [f"{counted(o.runs, 'run')} by {o.ingested_by} as {o.host}" for o in left_out if o.host]
     reasons = {
-        f"Left out, since {holder} first brought this evaluation": results,
-        "Left out of a baseline, since another first brought that host": hosts,
+        f"Left out, since {holder} first submitted this evaluation": results,
+        "Left out of a baseline, since someone else first used that host name": hosts,
     }
     return [f"{why}: {listed(whose, _MAX_LISTED)}." for why, whose in reasons.items() if whose]

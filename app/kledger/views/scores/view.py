@@ -29,7 +29,7 @@ _MAX_LISTED = 100
 
 @dataclass(frozen=True)
 class Level:
-    """One level of an evaluation: how many problems it has, and the results of each place."""
+    """One level of an evaluation: its number of problems, and the results for each kernel."""
 
     number: int
     problems: int
@@ -53,7 +53,7 @@ class ScoreView:
     scope: list[Level]
     sample: int
     all_kernels: list[KernelView]
-    """Of every sample."""
+    """The kernels of every sample, and not only of the one being scored."""
     baseline: str | None
     by_host: dict[str, Baseline]
 
@@ -92,17 +92,17 @@ class ScoreView:
 
     @property
     def flagged(self) -> list[KernelView]:
-        """Those of `kernels` that count only as claimed."""
+        """The correct kernels that are flagged, and so count only in the score as claimed."""
         return [kernel for kernel in self.kernels if kernel.flags]
 
     @property
     def not_checked(self) -> int:
-        """How many of `kernels` no rerun has passed or found wrong."""
+        """The number of correct kernels that no rerun has passed or found wrong."""
         return sum(not kernel.checked for kernel in self.kernels)
 
     @property
     def hardware(self) -> list[str]:
-        """The cards that it was measured on. A failed result often names none."""
+        """The GPUs that the evaluation was measured on. A failed result often names none."""
         return sorted({kernel.run.card for kernel in self.kernels or self.all_kernels})
 
     @property
@@ -112,7 +112,7 @@ class ScoreView:
 
     @property
     def without_baseline(self) -> int:
-        """How many of `kernels` have a time, but nothing to compare it with."""
+        """The number of correct kernels that have a time but no baseline to compare it with."""
         return sum(kernel.lacks_baseline for kernel in self.kernels)
 
     @property
@@ -154,7 +154,7 @@ class ScoreView:
 
     @property
     def notes(self) -> list[str]:
-        """Caveats, and the commands that mend them."""
+        """The caveats on this score, and the commands that fix them."""
         spans = len(self.scope) > 1
         notes = notes_on_baseline(self.kernels, self.baseline, self.baselines)
         for level in self.scope:
@@ -246,11 +246,11 @@ def _score(
 
 
 def _chosen_host(named: str | None, by_host: dict[str, Baseline], holder: str | None) -> str | None:
-    """The host that was named, or else the only one. A stranger's new host unsettles no choice."""
+    """The baseline host: the one named, or the only one. Other contributors' hosts come last."""
     hosts = {host: base.by_result.values() for host, base in by_host.items() if base.by_result}
     if named is not None and named not in hosts:
-        known = f"Choose from: {listed(list(hosts), _MAX_LISTED)}." if hosts else "No host has."
-        raise invalid(f"{named!r} has no baseline for these problems and card. {known}", "baseline")
+        known = f"Choose from: {listed(list(hosts), _MAX_LISTED)}." if hosts else "No host has one."
+        raise invalid(f"{named!r} has no baseline for these problems and GPU. {known}", "baseline")
     known_hosts = [h for h, eager in hosts.items() if any(counts_for(holder, e) for e in eager)]
     choices = known_hosts or list(hosts)
     return named or (choices[0] if len(choices) == 1 else None)

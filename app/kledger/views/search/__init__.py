@@ -1,4 +1,4 @@
-"""Search: what people type or paste, read strictly, and then more widely until runs are found."""
+"""Searching runs: first strictly, and then more and more loosely until some are found."""
 
 from dataclasses import replace
 

@@ -75,10 +75,10 @@ def words_of_hits(snapshot: Snapshot, terms: list[Term]) -> set[str]:
 
 
 def best_subset(snapshot: Snapshot, required: list[Term], optional: list[Term]) -> list[Term]:
-    """Return the `optional` terms of the run that matches them best, and all that is `required`.
+    """Return the `optional` terms of the best-matching run among those with all `required` terms.
 
-    A word of its problem's name outweighs others, and more of them the shorter that name is:
-    `new` says little about MinGPTNewGelu. In a tie, the earlier terms win.
+    A word in a problem's name counts for more than other words, especially in a short name: `new`
+    says little about MinGPTNewGelu. In a tie, the earlier terms win.
     """
     sqlite, (names, values) = snapshot.reader.is_sqlite, _parameters(snapshot, required)
     for n, term in enumerate(reversed(optional)):

@@ -51,7 +51,7 @@ FILLER = frozenset(
     there they this time timing to took under using versus vs want was we were what what's when
     where which while who will with would you""".split()  # noqa: SIM905
 )
-"""Words that sentences about any run have. Few runs have them, and only by accident."""
+"""Common words in sentences about benchmarks, which a search ignores."""
 
 SYNONYMS: dict[str, list[str]] = {
     **{torch: [ours] for torch, ours in words.DTYPES.items()},
@@ -65,6 +65,6 @@ SYNONYMS: dict[str, list[str]] = {
     "hopper": ["sm 90", "sm 90a"],
     "blackwell": ["sm 100", "sm 100a", "sm 120"],
 }
-"""What runs say, where people type this word."""
+"""The words that runs are indexed under, by the word that people type for them."""
 RELATED = {"matmul": ["gemm"]}
-"""The same, for runs that come after those with the word itself."""
+"""Related words that also match, but rank below the typed word."""

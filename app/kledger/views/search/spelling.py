@@ -10,7 +10,7 @@ from kledger.views.search.terms import Size, Term
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, facets
 
-# With fewer letters, one edit gives another word: `h200` is no slip for `b200`.
+# With fewer letters, one edit gives another word: `h200` is not a typo for `b200`.
 _MIN_LETTERS_CORRECTED = 4
 _MAX_WORDS_IN_A_NAME = 4
 
@@ -74,7 +74,7 @@ def _halves(snapshot: Snapshot, word: str) -> list[list[str]]:
 
 
 def _nearest(snapshot: Snapshot, word: str) -> list[list[str]]:
-    """Find a word's closest spellings, up to any digit: `conv4d` is no slip for `conv3d`."""
+    """Find a word's closest spellings, up to any digit: `conv4d` is not a typo for `conv3d`."""
     from rapidfuzz import process
     from rapidfuzz.distance import OSA
 

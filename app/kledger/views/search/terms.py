@@ -34,25 +34,25 @@ class Term:
 
     typed: str
     spellings: list[list[str]] = field(default_factory=list)
-    """Any of these satisfies the term, if a run has all of its words."""
+    """The alternative spellings. A run matches the term if it has all the words of any one."""
     weaker: list[list[str]] = field(default_factory=list)
-    """So does any of these, but such a run comes later."""
+    """Further spellings that also match, but rank lower."""
     prefix: str | None = None
-    """A run may also have a word that starts so, and then comes later too."""
+    """A prefix that also matches, but ranks below whole words."""
     size: Size | None = None
     time: tuple[float, float] | None = None
-    """The nanoseconds that round to the typed time, from and to."""
+    """The range of nanoseconds that round to the typed time."""
     filter: tuple[str, Any] | None = None
     named: list[int] | None = None
-    """The runs that it is the digest, id or name of."""
+    """The `seq` of each run whose digest, id or name this term is."""
 
     @property
     def is_required(self) -> bool:
-        """Whether it may never be set aside, as a filter or a run's name may not."""
+        """Whether the term must be kept when a search is widened, as filters and run names must."""
         return self.filter is not None or self.named is not None
 
     def ask_for(self, size: Size) -> Self:
-        """Make it a term for this size, in a run's one case or else in a case of its suite."""
+        """Make the term match this size in a workload or, ranked lower, in one case of a suite."""
         word = words.size_word(*size)
         self.size, self.spellings, self.weaker = size, [[word]], [[word + words.IN_SUITE]]
         return self
@@ -67,7 +67,7 @@ class Search:
         self.terms: list[Term] = []
         self.hints: list[str] = []
         self.set_aside: list[str] = []
-        """What was typed, and the results need not match."""
+        """The typed terms that were ignored, so that the results need not match them."""
         self.near_ns: float | None = None
         """Of runs that match equally well, those nearest to this time come first."""
         # An external id or an alias may hold spaces, so the whole text is tried as one first.
@@ -79,7 +79,7 @@ class Search:
             raise invalid(f"Search for at most {_MAX_TERMS} words at once.", "text")
 
     def drop(self, terms: list[Term], why: str) -> None:
-        """Go on without these terms, and say so."""
+        """Remove these terms from the search, and add a hint that says why."""
         self.terms = [term for term in self.terms if term not in terms]
         self._put_aside([term.typed for term in terms], why)
 
@@ -129,7 +129,10 @@ class Search:
             self.terms += map(_word, words.split(typed.replace(" ", "")))
 
     def _add_bare_size(self, typed: str) -> None:
-        """Add a number, which a title may have too. Given twice, it is two sides of a tensor."""
+        """Add a number as a size or title word.
+
+        Given twice, it must match two tensor dimensions.
+        """
         term = Term(typed).ask_for(Size("", _number(typed)))
         term.spellings.append([typed.replace(",", "").lower()])
         if self.terms and self.terms[-1].size == term.size:
@@ -176,7 +179,7 @@ def _number(typed: str) -> float:
 
 
 def _is_filler(token: re.Match[str], tokens: list[re.Match[str]]) -> bool:
-    """Whether a word only makes a sentence. In `matmul with transposed a`, the last does not."""
+    """Whether a word is only filler. The `a` in `matmul with transposed a` is not."""
     typed = token[0]
     word = typed.strip(phrases.PUNCTUATION).lower().replace("’", "'")  # noqa: RUF001
     is_a_matrix = word == "a" and (token is tokens[-1] or (typed == "A" and token is not tokens[0]))

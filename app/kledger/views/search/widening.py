@@ -1,4 +1,4 @@
-"""Making a search that finds nothing ask for less: fewer words, and the nearest sizes."""
+"""Widening a search that finds nothing, by dropping words and trying the nearest sizes."""
 
 import math
 
@@ -11,9 +11,9 @@ _SHORTEST_PART_OF_A_NAME = 3
 
 
 def widen(snapshot: Snapshot, search: Search) -> None:
-    """Keep as many terms as one run matches, and say what became of the others.
+    """Keep the most terms that any one run matches, and add hints about the rest.
 
-    Words come before sizes, and those before a time. If no term can be kept, all stay.
+    Words are kept in preference to sizes, and sizes to a time. If no term matches, none is dropped.
     """
     kept = [term for term in search.terms if term.is_required]
     if kept and not has_hit(snapshot, kept):
@@ -37,9 +37,9 @@ def widen(snapshot: Snapshot, search: Search) -> None:
 
 
 def _take_other_size(snapshot: Snapshot, search: Search, kept: list[Term], term: Term) -> None:
-    """Keep the size under the name that the matches have for it, or else their nearest size.
+    """Replace an unmatched size by the same value under another name, or else the nearest value.
 
-    If nothing else is kept, the nearest are only named.
+    If no other term is kept, the nearest values are only mentioned in a hint.
     """
     assert term.size is not None
     wanted, sizes = term.size, words.sizes_among(words_of_hits(snapshot, kept))

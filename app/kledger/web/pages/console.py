@@ -25,9 +25,9 @@ class Example(NamedTuple):
 
 
 def _examples(request: PageRequest) -> dict[str, Example]:
-    """The examples, by their names in `queries/console.graphql`.
+    """The console's examples, by their names in `queries/console.graphql`.
 
-    The reads are about a run of this ledger. The write names none: what it posts is for good.
+    The queries use a real run. The mutation uses a placeholder, since posting is permanent.
     """
     data = request.query("FirstRun")
     runs = data["runs"]["nodes"]

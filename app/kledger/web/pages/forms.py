@@ -15,7 +15,7 @@ from kledger_domain.manifests.fields import nanoseconds
 
 
 def back_to_page(request: PageRequest) -> Response:
-    """Lead from a form's address, which a refusal leaves in the browser, to its run's page."""
+    """Redirect a GET of a form's address, left in the browser by an error, to the run's page."""
     return redirect(address("runs", request.path_part("ref")))
 
 
@@ -38,7 +38,7 @@ def _rerun(request: PageRequest) -> Response:
 def _contribute(
     request: PageRequest, section: str, name: str, given: Callable[[], Json]
 ) -> Response:
-    """Send a form that is always on the run's page, where a refusal is therefore shown."""
+    """Submit an attestation, report or rerun request. Errors are shown on the run's page."""
     ref = request.path_part("ref")
     try:
         done = request.mutate(name, input=given() | {"run": ref})
@@ -54,10 +54,10 @@ def _contribute(
 
 
 def _decide(name: str, fields: tuple[str, ...], request: PageRequest) -> Response:
-    """Send a form that gives a reason, and go back to where it was.
+    """Submit a moderation form with its reason, and redirect back to the page that it was on.
 
-    Someone else may have acted first, which takes the form off its page. So a refusal is left to
-    the error page, which holds what was typed.
+    If someone else acted first, the form is gone from that page. So errors go to the error page,
+    which keeps what was typed.
     """
     typed = request.form | {"run": request.path_part("ref")}
     request.mutate(name, input={key: typed.get(key, "").strip() for key in ("reason", *fields)})
@@ -65,7 +65,7 @@ def _decide(name: str, fields: tuple[str, ...], request: PageRequest) -> Respons
 
 
 def _approve(request: PageRequest) -> Response:
-    """Approve a run's source, if that is still the files which the form's page showed."""
+    """Approve a run's source, unless its files have changed since the page showed them."""
     ref = request.path_part("ref")
     held = {file["digest"] for file in run.find(request, "Source")["run"]["sourceFiles"] or ()}
     if held != set(request.form.get("shown", "").split()):
@@ -77,7 +77,7 @@ def _approve(request: PageRequest) -> Response:
 
 def _post(request: PageRequest, *more: str) -> Json:
     typed = {name: request.form.get(name, "").strip() or None for name in ("evidenceUrl", *more)}
-    # A second click adds nothing, but the same form filled in anew does.
+    # The key makes a double click harmless, while filling in the form again makes a new post.
     assert request.unsent
     key = sha256(repr(sorted(request.unsent.fields.items())).encode()).hexdigest()
     return typed | {"body": request.form.get("body", ""), "idempotencyKey": key}

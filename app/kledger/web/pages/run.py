@@ -27,7 +27,7 @@ class Refused(NamedTuple):
 
 
 def find(request: PageRequest, query: str, **variables: Any) -> Json:
-    """The answer to a query about the run in the address."""
+    """Run a query about the run in the page's address. Raises `Refusal` if there is none."""
     ref = request.path_part("ref")
     data = request.query(query, ref=ref, asOf=request.as_of, **variables)
     if data["run"] is None:

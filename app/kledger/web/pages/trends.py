@@ -28,7 +28,7 @@ def page(request: PageRequest) -> Response:
 
 
 def _charted(trend: Json) -> Json:
-    """A trend with its axes, each point's `left`, and that of each shift among those points."""
+    """Add a trend's chart axes, and the horizontal position of each point and shift."""
     points = trend["points"]
     if trend["overCommits"]:
         last = len(points) - 1

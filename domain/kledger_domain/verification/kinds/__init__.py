@@ -9,7 +9,7 @@ from kledger_domain.verification.verdicts import Plan
 
 
 class Kind(Protocol):
-    """What the module of a kind provides."""
+    """The interface that each kind of claim implements, as a module of this package."""
 
     @property
     def INTERFACES(self) -> Collection[str]:
@@ -17,18 +17,18 @@ class Kind(Protocol):
 
     @property
     def CANDIDATE(self) -> str:
-        """The one of those whose source is checked against the operation's reference."""
+        """The interface that marks a candidate, whose outputs are checked against a reference."""
 
     @property
     def MEDIA_TYPE(self) -> str:
-        """That of its source files."""
+        """The media type of this kind's source files."""
 
     @property
     def BUILTIN_MODULES(self) -> Mapping[str, str]:
         """The built-in modules that may stand in for a reference, by that reference's digest."""
 
     def plan(self, claim: Bundle) -> Plan:
-        """What a rerun executes. Raises `Refusal`."""
+        """Work out what a rerun of the claim must execute. Raises `Refusal`."""
 
 
 KINDS: dict[str, Kind] = {module.NAME: module, function.NAME: function}

@@ -1,4 +1,4 @@
-"""The function: a plain callable at one point of a sweep, or at one workload of a dataset."""
+"""Claims about a function: a callable at one point of a sweep, or one workload of a dataset."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -19,9 +19,9 @@ MEDIA_TYPE = "application/vnd.kernelledger.source+json"
 INPUT_MEDIA_TYPE = "application/octet-stream"
 BUILTIN_MODULES: Mapping[str, str] = {}
 ABSENT_FILE = "absent_file"
-"""The generator of an input whose file its dataset lacked, so that not even its digest is known."""
+"""The generator name for an input whose file was missing from its dataset, and has no digest."""
 OWN_EVALUATOR = "own_evaluator"
-"""The comparator of a workload whose right outputs need not be the reference's, as a sampler's."""
+"""The comparator for workloads such as sampling, whose correct outputs may differ between runs."""
 
 
 def plan(claim: Bundle) -> Plan:
@@ -33,7 +33,7 @@ def plan(claim: Bundle) -> Plan:
         raise source_unavailable("It names no source for its function, or none for the reference.")
     if interface == REFERENCE and source != reference:
         raise invalid(
-            f"Its interface {interface} runs the operation's reference, but its source is another. "
+            f"Its interface {interface} runs the operation's reference, but its source differs. "
             "Measure that as a candidate, so that its outputs are checked."
         )
     _require_checkable(claim.workload)
@@ -52,8 +52,8 @@ def plan(claim: Bundle) -> Plan:
 def _require_checkable(workload: WorkloadCase) -> None:
     if workload.spec.correctness.comparator == OWN_EVALUATOR:
         raise invalid(
-            "Its harness has a test of its own for this operation, whose right outputs need not "
-            "be the reference's. Agents compare outputs, so they cannot check it."
+            "Its harness checks this operation with a special test, because correct outputs may "
+            "differ from the reference's. Agents only compare outputs, so they cannot check it."
         )
     for name, tensor in workload.spec.tensors.items():
         if tensor.data and tensor.data.generator == ABSENT_FILE:
@@ -62,7 +62,7 @@ def _require_checkable(workload: WorkloadCase) -> None:
 
 
 def point_of(workload: WorkloadCase) -> Json:
-    """What the harness is told of a workload, to make its inputs."""
+    """The sizes, scalars and tensors that the harness needs to build a workload's inputs."""
     spec = workload.normalised["spec"]
     scalars = {name: scalar["value"] for name, scalar in spec.get("scalars", {}).items()}
     return {"numbers": spec["axes"] | scalars, "tensors": spec["tensors"]}

@@ -1,4 +1,4 @@
-"""The module: a PyTorch problem in KernelBench's form, run as it is or against a candidate."""
+"""Claims about a module: a PyTorch problem in KernelBench's form, alone or against a candidate."""
 
 from dataclasses import asdict, dataclass, replace
 
@@ -24,7 +24,7 @@ BUILTIN_MODULES = {
 }
 """From the digest of KernelBench's module to the built-in that issues the same ATen calls."""
 
-# A closed list: the interface is a submitter's text, and it selects code for the agent to load.
+# This list is fixed, because submitters choose the interface and it selects code to load.
 _COMPILE_MODES = {
     "inductor": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "cudagraphs": ("default",),
@@ -36,7 +36,7 @@ class Interface:
     """How an implementation's source is called."""
 
     candidate: bool = False
-    """The source holds a `ModelNew`, to be checked against the operation's reference."""
+    """Whether the source holds a `ModelNew`, to be checked against the operation's reference."""
     backend: str | None = None
     """The backend for `torch.compile`; None for eager."""
     mode: str = "default"
@@ -77,7 +77,7 @@ def plan(claim: Bundle) -> Plan:
         precision=min(floats) if len(floats) == 1 else None,
         cast_inputs=theirs.cast_inputs and dtypes != floats,
         # A reference alone is timed as its claim was. A candidate gets new inputs for each call,
-        # which slows the host's launch far beyond what one flush hides.
+        # which adds far more launch latency than one cache flush can hide.
         cover_launch=theirs.cover_launch or is_candidate,
     )
     return Plan(
