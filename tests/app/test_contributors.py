@@ -65,7 +65,7 @@ def test_contributor_adds_nothing_to_what_another_brought(request, publisher, bo
     taken = bob.ingest([embellished(claim())])
     bob.register([described(claim(), "protocol", description="Official.")["protocol"]])
     assert (run_of(bob, "claim", SHOWN), position(bob)) == (before, at)
-    assert taken.unchanged == 1 and "someone else brought" in taken.warnings[0]
+    assert taken.unchanged == 1 and "someone else submitted" in taken.warnings[0]
 
     assert bob.ingest([embellished(claim("own"))]).added == 1
     assert run_of(bob, "claim", SHOWN) == before

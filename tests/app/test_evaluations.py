@@ -217,7 +217,7 @@ def test_another_contributor_cannot_change_an_evaluation(operator, ann, bob):
     after = score(operator)
     assert (after["claimed"], after["baseline"]) == (before["claimed"], "lab")
     assert after["leftOut"] == [{"ingestedBy": "bob", "runs": 3, "host": None}]
-    assert "since ann first brought this evaluation: 3 runs by bob." in after["notes"][-1]
+    assert "since ann first submitted this evaluation: 3 runs by bob." in after["notes"][-1]
     assert score(operator, baseline="bobs")["claimed"]["meanSpeedup"] == 0.5
     add(operator, result(4))
     assert score(operator)["claimed"]["correct"] == 2 / 4

@@ -68,7 +68,7 @@ def test_silent_runner_loses_its_lease_and_its_result_is_refused(ledger, clock, 
         assert second.claim() is None
     clock.advance(seconds=31)
     taken = second.claim()
-    with refused("CONFLICT", "This lease is not held"):
+    with refused("CONFLICT", "no longer holds the lease"):
         first.hand_in(first.result(job))
     assert second.hand_in(second.result(taken))["verdict"] == "CONFIRMED"
 
@@ -190,7 +190,7 @@ def test_retraction_calls_off_a_runs_reruns_and_bars_new_ones(operator, ledger, 
         change(operator, "retractRun", run="claim", reason="Wrong.")
     for rerun in map(operator.rerun, (queued, waiting)):
         assert (rerun.state, rerun.reasons) == ("CANCELLED", ["The run was retracted."])
-    with refused("CONFLICT", "not held"):
+    with refused("CONFLICT", "no longer holds the lease"):
         runner.hand_in(runner.result(job))
     with refused("INVALID", "retracted"):
         operator.request_rerun("claim")

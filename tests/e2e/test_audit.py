@@ -57,7 +57,7 @@ def test_the_manual_takes_an_auditor_from_a_citation_to_an_offline_check(records
 
     said = run_shell_blocks("docs/audit.md", tmp_path, {"KLEDGER_URL": url})
     assert "Verified the receipt" in said and "Retracted after it was cited." in said
-    assert said.count("It only grew") == 2 and "taken on trust" not in said
+    assert said.count("It only grew") == 2 and "own key was trusted" not in said
     assert citation.partition(", accessed")[0] in " ".join(said.split())
     with chdir(tmp_path):
         exec(blocks("docs/audit.md", "python")[0], {})
@@ -114,7 +114,7 @@ def test_a_failed_check_exits_1_and_names_the_position(toured):
 def test_without_a_key_the_check_says_that_it_took_one_on_trust(toured, tmp_path, name):
     printed("log", "export", tmp_path / name, "--db", toured)
     assert (tmp_path / name).read_bytes().startswith(b"{") == name.endswith("jsonl")
-    assert "taken on trust" in printed("log", "verify", tmp_path / name)
+    assert "own key was trusted" in printed("log", "verify", tmp_path / name)
 
 
 def test_files_verify_as_editors_and_shells_save_them(toured, tmp_path):
@@ -138,9 +138,9 @@ def test_files_verify_as_editors_and_shells_save_them(toured, tmp_path):
         (["empty"], "empty: The file is empty"),
         (["fenced"], "fenced:1: It begins with '```json"),
         (["fenced", "--since", "empty"], "empty: The file is empty"),
-        (["fenced", "--since", "fenced"], "fenced: This is no checkpoint"),
+        (["fenced", "--since", "fenced"], "fenced: This is not a checkpoint"),
         (["fenced", "--key", "fenced"], "fenced: Not an Ed25519 verifier key"),
-        (["fenced", "--key", "absent"], "--key: No file has this name, and it is no key"),
+        (["fenced", "--key", "absent"], "--key: No file has this name, and it is not a key"),
     ],
 )
 def test_a_wrong_file_is_named_with_the_cause(tmp_path, given, says):

@@ -65,7 +65,7 @@ def test_gate_fails_what_is_slower_beyond_its_margin_or_not_comparable(
     assert done.returncode == status, done.stderr
     assert all(text in done.stdout for text in texts), done.stdout
     assert "faster" not in done.stdout
-    assert ("1 of 2 comparisons could not tell" in done.stderr) == ("noisy" in arguments)
+    assert ("1 of 2 comparisons were inconclusive" in done.stderr) == ("noisy" in arguments)
 
 
 def test_refs_and_files_mix_and_a_server_answers_as_its_database_does(compare, bundles, tmp_path):
@@ -126,5 +126,5 @@ def test_sweeps_are_paired_by_workload_and_a_lacking_point_fails_the_gate(compar
     done = compare("old.jsonl new.jsonl --json --fail-if-slower 5%")
     found = {(r["base"]["name"], r["run"]["name"]): r["speedup"] for r in json.loads(done.stdout)}
     assert found == {("old-1", "new-1"): 1, ("old-2", "new-2"): pytest.approx(1 / 3)}
-    assert (done.returncode, done.stderr.count("had none to pair with")) == (1, 2)
+    assert (done.returncode, done.stderr.count("had no counterpart")) == (1, 2)
     assert "no workload in common" in compare("old.jsonl apart.jsonl").stderr

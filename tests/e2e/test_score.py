@@ -117,7 +117,7 @@ def test_no_other_card_mode_or_version_of_a_problem_lends_a_baseline(client, che
     assert found["claimed"]["geometricMeanSpeedup"] is None
     assert "No baseline on NVIDIA H100 PCIe" in found["notes"][0]
     assert found["notes"][0].endswith("`kledger measure KernelBench/level1 --device cuda --submit`")
-    with refused("INVALID", "no baseline for these problems and card"):
+    with refused("INVALID", "no baseline for these problems and GPU"):
         score(client, baseline="other-card")
 
 

@@ -88,7 +88,7 @@ def test_the_export_of_an_edited_database_names_the_event_too(copy):
     with pytest.raises(VerificationError, match="At position 20"):
         verify(exported(copy.operator))
     tamper(copy, f"UPDATE kl_events SET state = {_state(1)} WHERE position = 20")
-    with pytest.raises(Unavailable, match="Position 20: It is damaged"):
+    with pytest.raises(Unavailable, match="Event 20: It is corrupt"):
         exported(copy.operator)
 
 

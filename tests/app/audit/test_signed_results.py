@@ -54,7 +54,7 @@ def test_a_result_signed_with_another_key_is_refused(stage, runner):
     job, colleague = runner.claim(), Runner.on(stage.ledger, "colleague")
     for key in (Ed25519PrivateKey.generate(), colleague.key):
         refused(stage, runner, runner.result(job, key=key), "registered key")
-    refused(stage, colleague, runner.result(job, key=colleague.key), "not held")
+    refused(stage, colleague, runner.result(job, key=colleague.key), "no longer holds the lease")
     for envelope in ({}, "signed", runner.result(job)["envelope"] | {"signatures": []}):
         refused(stage, runner, runner.result(job) | {"envelope": envelope}, "registered key")
     assert runner.hand_in(runner.result(job))["verdict"] == "CONFIRMED"
@@ -76,7 +76,7 @@ def test_a_result_replayed_under_a_later_lease_is_refused(stage, runner):
     result = runner.result(lost := runner.claim())
     runner.release(lost)
     held = runner.claim()["held"]
-    refused(stage, runner, result, "not held")
+    refused(stage, runner, result, "no longer holds the lease")
     refused(stage, runner, result | held, "about another rerun, lease")
 
 

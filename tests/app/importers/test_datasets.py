@@ -142,7 +142,7 @@ def test_input_file_is_known_by_its_digest_and_one_that_is_missing_refuses_a_rer
         with pytest.raises(Refusal, match=f"blob/{name}.safetensors"):
             plan(claim)
         assert len(claim.artifacts) == 2
-    assert "for want of 3 input files" in found.notes
+    assert "they lack 3 input files" in found.notes
     write(root / "blob/away.safetensors", b"other")
     fetched = read(root / "traces/a/shift.jsonl")
     assert fetched.digests == found.digests
@@ -152,7 +152,7 @@ def test_input_file_is_known_by_its_digest_and_one_that_is_missing_refuses_a_rer
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
-        ({"defined": definition(op_type="sampling")}, "a test of its own"),
+        ({"defined": definition(op_type="sampling")}, "a special test"),
         ({"solutions": [solution(language="cuda", entry_point="k.cu::run")]}, "interface tvm_ffi"),
     ],
 )
@@ -167,7 +167,7 @@ def test_claim_that_agents_cannot_check_is_kept_and_not_rerun(tmp_path, parts, m
     [
         (trace("other"), "names the solution other, which this import lacks"),
         (trace() | {"definition": "other"}, "names the definition other"),
-        (trace(None), "names its solution"),
+        (trace(None), "must name its solution"),
         (trace(at={"axes": {}}), "workload.axes: It lacks Rows"),
         (trace(at={"axes": {"Rows": 1, "width": 8}}), "It is 8, but the definition has 16"),
         (trace(at=workload(z={})), "workload.inputs.z: shift has no such input"),
@@ -189,10 +189,10 @@ def test_bad_trace_is_named_and_costs_only_itself(tmp_path, bad, message):
     [
         (solution(others={"../evil.py": "1"}), "not a path inside the folder"),
         (solution() | {"sources": [{"path": "other.py", "content": "1"}]}, "FILE::FUNCTION"),
-        (solution() | {"sources": [{"path": "main.py"}]}, "does not lie beside the solution"),
+        (solution() | {"sources": [{"path": "main.py"}]}, "is not beside the solution"),
         (definition(reference="def run(:"), "not Python"),
         (definition(reference="def other(): ..."), "no function run"),
-        (definition(axes={}), 'has "Rows", which is no axis'),
+        (definition(axes={}), 'has the unknown axis "Rows"'),
         (definition(outputs={"y": {"dtype": "half"}}), '"half" is not a dtype'),
     ],
 )
