@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import postgres
+from tests.databases import temporary_folder
 
 settings.register_profile(
     "seeded",
@@ -47,13 +48,20 @@ def cluster():
         yield running
 
 
+@pytest.fixture(scope="session")
+def new_sqlite():
+    """Makes the path of a new SQLite ledger."""
+    numbers = itertools.count()
+    with temporary_folder() as folder:
+        yield lambda: f"{folder}/{next(numbers)}.db"
+
+
 @pytest.fixture(scope="session", params=["sqlite", "postgresql"])
-def new_db(request, tmp_path_factory):
+def new_db(request, new_sqlite):
     """Makes what `--db` takes, for a new ledger. A test that uses it runs on both databases."""
     if request.param == "postgresql":
         return request.getfixturevalue("cluster").new_database
-    folder, numbers = tmp_path_factory.mktemp("ledgers"), itertools.count()
-    return lambda: str(folder / f"{next(numbers)}.db")
+    return new_sqlite
 
 
 @pytest.fixture

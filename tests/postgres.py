@@ -5,11 +5,12 @@ import secrets
 import shutil
 import socket
 import subprocess
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+
+from tests.databases import temporary_folder
 
 # PostgreSQL refuses to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
@@ -41,9 +42,10 @@ class Cluster:
         subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = (
-            f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._durable} -c max_connections=300"
-        )
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
+        if not self._durable:
+            # Autovacuum would visit each of the hundreds of finished tests' databases every minute.
+            options += " -c fsync=off -c autovacuum=off"
         self._run("pg_ctl", "start", "-w", "-o", options, "-l", self._folder / "log")
 
     def stop(self):
@@ -59,10 +61,7 @@ class Cluster:
 
 @contextmanager
 def cluster(*, durable=False):
-    roomy = not durable and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4e9
-    with tempfile.TemporaryDirectory(
-        prefix="kledger-postgres-", dir="/dev/shm" if roomy else None
-    ) as folder:
+    with temporary_folder(durable=durable) as folder:
         if _USER:
             shutil.chown(folder, _USER)
         made = Cluster(Path(folder), durable)

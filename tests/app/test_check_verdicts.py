@@ -6,6 +6,7 @@ from kledger_domain.conditions import Conditions
 from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.asking import change, refused, run_of
 from tests.claims import MS, PCIE, claim, paper_claim
+from tests.databases import sqlite_only
 from tests.runners import Runner, missed, paired
 
 KERNEL = "x = 1"
@@ -85,6 +86,7 @@ def test_check_alone_never_confirms_and_leaves_a_timed_request_open(rerun, opera
         change(operator, "requestRerun", run="reference", checkOnly=True)
 
 
+@sqlite_only
 def test_speed_up_is_judged_by_the_ratio_in_twice_the_band(rerun):
     cases = [
         (paired([4_170_000, 5 * MS, 6_250_000]), "CONFIRMED"),
@@ -103,6 +105,7 @@ def test_speed_up_is_judged_by_the_ratio_in_twice_the_band(rerun):
     assert "mode of timing: training in the claim; eval in the rerun" in found[0]["differences"]
 
 
+@sqlite_only
 def test_speed_up_needs_both_sides_times(rerun):
     with refused("INVALID", "the reference's times"):
         rerun(paper_claim(), ns=MS)

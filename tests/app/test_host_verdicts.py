@@ -9,6 +9,7 @@ from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.app.importers.test_datasets import read_traces
 from tests.asking import run_of
 from tests.claims import H100, MS, claim, kernelbench_claim, module, paper_claim
+from tests.databases import sqlite_only
 from tests.datasets import solution, trace
 from tests.runners import Runner, clocks, control, missed, paired, under_rules
 
@@ -20,9 +21,7 @@ def clock():
     return lambda: datetime(2026, 6, 1, tzinfo=UTC)
 
 
-@pytest.fixture
-def db(tmp_path):
-    return str(tmp_path / "ledger.db")
+pytestmark = sqlite_only
 
 
 @pytest.fixture

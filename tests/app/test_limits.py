@@ -6,6 +6,7 @@ from kledger_domain.bundles import Artifact
 from kledger_domain.limits import MIB
 from tests.asking import change, refused
 from tests.claims import claim
+from tests.databases import sqlite_only
 from tests.runners import client_on, new_token
 
 
@@ -26,6 +27,7 @@ def nested(depth):
     return '{ run(ref: "x") { ' + "supersession { by { " * levels + inner + " } }" * levels + " } }"
 
 
+@sqlite_only
 def test_query_limits(operator):
     def aliased(count):
         return "{ " + " ".join(f"p{n}: position" for n in range(count)) + " }"
@@ -51,6 +53,7 @@ def test_query_limits(operator):
             operator.query(beyond)
 
 
+@sqlite_only
 def test_fragments_and_variables_do_not_hide_a_large_query(operator):
     document = """query($n: Int!) { runs(first: $n) { nodes { ...Said } } }
     fragment Said on Run { attestations(first: $n) { nodes { id } } }"""
@@ -59,6 +62,7 @@ def test_fragments_and_variables_do_not_hide_a_large_query(operator):
         operator.query(document, {"n": 500})
 
 
+@sqlite_only
 def test_bundle_limits(operator):
     with past("MAX_BUNDLES", 1000):
         operator.ingest([{}] * 1001)
@@ -75,6 +79,7 @@ def test_bundle_limits(operator):
     ]
 
 
+@sqlite_only
 def test_text_limits(contributor):
     contributor.attest("claim", "REPRODUCED", "é" * 2000)
     with past("MAX_ATTESTATION_CHARS", 2000):

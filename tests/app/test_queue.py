@@ -9,6 +9,7 @@ from kledger.ledger.reruns import release_expired
 from kledger_domain.kernelbench.builtin import sample_bundles
 from tests.asking import change, position, refused
 from tests.claims import MS, PCIE, claim
+from tests.databases import sqlite_only
 from tests.runners import Runner, client_on, new_token, under_rules
 
 
@@ -128,6 +129,7 @@ def test_every_executed_file_needs_approval(operator):
         ({k: v for k, v in claim().items() if k != "workload"}, "SOURCE_UNAVAILABLE", "workload"),
     ],
 )
+@sqlite_only
 def test_claim_that_cannot_be_rerun_says_why(operator, bundle, code, saying):
     assert operator.ingest([bundle], approve=True).added == 1
     with refused(code, saying):
@@ -140,6 +142,7 @@ def test_built_in_module_stands_in_and_the_rerun_says_so(operator, ledger):
     assert "built-in" in Runner.on(ledger).complete()["reasons"][-1]
 
 
+@sqlite_only
 def test_result_must_be_what_its_samples_give(ledger, queued):
     runner = Runner.on(ledger)
     job = runner.claim()

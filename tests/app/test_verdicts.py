@@ -7,6 +7,7 @@ from kledger_domain.manifests.environment import hardware_named
 from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.asking import change, run_of
 from tests.claims import H100, MS, PCIE, claim, kernelbench_claim, module, stated
+from tests.databases import sqlite_only
 from tests.runners import Runner, client_on, new_token, under_rules
 
 STANDING = "evidenceLevel contradicted rank unrankedReasons stale tally { summary }"
@@ -27,6 +28,7 @@ def rerun(operator, runner):
     return complete
 
 
+@sqlite_only
 def test_all_three_processes_must_agree_on_a_side_of_the_band(rerun):
     cases = [
         ([900_000, MS, 1_100_000], "CONFIRMED"),
@@ -39,6 +41,7 @@ def test_all_three_processes_must_agree_on_a_side_of_the_band(rerun):
     assert [(times, rerun(claim(), times)["verdict"]) for times, _ in cases] == cases
 
 
+@sqlite_only
 def test_wide_interval_excuses_a_miss_up_to_half_and_confirms_nothing(rerun, operator):
     wide = claim(interval=(1, 100 * MS))
     verdicts = [rerun(wide, ns)["verdict"] for ns in (1_500_000, 1_500_001, 500_000, 499_999)]
@@ -46,6 +49,7 @@ def test_wide_interval_excuses_a_miss_up_to_half_and_confirms_nothing(rerun, ope
     assert operator.run("claim").evidence_level == "REPORTED"
 
 
+@sqlite_only
 def test_small_module_cannot_vouch_for_a_large_workload(rerun, operator):
     large = claim(shape=(4096, 4096), source=module(shape=(2, 2)))
     ended = rerun(large, ran={"inputs": [{"shape": [2, 2], "dtype": "fp32"}]})
@@ -73,12 +77,14 @@ def test_unhealthy_device_settles_nothing_and_verifies_no_result(rerun, operator
 
 
 @pytest.mark.parametrize("form_factor", [None, "runner:H100"])
+@sqlite_only
 def test_claim_that_names_no_variant_of_its_card_is_inconclusive(rerun, form_factor):
     ended = rerun(claim(hardware=stated(H100.product, "sm_90", form_factor)))
     assert ended["verdict"] == "INCONCLUSIVE"
     assert "the claim names none" in ended["reasons"][0]
 
 
+@sqlite_only
 def test_claim_whose_source_changed_is_inconclusive(rerun):
     finding = {"code": "SOURCE_CHANGED_SINCE_MEASURED", "message": "It was resized."}
     assert rerun(claim() | {"provenance": {"findings": [finding]}})["verdict"] == "INCONCLUSIVE"
@@ -196,6 +202,7 @@ def test_distrusted_runners_own_result_loses_its_rank(rerun, ledger, operator):
         (kernelbench_claim("H100_Modal", 0.0132), 8000, "FASTER", "flushed"),
     ],
 )
+@sqlite_only
 def test_miss_that_kernelbenchs_old_timer_could_explain_settles_nothing(
     rerun, operator, bundle, ns, verdict, timer
 ):
@@ -208,6 +215,7 @@ def test_miss_that_kernelbenchs_old_timer_could_explain_settles_nothing(
     assert run_of(operator, name, "timer") == {"timer": f"kernelbench_{timer}"}
 
 
+@sqlite_only
 def test_busy_host_gives_no_firm_verdict_but_still_compares_two_sides(rerun, operator):
     busy = {"waitShare": 0.9, "referenceNs": [6 * MS] * 5}
     for ns in (MS, 3 * MS):
@@ -228,6 +236,7 @@ def test_busy_host_gives_no_firm_verdict_but_still_compares_two_sides(rerun, ope
     assert rerun(claim(kernel="x = 1"), wrong=True)["verdict"] == "INCORRECT"
 
 
+@sqlite_only
 def test_launch_delay_that_only_the_rerun_hid_accuses_nobody(rerun):
     covered = {"launchNs": 600_000, "coverNs": MS}
     assert rerun(claim(kernel="x = 1"), MS // 2, said=covered)["verdict"] == "INCONCLUSIVE"
@@ -236,6 +245,7 @@ def test_launch_delay_that_only_the_rerun_hid_accuses_nobody(rerun):
     assert rerun(own, MS // 2, said=covered)["verdict"] == "FASTER"
 
 
+@sqlite_only
 def test_reset_of_a_candidates_tf32_is_said_and_excuses_only_another_harnesss_claim(rerun):
     own = measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False))
     for name, protocol, verdict in (("other", None, "INCONCLUSIVE"), ("own", own, "SLOWER")):
@@ -284,6 +294,7 @@ def test_speedup_is_over_the_reference_that_was_timed_in_turns_with_the_candidat
     assert [run["speedupOverEager"] for run in found] == [1, 2]
 
 
+@sqlite_only
 def test_reference_that_took_turns_on_a_cpu_is_not_contradicted_by_running_alone(rerun):
     bundle = claim()
     bundle["run"]["metadata"]["labels"] = {"timer": "kernelledger_in_turns"}

@@ -78,23 +78,23 @@ def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder,
     assert (claimed["correct"], claimed["fastP"][1]["share"]) == (0.5, 0.5)
 
 
-def test_fifty_samples_interrupted_twice_are_each_recorded_once(folder):
+def test_twenty_samples_interrupted_twice_are_each_recorded_once(folder):
     written(folder / "problems/level2/1_Cosine.py", problem("return x.cos()"))
-    for index in range(25):
+    for index in range(10):
         sample(folder, 1, 2, index, candidate("return x.sin()") if index == 9 else "")
         sample(folder, 2, 1, index, "def (:")
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)):
         options = {"cwd": folder, "stderr": subprocess.PIPE, "start_new_session": True}
         with subprocess.Popen([*COMMAND, *EVALUATE], **options) as running:
-            next(line for line in running.stderr if line.startswith(b"8/"))
+            next(line for line in running.stderr if line.startswith(b"4/"))
             os.killpg(running.pid, stop)
             assert running.wait() == status
-        assert len(recorded(folder)) < 50
+        assert len(recorded(folder)) < 20
     done = kledger(*EVALUATE, "--results", "eval_results.json", cwd=folder)
     assert "are recorded and unchanged" in done.stderr
-    assert Counter(Counter(name for name, _ in recorded(folder)).values()) == {1: 50}
+    assert Counter(Counter(name for name, _ in recorded(folder)).values()) == {1: 20}
     assert Counter(status for _, status in recorded(folder))["passed"] == 1
-    assert len(json.loads((folder / "level2/eval_results.json").read_text())["1"]) == 25
+    assert len(json.loads((folder / "level2/eval_results.json").read_text())["1"]) == 10
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from tests.shared_data import ROOT
 
 SOURCES = ("app", "domain", "gpu_agent", "examples")
 FILES = ("pyproject.toml", "README.md", "LICENSE", "NOTICE", ".gitignore")
+# On a busy machine, threads that wait for each other make a short call take milliseconds.
+BRIEF = {"KLEDGER_WARMUP_SECONDS": 0, "OMP_NUM_THREADS": 1, "PYTHONPATH": ""}
 AGENT_EXTRA = ("torch", "functorch", "numpy", "pynvml", "nvidia", "triton")
 
 
@@ -25,7 +27,7 @@ AGENT_EXTRA = ("torch", "functorch", "numpy", "pynvml", "nvidia", "triton")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
     for name in SOURCES:
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in FILES:
         shutil.copy(ROOT / name, folder)
     git = ["git", "-C", folder, "-c", "user.name=tests", "-c", "user.email=tests@example.com"]
@@ -65,9 +67,13 @@ def installed(wheel, folder, without=()):
     return folder / "bin" / "kledger"
 
 
-def test_demo_runs_from_the_wheel_and_serves_on(wheel, tmp_path):
-    program = installed(wheel, tmp_path / "venv")
-    brief = {"KLEDGER_WARMUP_SECONDS": 0, "KLEDGER_SAMPLE_BUDGET_SECONDS": 0.2, "PYTHONPATH": ""}
+@pytest.fixture(scope="module")
+def program(wheel, tmp_path_factory):
+    return installed(wheel, tmp_path_factory.mktemp("venv"))
+
+
+def test_demo_runs_from_the_wheel_and_serves_on(program, tmp_path):
+    brief = BRIEF | {"KLEDGER_SAMPLE_BUDGET_SECONDS": 0.2}
     with running(
         "demo", "--port", 0, "--device", "cpu", program=[program], cwd=tmp_path, env=brief
     ) as demo:
@@ -87,11 +93,10 @@ def test_demo_runs_from_the_wheel_and_serves_on(wheel, tmp_path):
         assert re.search(r'× slower, .* "Call torch.abs" and \w{7} "Go row by row', demo.log)
 
 
-def test_readme_commands_work_from_the_wheel_in_an_empty_folder(wheel, tmp_path):
-    program = installed(wheel, tmp_path / "venv")
+def test_readme_commands_work_from_the_wheel_in_an_empty_folder(program, tmp_path):
     (work := tmp_path / "work" / "examples" / "library").mkdir(parents=True)
     (work / "ops.py").write_text((ROOT / "examples/library/ops.py").read_text() + "# Mine.\n")
-    brief = {"KLEDGER_WARMUP_SECONDS": 0, "KLEDGER_SAMPLE_BUDGET_SECONDS": 0, "PYTHONPATH": ""}
+    brief = BRIEF | {"KLEDGER_SAMPLE_BUDGET_SECONDS": 0}
     script = f'PATH="{program.parent}:$PATH"\n' + "".join(blocks("README.md", "sh"))
     printed = run_shell(script, tmp_path / "work", brief | {"CUDA_VISIBLE_DEVICES": ""})
     for said in (

@@ -22,9 +22,8 @@ RUN = """query($ref: String!) {
 
 
 @pytest.fixture
-def measure(tmp_path, monkeypatch):
+def measure(tmp_path):
     """Runs the command on the CPU, in a folder that holds the given modules."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
     def run(arguments, modules=(), processes=1):
         for name, text in dict(modules).items():

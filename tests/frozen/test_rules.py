@@ -23,23 +23,26 @@ NEW_CARDS = """CARDS = (
 """
 
 
-def restored(version, folder):
-    db = folder / f"rules-{version}.db"
-    kledger("log", "restore", FOLDER / f"rules-{version}.jsonl.zst", "--db", db)
-    return db
+@pytest.fixture(scope="module")
+def restored(new_sqlite):
+    """For each version of the rules, a ledger restored from its recorded cases."""
+    ledgers = {version: new_sqlite() for version in RULES}
+    for version, db in ledgers.items():
+        kledger("log", "restore", FOLDER / f"rules-{version}.jsonl.zst", "--db", db)
+    return ledgers
 
 
 @pytest.mark.parametrize("version", RULES)
-def test_recorded_cases_of_every_verdict_are_judged_as_they_were(version, tmp_path):
-    found = kledger_json("query", VERDICTS, "--db", restored(version, tmp_path))
+def test_recorded_cases_of_every_verdict_are_judged_as_they_were(version, restored):
+    found = kledger_json("query", VERDICTS, "--db", restored[version])
     reruns = found.get("data", found)["reruns"]["nodes"]
     assert {(r["rules"], r["verdict"]) for r in reruns} == {(version, v) for v in Verdict}
 
 
-def test_every_ledger_still_verifies_once_cards_are_added_to_the_table(tmp_path):
+def test_every_ledger_still_verifies_once_cards_are_added_to_the_table(restored, tmp_path):
     with closing(sqlite3.connect(first := tmp_path / "format-1.db")) as connection:
         connection.executescript((FOLDER / "format-1" / "ledger.sql").read_text("utf-8"))
-    ledgers = [first, *(restored(version, tmp_path) for version in RULES)]
+    ledgers = [first, *restored.values()]
     shutil.copytree(ROOT / "domain", tmp_path / "domain")
     table = tmp_path / "domain" / "kledger_domain" / "verification" / "hardware.py"
     table.write_text(table.read_text().replace("CARDS = (\n", NEW_CARDS))

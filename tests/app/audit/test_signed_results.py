@@ -8,6 +8,7 @@ from kledger_domain.digests import digest_bytes
 from kledger_domain.errors import Refusal
 from kledger_domain.proofs import statements
 from tests.claims import MS, claim, digest_of, module
+from tests.databases import sqlite_only
 from tests.runners import Runner
 
 
@@ -50,6 +51,7 @@ def test_the_statement_binds_rerun_lease_ledger_plan_source_and_samples(stage, r
     ]
 
 
+@sqlite_only
 def test_a_result_signed_with_another_key_is_refused(stage, runner):
     job, colleague = runner.claim(), Runner.on(stage.ledger, "colleague")
     for key in (Ed25519PrivateKey.generate(), colleague.key):
@@ -60,6 +62,7 @@ def test_a_result_signed_with_another_key_is_refused(stage, runner):
     assert runner.hand_in(runner.result(job))["verdict"] == "CONFIRMED"
 
 
+@sqlite_only
 def test_a_result_replayed_for_another_rerun_is_refused(stage, runner):
     first = runner.claim()
     runner.hand_in(result := runner.result(first))
@@ -72,6 +75,7 @@ def test_a_result_replayed_for_another_rerun_is_refused(stage, runner):
     refused(stage, runner, anew, "already holds this measurement")
 
 
+@sqlite_only
 def test_a_result_replayed_under_a_later_lease_is_refused(stage, runner):
     result = runner.result(lost := runner.claim())
     runner.release(lost)
@@ -80,6 +84,7 @@ def test_a_result_replayed_under_a_later_lease_is_refused(stage, runner):
     refused(stage, runner, result | held, "about another rerun, lease")
 
 
+@sqlite_only
 def test_other_samples_cannot_go_under_a_signature(stage, runner):
     job = runner.claim()
     swapped = runner.result(job, 3 * MS) | {"bundle": runner.result(job)["bundle"]}

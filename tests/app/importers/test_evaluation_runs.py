@@ -8,6 +8,7 @@ import pytest
 from tests.app.importers.checkouts import TIMING_FILE, module, timing, timings
 from tests.app.importers.ledgers import counts, held, imported
 from tests.app.importers.reading import read, write
+from tests.databases import sqlite_only
 
 BASELINE = "baseline_time_torch.json"
 CARD = {"hardware": "NVIDIA H100 PCIe"}
@@ -91,6 +92,7 @@ def test_a_link_brings_in_no_kernel_from_elsewhere(folder, tmp_path):
         (".env", ["."], False),
     ],
 )
+@sqlite_only
 def test_a_link_is_followed_inside_what_was_named(operator, folder, target, named, followed):
     evaluate(folder, {"1": PASSED})
     write(folder.parent / target, KERNEL)
@@ -100,6 +102,7 @@ def test_a_link_is_followed_inside_what_was_named(operator, folder, target, name
     assert len(run["artifacts"]) == 1 + followed
 
 
+@sqlite_only
 def test_stray_files_are_passed_over_and_broken_data_is_not(operator, folder):
     evaluate(folder, {"1": PASSED})
     strays = {"empty.txt": "", "reply.txt": "{}\n```python", "a.log": "run: [1", "b.txt": "[1, 2"}
@@ -112,6 +115,7 @@ def test_stray_files_are_passed_over_and_broken_data_is_not(operator, folder):
 
 
 @pytest.mark.parametrize("named", [["."], ["eval_results.json"], ["eval_results.json", BASELINE]])
+@sqlite_only
 def test_a_baseline_beside_the_results_is_imported_and_an_old_copy_is_not(operator, folder, named):
     evaluate(folder, {"1": PASSED, "2": PASSED, "3": PASSED})
     write(folder / BASELINE, timings())

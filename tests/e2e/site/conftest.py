@@ -12,26 +12,25 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")
-def showcase(tmp_path_factory):
+def showcase(new_sqlite, tmp_path_factory):
     """A full site, which no test changes."""
-    folder = tmp_path_factory.mktemp("showcase")
-    with served_site(folder / "ledger.db") as site:
-        fill(site, folder)
+    with served_site(new_sqlite()) as site:
+        fill(site, tmp_path_factory.mktemp("showcase"))
         yield site
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(new_sqlite):
     """The sample runs, for a test to change."""
-    with served_site(tmp_path / "ledger.db") as site:
+    with served_site(new_sqlite()) as site:
         site.client.ingest(sample_bundles())
         yield site
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(new_sqlite):
     """A site that a module's tests share. Each changes only runs of its own."""
-    with served_site(tmp_path_factory.mktemp("shared") / "ledger.db") as site:
+    with served_site(new_sqlite()) as site:
         yield site
 
 
