@@ -6,7 +6,7 @@ MOCK_BIN = $(MOCK_VENV)/bin
 # Each target passes ARGS on, as in: make demo ARGS=--exit
 ARGS ?=
 
-.PHONY: demo test lint generate bench faults gpu-check mock-check wheelhouse
+.PHONY: demo quick test lint generate bench faults gpu-check mock-check wheelhouse
 
 # As installing a wheel would. Where Python may not write bytecode, every start pays for it.
 COMPILE = $(BIN)/python -m compileall -q app domain gpu_agent
@@ -14,6 +14,18 @@ COMPILE = $(BIN)/python -m compileall -q app domain gpu_agent
 demo: $(VENV)/.agent
 	$(COMPILE)
 	$(BIN)/kledger demo $(ARGS)
+
+# A little of each layer: the rules, importing, the API, the audit, HTTP and one real kernel check.
+QUICK = tests/domain tests/frozen/test_format_1.py tests/e2e/test_protocols.py \
+	$(patsubst %,tests/app/test_%.py,evaluations ingest queries queue schema verdicts) \
+	$(patsubst %,tests/app/audit/test_%.py,history receipts signed_results) \
+	$(patsubst %,tests/app/importers/test_%.py,datasets saved_files timing_files) \
+	tests/e2e/test_measure.py::test_wrong_candidate_exits_1_and_has_no_time_but_its_reference_has
+
+# Under a minute, with no PostgreSQL or browser.
+quick: $(VENV)/.dev
+	$(COMPILE)
+	$(BIN)/pytest -k "not postgresql" $(QUICK) $(ARGS)
 
 # Tests that judge real measurements get the machine to themselves.
 test: $(VENV)/.dev
@@ -41,7 +53,7 @@ faults: $(VENV)/.dev
 gpu-check: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-# Needs gcc and no card. The mock has an environment of its own, with a CUDA build of torch.
+# Needs gcc and no GPU. The mock has an environment of its own, with a CUDA build of torch.
 mock-check: $(MOCK_BIN)/on-mock
 	$(MOCK_BIN)/python -m compileall -q app domain gpu_agent
 	$(MOCK_BIN)/on-mock env GPU_CHECK_DEVICE=cuda:0 \
