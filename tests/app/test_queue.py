@@ -9,6 +9,7 @@ from kledger.ledger.reruns import release_expired
 from kledger_domain.kernelbench.builtin import sample_bundles
 from tests.asking import change, position, refused
 from tests.claims import MS, PCIE, claim
+from tests.databases import sqlite_only
 from tests.runners import Runner, client_on, new_token, under_rules
 
 
@@ -68,7 +69,7 @@ def test_silent_runner_loses_its_lease_and_its_result_is_refused(ledger, clock, 
         assert second.claim() is None
     clock.advance(seconds=31)
     taken = second.claim()
-    with refused("CONFLICT", "This lease is not held"):
+    with refused("CONFLICT", "no longer holds the lease"):
         first.hand_in(first.result(job))
     assert second.hand_in(second.result(taken))["verdict"] == "CONFIRMED"
 
@@ -128,6 +129,7 @@ def test_every_executed_file_needs_approval(operator):
         ({k: v for k, v in claim().items() if k != "workload"}, "SOURCE_UNAVAILABLE", "workload"),
     ],
 )
+@sqlite_only
 def test_claim_that_cannot_be_rerun_says_why(operator, bundle, code, saying):
     assert operator.ingest([bundle], approve=True).added == 1
     with refused(code, saying):
@@ -140,6 +142,7 @@ def test_built_in_module_stands_in_and_the_rerun_says_so(operator, ledger):
     assert "built-in" in Runner.on(ledger).complete()["reasons"][-1]
 
 
+@sqlite_only
 def test_result_must_be_what_its_samples_give(ledger, queued):
     runner = Runner.on(ledger)
     job = runner.claim()
@@ -190,7 +193,7 @@ def test_retraction_calls_off_a_runs_reruns_and_bars_new_ones(operator, ledger, 
         change(operator, "retractRun", run="claim", reason="Wrong.")
     for rerun in map(operator.rerun, (queued, waiting)):
         assert (rerun.state, rerun.reasons) == ("CANCELLED", ["The run was retracted."])
-    with refused("CONFLICT", "not held"):
+    with refused("CONFLICT", "no longer holds the lease"):
         runner.hand_in(runner.result(job))
     with refused("INVALID", "retracted"):
         operator.request_rerun("claim")

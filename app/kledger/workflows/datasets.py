@@ -18,7 +18,7 @@ from kledger_agent.measuring.sources.datasets import DatasetCase, DatasetPlanner
 from kledger_agent.measuring.sources.locating import locate, names_a_function
 from kledger_agent.measuring.sources.sweeps import Narrowing, SweepPlanner, narrowed
 from kledger_domain.conditions import Conditions
-from kledger_domain.datasets.problems import Problem
+from kledger_domain.datasets.problems import DatasetProblem
 from kledger_domain.datasets.records import Harness, Solution, Workload
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.manifests import WorkloadCase
@@ -60,7 +60,7 @@ class DatasetFolders:
             chosen = [self._solution(reader, text) for text in named]
         if not candidates:
             chosen = [(one.item.name, one) for same in read.solutions.values() for one in same]
-        self._solutions: dict[Problem, dict[str, Solution]] = defaultdict(dict)
+        self._solutions: dict[DatasetProblem, dict[str, Solution]] = defaultdict(dict)
         for text, one in chosen:
             if problem := self._problem(one.item.definition, one):
                 own = self._solutions[problem]
@@ -101,7 +101,7 @@ class DatasetFolders:
             raise invalid("Nothing was measured.")
         return batches
 
-    def _problem(self, name: str | None, found: Found[Any]) -> Problem | None:
+    def _problem(self, name: str | None, found: Found[Any]) -> DatasetProblem | None:
         """A record's definition: that of its name or, for a workload without one, of its folder."""
         problems = self._read.problems
         if name and self._only and name not in self._only:
@@ -116,9 +116,9 @@ class DatasetFolders:
             self._faults.append(f"{found.where}: {refusal}")
         return None
 
-    def _workloads_by_problem(self) -> dict[Problem, list[_Listed]]:
+    def _workloads_by_problem(self) -> dict[DatasetProblem, list[_Listed]]:
         """Each definition's listed workloads, or else those of its traces."""
-        found: dict[Problem, list[_Listed]] = defaultdict(list)
+        found: dict[DatasetProblem, list[_Listed]] = defaultdict(list)
         for one in self._read.workloads:
             name, workload = one.item
             harness = Harness.SOL if workload.tolerance or not name else Harness.FLASHINFER
@@ -157,7 +157,7 @@ class DatasetFolders:
         self._workloads = {problem: kept for problem, kept in narrow.items() if kept}
 
     def _cases(
-        self, problem: Problem, workloads: Sequence[_Listed], session: Session
+        self, problem: DatasetProblem, workloads: Sequence[_Listed], session: Session
     ) -> Iterator[DatasetCase]:
         seen: set[str] = set()
         for one in workloads:

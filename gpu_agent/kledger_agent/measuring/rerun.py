@@ -13,7 +13,7 @@ from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.rounds import measure
 from kledger_agent.measuring.sources.datasets import at_workload
 from kledger_domain.bundles import Bundle
-from kledger_domain.datasets.problems import Problem
+from kledger_domain.datasets.problems import DatasetProblem
 from kledger_domain.digests import Json, digest_bytes
 from kledger_domain.errors import Refusal
 from kledger_domain.functions.definitions import Function
@@ -117,7 +117,9 @@ def _function_job(job: Job, claim: Bundle) -> Job:
         definitions=(operation, claim.workload.normalised),
         input_files=[_source(claim, digest) for digest in claim.workload.input_files],
     )
-    return at_workload(job, Problem.of_pack(pack), claim.workload) if pack.definition else job
+    return (
+        at_workload(job, DatasetProblem.of_pack(pack), claim.workload) if pack.definition else job
+    )
 
 
 JOB_KINDS: dict[str, Callable[[Job, Bundle], Job]] = {

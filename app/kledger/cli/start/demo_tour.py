@@ -36,7 +36,10 @@ class DemoSteps:
         self._show = tell if quiet else say
 
     def take(self) -> Json:
-        """Take every step. Returns both reruns, the wrong kernel's run, and the trends."""
+        """Run every step of the demo.
+
+        Returns both reruns, the wrong kernel's run, and the trends.
+        """
         reruns = self._rerun_claims()
         library = DemoLibrary(self._session)
         wrong = self._check_wrong_kernel(library)
@@ -95,7 +98,7 @@ class DemoSteps:
         self._show(title, "bold")
 
     def _layernorm_claim(self, samples: set[str]) -> tuple[Json, bool]:
-        """A sample LayerNorm claim, for this machine's GPU if possible, and whether it is."""
+        """Pick a sample LayerNorm claim, and say whether it is about this machine's GPU."""
         selection = f"{_CLAIM} implementation {{ interface }} environment {{ manifest }}"
         claims = [
             run

@@ -10,7 +10,7 @@ from kledger_agent.measuring.job import Code, Host, Job, SourceFile
 from kledger_agent.measuring.sources.dry_run import dry_run
 from kledger_agent.protocol.messages import Role
 from kledger_domain.conditions import Conditions
-from kledger_domain.datasets.problems import Problem
+from kledger_domain.datasets.problems import DatasetProblem
 from kledger_domain.datasets.records import Solution
 from kledger_domain.datasets.solutions import (
     foreign_binding,
@@ -33,7 +33,7 @@ class DatasetCase:
     words: tuple[str, ...]
 
 
-def at_workload(job: Job, problem: Problem, workload: WorkloadCase) -> Job:
+def at_workload(job: Job, problem: DatasetProblem, workload: WorkloadCase) -> Job:
     """The job at one of a dataset's workloads, with what that dataset's own check allows."""
     return replace(
         job,
@@ -52,7 +52,7 @@ class DatasetPlanner:
     refuse: Callable[[str], None]
 
     def jobs(
-        self, problem: Problem, cases: Sequence[DatasetCase], conditions: Conditions
+        self, problem: DatasetProblem, cases: Sequence[DatasetCase], conditions: Conditions
     ) -> Iterator[Job]:
         """The reference's job at each workload whose inputs can be made."""
         reference = SourceFile.of_function(
