@@ -24,7 +24,6 @@ from kledger.api.schema import graphql_schema, schema
 from kledger.settings import Settings
 from kledger.views.runs.view import RunView
 from tests.claims import claim
-from tests.databases import sqlite_only
 from tests.runners import client_on, new_token
 from tests.servers import served
 
@@ -162,7 +161,6 @@ def hooked(tmp_path):
         yield f"{server.url}/graphql", {"authorization": f"Bearer {token}"}
 
 
-@sqlite_only
 def test_permission_classes_and_field_extensions_are_never_skipped(hooked):
     url, signed_in = hooked
     asked = {"query": '{ run(ref: "claim") { name status } }'}
