@@ -36,8 +36,9 @@ class AnswerCache:
 
     async def get(self, key: Hashable) -> bytes | None:
         """The cached body; None if there is none, or a write or the passing of time outdated it."""
-        entry = self._entries.get(key)
-        if entry is None:
+        try:
+            entry = self._entries[key]
+        except KeyError:
             return None
         head = await self._head()
         is_current = entry.version == (head.position, head.rebuilds)
