@@ -231,7 +231,7 @@ def test_busy_host_gives_no_firm_verdict_but_still_compares_two_sides(rerun, ope
     assert not run["contradicted"]
     assert run["reruns"]["nodes"][-1]["result"] == {
         "evidenceLevel": "REPRODUCIBLE",
-        "speedupOverEager": 2,
+        "speedupOverEager": pytest.approx(2),
     }
     assert rerun(claim(kernel="x = 1"), wrong=True)["verdict"] == "INCORRECT"
 

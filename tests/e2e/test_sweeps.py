@@ -72,7 +72,7 @@ def test_a_check_by_filters_leaves_references_out(client, db):
     add_stale(client, "reference")
     add_stale(client, "kernel", kernel=KERNEL)
     done = kledger(*SWEEP, "--check-only", "--db", db)
-    assert "Left out 1 run (INVALID), such as reference: It is a reference's" in done.stderr
+    assert "Left out 1 run (INVALID), such as reference: This run times a reference" in done.stderr
     assert reruns(client) == [("kernel", "QUEUED")]
 
 

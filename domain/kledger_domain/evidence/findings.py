@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from statistics import geometric_mean
 
 from kledger_domain.evidence.input_use import may_skip_input
 from kledger_domain.evidence.scores import evaluation_of
@@ -20,6 +21,7 @@ from kledger_domain.verification.hardware import card_name, floor_ns
 from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE, EAGER, INTERFACES
 from kledger_domain.verification.protocols import CUDA_TIMER
 from kledger_domain.verification.samples import RawSamples
+from kledger_domain.verification.stalls import NOTABLE_FACTOR, paired_speedups, stall_factor
 from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding
 
 FASTER_THAN_HARDWARE = "FASTER_THAN_HARDWARE"
@@ -30,9 +32,10 @@ NOISY = "NOISY"
 BUSY_HOST = "BUSY_HOST"
 LAUNCH_BOUND = "LAUNCH_BOUND"
 UNVERIFIED_TIME = "UNVERIFIED_TIME"
+STALLS = "STALLS"
 CODES = (
     *(FASTER_THAN_HARDWARE, SOURCE_CHANGED_SINCE_MEASURED, EXCESSIVE_SPEEDUP, NO_SOURCE, NOISY),
-    *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM, UNVERIFIED_TIME),
+    *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM, UNVERIFIED_TIME, STALLS),
 )
 """The findings that the ledger and its importers know of."""
 
@@ -115,8 +118,14 @@ def findings_in(samples: RawSamples) -> list[Finding]:
         found.append(Finding(WEAK_PROBLEM, WEAKNESS))
     elif details.timing_doubt:
         found.append(Finding(UNVERIFIED_TIME, details.timing_doubt))
-    else:
-        found += excessive(samples.speedup)
+    elif ratios := paired_speedups(samples):
+        found += excessive(geometric_mean(ratios))
+        factor = stall_factor(samples.reference_by_process, samples.by_process)
+        if factor > NOTABLE_FACTOR:
+            message = (
+                f"Slow calls recur, and make it {factor:.2f} times as slow as its median says."
+            )
+            found.append(Finding(STALLS, f"{message} Its speed-up counts them."))
     if samples.busy:
         found.append(
             Finding(BUSY_HOST, f"{samples.busy} Its times cannot confirm or contradict a claim.")

@@ -1,10 +1,10 @@
 """A candidate's speed-up over the reference that it was interleaved with, or why it has none."""
 
-import statistics
 from dataclasses import replace
 
 from kledger_domain.evidence.comparison import ComparisonAnswer, Speedup, compare_processes
 from kledger_domain.verification.samples import RawSamples
+from kledger_domain.verification.stalls import times_to_compare
 
 
 def why_no_speedup(samples: RawSamples) -> str | None:
@@ -22,7 +22,5 @@ def speedup_in(samples: RawSamples | None) -> Speedup | None:
     """The speed-up that a candidate's raw samples give, with its interval, if they give one."""
     if samples is None or why_no_speedup(samples):
         return None
-    sides = samples.reference_by_process, samples.by_process
-    base, new = ([statistics.median(process) for process in side] for side in sides)
-    found = compare_processes(base, new)
+    found = compare_processes(*times_to_compare(samples.reference_by_process, samples.by_process))
     return replace(found, answer=ComparisonAnswer.CANNOT_TELL) if samples.unhealthy else found

@@ -10,7 +10,7 @@ from kledger_domain.bundles import Bundle
 from kledger_domain.conditions import Conditions
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.verification.hardware import card_name, match
-from kledger_domain.verification.protocols import CUDA_TIMER, own_conditions
+from kledger_domain.verification.protocols import CUDA_TIMER, own_conditions, timed_single_calls
 from kledger_domain.verification.samples import samples_of
 from kledger_domain.verification.verdicts import ClockLock, RecordedFacts
 
@@ -28,8 +28,12 @@ class Timer(StrEnum):
     FLUSHED = "kernelledger_flushed"
     IDLE = "kernelledger_idle"
     """Our timer, with the GPU idle when the call starts."""
+    SINGLE_CALLS = "kernelledger_single_calls"
+    """The first version of our CPU timer, which took one call for a sample, and not a batch."""
     IN_TURNS = "kernelledger_in_turns"
-    """Our CPU timer, for a reference that was interleaved with a candidate and had cold caches."""
+    """The same, for a reference that was interleaved with a candidate and had cold caches."""
+    BATCHES_IN_TURNS = "kernelledger_batches_in_turns"
+    """The present CPU timer, for such a reference."""
     KERNELBENCH_FLUSHED = "kernelbench_flushed"
     KERNELBENCH_UNFLUSHED = "kernelbench_unflushed"
     KERNELBENCH_UNKNOWN = "kernelbench_unknown"
@@ -37,6 +41,7 @@ class Timer(StrEnum):
     """SOL-ExecBench's original timer: the mean by CUDA events, starting from an idle GPU."""
 
 
+_INTERLEAVED = (Timer.IN_TURNS, Timer.BATCHES_IN_TURNS)
 _KERNELBENCH_FLUSHES_SINCE = "2025-12-15"  # Its commit 737c1eb.
 # The date from which KernelBench cast every input tensor to the chosen precision, by protocol
 # family (its commits b6c5259 and 2c3dbda).
@@ -88,8 +93,9 @@ def timer_of(claim: Bundle) -> str:
         return kernelbench_timer(claim.run)
     if family == _SOL_FAMILY and claim.run.spec.observed_at < _SOL_USES_CUPTI_SINCE:
         return Timer.SOL_EVENTS
-    interleaved = (claim.run.metadata.labels or {}).get(TIMER_LABEL) == Timer.IN_TURNS
-    return Timer.IN_TURNS if interleaved else stated
+    if (label := (claim.run.metadata.labels or {}).get(TIMER_LABEL)) in _INTERLEAVED:
+        return Timer(label)
+    return Timer.SINGLE_CALLS if timed_single_calls(claim.protocol) else stated
 
 
 def kernelbench_timer(run: BenchmarkRun) -> Timer:

@@ -30,14 +30,20 @@ _TF32_BY_FAMILY = {
 }
 
 
-def measuring_protocol(timer: str, conditions: Conditions) -> Json:
-    """The protocol manifest of KernelLedger's own harness.
+def measuring_protocol(timer: str, conditions: Conditions, *, batches: bool = True) -> Json:
+    """The protocol manifest of KernelLedger's own harness. Stored CPU runs may lack `batches`.
 
     References and candidates have the same one, so that they share a comparison group. Its text is
     inside digests, so a new condition must leave the text as it is at its default value.
     """
     version = "1"
     method = "The CPU's perf_counter_ns around each call, with no cache flush and no GPU"
+    if timer != CUDA_TIMER and batches:
+        version = "2"
+        method += (
+            ". A sample is the mean of a batch of calls on different inputs, less any wait for a "
+            "core, and at least 85% of what the parent process's clock shows"
+        )
     if timer == CUDA_TIMER:
         method = "CUDA events around each call, with the L2 cache overwritten before it"
         if conditions.idle_start:
@@ -85,12 +91,20 @@ def own_conditions(protocol: BenchmarkProtocol) -> Conditions | None:
     )
 
 
+def timed_single_calls(protocol: BenchmarkProtocol) -> bool:
+    """Whether a protocol is version 1 of our CPU timer."""
+    is_ours_on_cpu = stated_tf32(protocol) and protocol.spec.measurement.timer == CPU_TIMER
+    return bool(is_ours_on_cpu) and protocol.spec.harness.version == "1"
+
+
 @cache
 def _conditions_by_digest(on_gpu: bool) -> dict[str, Conditions]:
     """Where several conditions give one protocol, it stands for those with the first values."""
     found: dict[str, Conditions] = {}
     for values in product(*_STATED.values()):
         conditions = Conditions(**dict(zip(_STATED, values, strict=True)))  # type: ignore[arg-type]
-        protocol = measuring_protocol(CUDA_TIMER if on_gpu else CPU_TIMER, conditions)
-        found.setdefault(manifest_digest(protocol), conditions)
+        for batches in (True,) if on_gpu else (True, False):
+            timer = CUDA_TIMER if on_gpu else CPU_TIMER
+            protocol = measuring_protocol(timer, conditions, batches=batches)
+            found.setdefault(manifest_digest(protocol), conditions)
     return found

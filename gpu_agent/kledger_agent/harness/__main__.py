@@ -10,7 +10,7 @@ from typing import Any
 
 from kledger_agent.harness.failures import describe
 from kledger_agent.harness.processes.forking import fork_on_request
-from kledger_agent.protocol import shared_memory
+from kledger_agent.protocol.shared_memory import SharedMemory
 from kledger_agent.protocol.wire import Closed, json_frame, read_frame
 
 
@@ -25,7 +25,7 @@ def main() -> None:
         except Closed:
             return
         try:
-            worker = worker or _workers()[role](shared_memory.attach(shared))
+            worker = worker or _workers()[role](SharedMemory(shared))
             reply = [nonce, None, request(worker)]
         except BaseException as error:
             reply = [nonce, describe(error), None]

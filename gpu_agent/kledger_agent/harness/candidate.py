@@ -42,7 +42,7 @@ class CandidateWorker(Worker, CandidateSide):
     def share(self, part: Chunk) -> None:
         with without_hooks(), self._on_one_thread():
             (chunk,) = select(self._outputs, part).values()
-            torch.frombuffer(self._shared, dtype=chunk.dtype, count=len(chunk)).copy_(chunk)
+            torch.frombuffer(self._shared.chunk, dtype=chunk.dtype, count=len(chunk)).copy_(chunk)
 
     def count_lines(self, seed: int) -> tuple[int, int]:
         files, ran = self._problem.candidate_files(), set()

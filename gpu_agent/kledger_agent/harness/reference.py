@@ -30,22 +30,24 @@ from kledger_agent.harness.tensors import (
     tensors_in,
     to_bytes,
 )
+from kledger_agent.harness.timing.batches import PrivateInputs
 from kledger_agent.harness.timing.work import traced, work_of
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
     Chunk,
     Compared,
+    DrawnBatch,
     Expected,
     Inputs,
     Layout,
     Memory,
     Part,
-    Sample,
     Slice,
     Traits,
     WorkCounts,
 )
 from kledger_agent.protocol.requests import ReferenceSide
+from kledger_agent.protocol.shared_memory import SharedMemory
 from kledger_domain.conditions import Tf32
 
 _NO_TF32 = Tf32(matmul=False, cudnn=False)
@@ -54,16 +56,18 @@ _NO_TF32 = Tf32(matmul=False, cudnn=False)
 class ReferenceWorker(Worker, ReferenceSide):
     """Runs the code that defines the problem, and holds what a candidate should give."""
 
-    def __init__(self, shared: memoryview) -> None:
+    def __init__(self, shared: SharedMemory) -> None:
         super().__init__(shared)
         self._expected: ExpectedOutputs | None = None
         self._traits, self._layout = Traits(), Layout()
+        self._private: PrivateInputs | None = None
 
     def list_trials(self) -> list[str]:
         return list(TRIALS)
 
     def expect(self, inputs: Inputs, first_slice: Slice, whole: bool) -> Expected:
         self._forget_outputs()
+        self._private = None if whole else self._private
         half = self._problem.precision in ("fp16", "bf16")
         tf32 = self._device.where.type == "cuda" and not half and self._conditions.tf32 != _NO_TF32
         run, repeat = partial(self._run, inputs), partial(self._inputs_repeat, inputs)
@@ -78,8 +82,23 @@ class ReferenceWorker(Worker, ReferenceSide):
         assert self._expected
         size = sum(one.nbytes for one in select(self._expected.usual, part).values())
         with self._on_one_thread():
-            given = self._shared[:size] if content is None else bytearray(content)
+            given = self._shared.chunk[:size] if content is None else bytearray(content)
             return self._expected.compare(part, given, loose), self._traits
+
+    def draw_batch(self, seeds: list[int]) -> DrawnBatch:
+        self._forget_outputs()
+        self._inputs, self._private = [], None
+        self._private = PrivateInputs(list(map(self._problem.inputs, seeds)), self._shared)
+        return self._private.drawn
+
+    def publish_batch(self) -> None:
+        assert self._private
+        self._private.publish()
+
+    def batch_was_changed(self) -> bool:
+        assert self._private
+        counts = self._problem.checks_inputs and not self._layout.written
+        return counts and self._private.were_changed()
 
     def differs(self, part: Slice, other: bytes) -> bool:
         assert self._expected
@@ -117,11 +136,8 @@ class ReferenceWorker(Worker, ReferenceSide):
         return super().release(keep_outputs)
 
     def _forget_outputs(self) -> None:
-        self._outputs, self._expected = [], None
-
-    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> tuple[object, Sample]:
+        super()._forget_outputs()
         self._expected = None
-        return super()._timed(withheld, flushes)
 
     def _inputs_repeat(self, inputs: Inputs) -> bool:
         """Whether a seed determines the inputs. Each side generates its own, and relies on that."""
@@ -148,9 +164,10 @@ class ReferenceWorker(Worker, ReferenceSide):
         self._inputs, allowed = [], self._conditions.tf32
         torch.set_num_threads(self._threads)
         model = in_fp64(self._eager) if fp64 else scratch_copy(self._eager)
+        earlier = list(map(self._problem.inputs, inputs.earlier))
         self._generate(inputs, stream)
         if fp64:
-            self._inputs = in_fp64(self._inputs)
+            earlier, self._inputs = in_fp64(earlier), in_fp64(self._inputs)
         if nudge:
             self._inputs = nudged(self._inputs, nudge)
         tensors = tensors_in(self._inputs)
@@ -164,6 +181,8 @@ class ReferenceWorker(Worker, ReferenceSide):
         if tf32 in ("rounded", "truncated"):
             emulation = EmulatedTf32(allowed, truncate=tf32 == "truncated")
         with fp32_as_fp64() if fp64 else emulation or nullcontext():
+            for arguments in earlier:
+                model(*arguments)
             result = model(*self._inputs)
         written = {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:

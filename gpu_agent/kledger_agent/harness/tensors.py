@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.protocol.messages import CHUNK_ELEMENTS, Chunk, Part, Slice, Tensor
+from kledger_agent.protocol.messages import CHUNK_ELEMENTS, Chunk, Elements, Part, Slice, Tensor
 
 FLOATS = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16}
 FLOATS |= {"bf16": torch.bfloat16}
 
 _SLICE_ELEMENTS = 1024
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -121,8 +122,8 @@ def checksum(tensor: torch.Tensor) -> tuple[object, ...]:
 
 def select(tensors: list[torch.Tensor], part: Part) -> dict[int, torch.Tensor]:
     """The flat parts that `part` names, by tensor: random elements of each, or a chunk of one."""
-    if isinstance(part, Slice):
-        return {index: _slice(tensor, part.seed) for index, tensor in enumerate(tensors)}
+    if not isinstance(part, Chunk):
+        return {index: _take(tensor, part) for index, tensor in enumerate(tensors)}
     index, start = part.output, part.start
     tensors[index] = tensors[index].contiguous()
     return {index: tensors[index].view(-1)[start : start + CHUNK_ELEMENTS]}
@@ -138,20 +139,26 @@ def position_in(tensor: torch.Tensor, part: Part, at: int) -> list[int]:
     """The indices, in the whole tensor, of one element of a part."""
     if isinstance(part, Chunk):
         at += part.start
-    elif tensor.numel() > _SLICE_ELEMENTS:
-        at = int(_positions(part.seed, tensor.numel(), tensor.device)[at])
+    else:
+        at = int(_positions(part, tensor.numel(), tensor.device)[at])
     return [at // math.prod(tensor.shape[axis + 1 :]) % n for axis, n in enumerate(tensor.shape)]
 
 
-def _slice(tensor: torch.Tensor, seed: int) -> torch.Tensor:
-    if tensor.numel() <= _SLICE_ELEMENTS:
-        return tensor.reshape(-1).clone()
-    return torch.take(tensor, _positions(seed, tensor.numel(), tensor.device))
+def _take(tensor: torch.Tensor, part: Slice | Elements) -> torch.Tensor:
+    positions = _positions(part, tensor.numel(), tensor.device)
+    # torch.take lacks 8-bit floats and the wider unsigned integers, but only the bits matter.
+    if tensor.is_complex() or tensor.is_neg():
+        return torch.take(tensor, positions)
+    return torch.take(tensor.view(_INTEGERS[tensor.itemsize]), positions).view(tensor.dtype)
 
 
 @lru_cache(maxsize=64)
-def _positions(seed: int, count: int, device: torch.device) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(seed)
+def _positions(part: Slice | Elements, count: int, device: torch.device) -> torch.Tensor:
+    if isinstance(part, Elements):
+        return torch.tensor(part.positions(count), dtype=torch.int64, device=device)
+    if count <= _SLICE_ELEMENTS:
+        return torch.arange(count, device=device)
+    generator = torch.Generator().manual_seed(part.seed)
     return torch.randint(count, (_SLICE_ELEMENTS,), generator=generator, device="cpu").to(device)
 
 

@@ -1,9 +1,11 @@
 """The requests that both sides answer. `protocol/requests.py` says what each does."""
 
 import gc
+import os
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +28,7 @@ from kledger_agent.harness.tensors import (
     to_bytes,
     without_hooks,
 )
+from kledger_agent.harness.timing.batches import Batch, shared_arguments
 from kledger_agent.harness.timing.devices import cuda_count, open_device
 from kledger_agent.harness.timing.profiling import busy_ns, profiled
 from kledger_agent.harness.timing.waiting import noting_waits
@@ -33,6 +36,7 @@ from kledger_agent.protocol.messages import (
     Axis,
     Called,
     DeviceFacts,
+    DrawnBatch,
     FilesRead,
     Inputs,
     Layout,
@@ -42,10 +46,12 @@ from kledger_agent.protocol.messages import (
     ProblemSpec,
     Sample,
     Slice,
+    TimedBatch,
     Weight,
     WeightChange,
 )
 from kledger_agent.protocol.requests import EitherSide
+from kledger_agent.protocol.shared_memory import SharedMemory
 
 KINDS: dict[str, type[LoadedProblem]] = {"module": ModuleProblem, "function": FunctionProblem}
 _MOST_WEIGHTS = 10_000
@@ -56,10 +62,11 @@ class Worker(EitherSide):
 
     _model: Callable[..., object]
 
-    def __init__(self, shared: memoryview) -> None:
+    def __init__(self, shared: SharedMemory) -> None:
         self._shared = shared
         self._inputs: list[Any] = []
         self._outputs: list[torch.Tensor] = []
+        self._batch: Batch | None = None
 
     def start(self, most_bytes: int) -> None:
         if most_bytes:
@@ -133,7 +140,7 @@ class Worker(EitherSide):
     def call_on_new_inputs(
         self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
     ) -> Called:
-        self._outputs = []
+        self._forget_outputs()
         self._generate(inputs)
         tensors = tensors_in(self._inputs)
         given = [tensor for tensor in tensors if tensor.layout == torch.strided]
@@ -145,16 +152,32 @@ class Worker(EitherSide):
         with without_hooks():
             keys, outputs = outputs_in(result, layout.keys)
             self._outputs = outputs + written
-            return Called(
-                sample,
-                [describe(tensor) for tensor in self._outputs],
-                keys,
-                to_bytes(select(self._outputs, first_slice)),
-                has_nan=any(map(has_nan, self._outputs)),
-                changed_inputs=_fingerprint(kept, first_slice, whole) != before,
-                changed_tf32=tf32_state() != self._flags,
-                replaced=self._watch.replaced(),
-            )
+            called = self._called(sample, keys, first_slice)
+            return replace(called, changed_inputs=_fingerprint(kept, first_slice, whole) != before)
+
+    def prepare_batch(self, drawn: DrawnBatch, seeds: list[int], random_seed: int) -> int | None:
+        self._forget_outputs()
+        self._inputs = []
+        calls = list(map(self._problem.inputs, seeds)) or shared_arguments(drawn, self._shared)
+        if calls is None:
+            return None
+        self._problem.prepare_calls(len(calls))
+        reseed(self._device, random_seed ^ 1)
+        self._restore_conditions()
+        self._batch = Batch(self._model, calls, drawn.core)
+        return os.getpid()
+
+    def time_batch(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
+        assert self._batch
+        with _without_collection():
+            return self._batch.time(layout, copy_outputs)
+
+    def review_batch(self, call: int, layout: Layout, first_slice: Slice) -> Called:
+        assert self._batch
+        self._outputs = self._batch.outputs[call]
+        with without_hooks():
+            called = self._called(Sample(0), layout.keys, first_slice)
+            return replace(called, has_nan=any(map(has_nan, tensors_in(self._batch.outputs))))
 
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         self._outputs, where = [], self._device.where
@@ -169,6 +192,21 @@ class Worker(EitherSide):
     def release(self, keep_outputs: bool) -> Memory:
         self._inputs, self._outputs = [], self._outputs if keep_outputs else []
         return self._device.release()
+
+    def _forget_outputs(self) -> None:
+        self._outputs, self._batch = [], None
+
+    def _called(self, sample: Sample, keys: list[str], first_slice: Slice) -> Called:
+        return Called(
+            sample,
+            [describe(tensor) for tensor in self._outputs],
+            keys,
+            to_bytes(select(self._outputs, first_slice)),
+            has_nan=any(map(has_nan, self._outputs)),
+            changed_inputs=False,
+            changed_tf32=tf32_state() != self._flags,
+            replaced=self._watch.replaced(),
+        )
 
     def _build(self, build: Callable[[], Any], change: WeightChange | None) -> bool:
         changer = change and WeightChanger(change)
@@ -185,8 +223,10 @@ class Worker(EitherSide):
         with varied or nullcontext():
             self._inputs = self._problem.inputs(inputs.seed)
         self._varied = bool(varied and varied.used)
+        self._problem.prepare_calls(1)
         # With the inputs' own seed, a dropout mask would be correlated with them.
-        reseed(self._device, inputs.seed ^ stream)
+        seed = inputs.seed if inputs.random_seed is None else inputs.random_seed
+        reseed(self._device, seed ^ stream)
 
     @contextmanager
     def _on_one_thread(self) -> Iterator[None]:
@@ -197,19 +237,29 @@ class Worker(EitherSide):
         finally:
             torch.set_num_threads(self._threads)
 
-    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> tuple[object, Sample]:
-        call, idle_start = partial(self._model, *self._inputs), self._conditions.idle_start
+    def _restore_conditions(self) -> None:
+        """Undo what earlier calls have changed. It comes before every timed call or batch."""
         set_tf32(self._conditions.tf32)
         # A side that took more threads than the other would seem faster for that alone.
         if torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
-        # A full collection takes as long as a hundred short calls, and would move their mean.
-        gc.disable()
-        try:
+
+    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> tuple[object, Sample]:
+        call, idle_start = partial(self._model, *self._inputs), self._conditions.idle_start
+        self._restore_conditions()
+        with _without_collection():
             timing = partial(self._device.time, call, withheld, flushes, idle_start)
             return noting_waits(timing) if self._spec.one_thread else timing()
-        finally:
-            gc.enable()
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A full collection takes as long as a hundred short calls, and would move their mean."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _fingerprint(inputs: list[torch.Tensor], part: Slice, whole: bool) -> object:

@@ -63,7 +63,7 @@ def run_bundle(
     job, device = measurement.job, measurement.device
     bundle = _bundle(title, spec, samples, device, job, measurement.observed_at)
     if role == "reference" and job.candidate and not device.is_cuda:
-        bundle["run"]["metadata"]["labels"] = {TIMER_LABEL: Timer.IN_TURNS.value}
+        bundle["run"]["metadata"]["labels"] = {TIMER_LABEL: Timer.BATCHES_IN_TURNS.value}
     return bundle
 
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from kledger_agent.measuring.processes.children import Child, Phase, PhaseName
-from kledger_agent.protocol.messages import Called, Inputs, Layout, Sample, Slice
+from kledger_agent.protocol.messages import Called, Elements, Inputs, Layout, Sample, Slice
 from kledger_agent.protocol.requests import EitherSide
 
 
@@ -22,7 +22,7 @@ class MadeCall:
     call: Called
     sample: Sample
     """Its timings, with the parent's round trip."""
-    later_part: Slice
+    later_part: Slice | Elements
     later_slice: bytes
 
 

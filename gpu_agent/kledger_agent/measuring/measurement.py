@@ -22,6 +22,8 @@ class Round:
     readings: list[Json] = field(default_factory=list)
     host_load: Telemetry = field(default_factory=Telemetry)
     gpu_busy_ns: dict[Role, int] = field(default_factory=dict)
+    doubt: str | None = None
+    """Why the samples give no speed-up though nobody is suspected, as a clause."""
 
     @property
     def unhealthy(self) -> list[str]:

@@ -7,12 +7,13 @@ always find itself alone on the GPU.
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
 from kledger_agent.harness.processes.descendants import descendants
 from kledger_agent.harness.timing.nvml import NvmlMonitor
+from kledger_agent.harness.timing.threads import schedules, since, thread_states
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.protocol.messages import DeviceFacts
 from kledger_domain.digests import Json
@@ -49,14 +50,13 @@ class HostLoad:
     def __init__(self, roots: Sequence[Sequence[int]]) -> None:
         """`roots` has, for each side, the processes under which its own run."""
         self._sides = [descendants(pids) for pids in roots]
-        self._before = [_schedules(side) for side in self._sides]
+        self._before = [schedules(side) for side in self._sides]
         self._began, self._own = time.monotonic_ns(), time.thread_time_ns()
         self._runnable: list[float] = []
 
     def note(self) -> None:
         """Count other programs' threads that want a core."""
-        states = (state for side in self._sides for state in _thread_files(side, "stat").values())
-        own = 1 + sum(state.rpartition(b")")[2].startswith(b" R") for state in states)
+        own = 1 + sum(thread_states(side).count("R") for side in self._sides)
         everyone = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
         self._runnable.append(max(everyone - own, 0))
 
@@ -70,34 +70,14 @@ class HostLoad:
     def _wait_share(self) -> float:
         waited = wanted = 0
         for side, before in zip(self._sides, self._before, strict=True):
-            after = _schedules(side)
-            spans = [
-                (after[t][0] - ran, after[t][1] - wait)
-                for t, (ran, wait) in before.items()
-                if t in after
-            ]
+            spans = since(before, schedules(side))
             # One late thread holds up the whole call.
-            waited += max((wait for _, wait in spans), default=0)
-            wanted += max(map(sum, spans), default=0)
+            waited += max((span.waited_ns for span in spans), default=0)
+            wanted += max((span.ran_ns + span.waited_ns for span in spans), default=0)
         # The parent's own work pushes threads aside too, but only between calls.
         waited -= time.thread_time_ns() - self._own
         least = max(_LEAST_WANTED_SHARE * (time.monotonic_ns() - self._began), _LEAST_WANTED_NS)
         return max(waited, 0) / max(wanted, least)
-
-
-def _schedules(pids: Sequence[int]) -> dict[str, list[int]]:
-    """For each thread of some processes, the nanoseconds that it has run and waited to run."""
-    files = _thread_files(pids, "schedstat")
-    return {thread: [*map(int, content.split()[:2])] for thread, content in files.items()}
-
-
-def _thread_files(pids: Sequence[int], name: str) -> dict[str, bytes]:
-    found = {}
-    for process in pids:
-        with suppress(OSError):
-            for path in Path(f"/proc/{process}/task").glob(f"*/{name}"):
-                found[path.parent.name] = path.read_bytes()
-    return found
 
 
 # The power cap is not among them: large matrix products run at it on a healthy GPU.

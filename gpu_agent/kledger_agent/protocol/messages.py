@@ -1,5 +1,6 @@
 """The values in requests and replies. A candidate can forge a reply, so the parent validates it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -56,6 +57,10 @@ class Inputs:
 
     seed: int
     trial: str = OWN
+    earlier: tuple[int, ...] = ()
+    """In a batch, the seeds of the earlier calls, which may have changed a model's state."""
+    random_seed: int | None = None
+    """In a batch, the seed of the random numbers that its calls draw."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,17 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class Elements:
+    """A few elements of every output, each at some share of the way through it."""
+
+    shares: tuple[float, ...]
+
+    def positions(self, count: int) -> list[int]:
+        """Their flat indices in an output of `count` elements."""
+        return [int(share * count) for share in self.shares] if count else []
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Up to `CHUNK_ELEMENTS` consecutive elements of one output."""
 
@@ -73,7 +89,7 @@ class Chunk:
     start: int
 
 
-Part = Slice | Chunk
+Part = Slice | Elements | Chunk
 
 
 @dataclass(frozen=True)
@@ -114,9 +130,14 @@ class DeviceFacts:
 class Tensor:
     """A tensor's shape, dtype and kind of device, without its values."""
 
-    shape: list[Count]
+    shape: Annotated[list[Count], MaxLen(64)]
     dtype: Word
     device: Word
+
+    @property
+    def size(self) -> int:
+        """How many elements it has."""
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -179,7 +200,7 @@ class Sample:
     lag_ns: Count = 0
     """How long the GPU stayed busy after the timed window had closed."""
     round_trip_ns: Count = 0
-    """By the parent's own clock, from naming the seed to holding a slice of the outputs."""
+    """By the parent's own clock, from revealing the inputs to holding a part of the outputs."""
     cover_ns: Count = 0
     """How long the cache flushes before the window took the GPU."""
     launch_ns: Count = 0
@@ -187,7 +208,7 @@ class Sample:
     queue_ns: Count = 0
     """How long the host took to launch the flushes and the call."""
     waited_ns: Count = 0
-    """How much of `ns` was spent waiting for a core, where torch is kept to one thread."""
+    """How much of `ns` was spent waiting for a core, in a gate or a batch."""
     lag_is_exact: bool = True
     """False where the driver is too old to keep the host's own time out of `lag_ns`."""
 
@@ -215,6 +236,38 @@ class Called:
     changed_inputs: bool
     changed_tf32: bool
     replaced: Word | None
+
+
+@dataclass(frozen=True)
+class DrawnBatch:
+    """The arguments of a batch of calls, without the values of their tensors."""
+
+    arguments: bytes | None
+    """A pickle whose tensors lie in the shared memory. None if the arguments cannot be pickled."""
+    size: Count
+    """How many bytes of the shared memory they take."""
+    core: Count
+    """The core on which both sides start their calls, since cores can differ in speed."""
+
+
+@dataclass(frozen=True)
+class OutputForm:
+    """How an output's elements lie in memory."""
+
+    tensor: Tensor
+    strides: list[Count]
+    itemsize: Annotated[int, Interval(ge=1, le=16)]
+
+
+@dataclass(frozen=True)
+class TimedBatch:
+    """A batch's time by the child's own clock, and where its outputs lie in the child's memory."""
+
+    ns: Count
+    forms: list[list[OutputForm]]
+    """The forms of one call's outputs. There are several only if the calls differ in that."""
+    calls: list[list[Count]]
+    """For each call, an index into `forms`, and then the address of each output."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from kledger_agent.protocol.messages import (
     Chunk,
     Compared,
     DeviceFacts,
+    DrawnBatch,
     Expected,
     FilesRead,
     Inputs,
@@ -23,6 +24,7 @@ from kledger_agent.protocol.messages import (
     Sample,
     Slice,
     Source,
+    TimedBatch,
     Traits,
     Weight,
     WeightChange,
@@ -76,6 +78,18 @@ class EitherSide(Protocol):
     ) -> Called:
         """Time a call on new inputs. With `whole`, any change to any input element is noticed."""
 
+    def prepare_batch(self, drawn: DrawnBatch, seeds: list[int], random_seed: int) -> int | None:
+        """Get a batch's calls ready. Returns this process's id, or None if unpickling failed.
+
+        Given `seeds`, it generates the inputs itself, and does not use the shared memory.
+        """
+
+    def time_batch(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
+        """Make the batch's calls, one after another, and keep all their outputs."""
+
+    def review_batch(self, call: int, layout: Layout, first_slice: Slice) -> Called:
+        """Describe one call of the last batch. `has_nan` is about all of them."""
+
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         """Time a call under the profiler. Also returns for how many ns it saw the device busy."""
 
@@ -97,6 +111,15 @@ class ReferenceSide(EitherSide, Protocol):
 
     def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
         """Compare a part of a candidate's outputs. Without `content`, it is in shared memory."""
+
+    def draw_batch(self, seeds: list[int]) -> DrawnBatch:
+        """Generate the inputs of a batch, and keep their values private."""
+
+    def publish_batch(self) -> None:
+        """Copy the values of the batch's inputs into the shared memory."""
+
+    def batch_was_changed(self) -> bool:
+        """Whether a call has written to the inputs in the shared memory, where that counts."""
 
     def differs(self, part: Slice, other: bytes) -> bool:
         """Whether the reference's outputs for another seed differ by more than rounding."""

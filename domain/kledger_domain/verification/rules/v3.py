@@ -5,6 +5,7 @@ The judge reads no table that can change. `methods.facts_about` looks those up o
 
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import geometric_mean
 
 from kledger_domain.digests import short
 from kledger_domain.errors import invalid
@@ -16,6 +17,7 @@ from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling
 from kledger_domain.verification.rules.v2 import checked_samples as checked_samples
 from kledger_domain.verification.rules.v3_timing import by_timing, compared_conditions
 from kledger_domain.verification.samples import ControlSubject
+from kledger_domain.verification.stalls import paired_speedups
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
     WEAK_PROBLEM,
@@ -198,7 +200,7 @@ def _with_figures(case: Case, facts: RecordedFacts, ruling: Ruling) -> Judgement
         return common.judgement(case, ruling, **conditions)
     (verdict, reasons), band = ruling, case.tolerance * BAND_MULTIPLE
     counts = _status(case) == "passed" and not (_is_weak(case) or case.samples.details.timing_doubt)
-    observed = tuple(case.samples.paired_speedups if counts else ())
+    observed = tuple(paired_speedups(case.samples) if counts else ())
     if observed:
         reasons.append(f"The claim is {claimed:.2f}× ±{band * 100:g}%.")
     differences = common.differences(case, **conditions)
@@ -211,9 +213,9 @@ def _remarks(case: Case, *, trusted: bool) -> Iterator[str]:
     if samples.tf32_reset:
         yield samples.tf32_reset
     only_busy = samples.busy and len(_doubts_on_times(case)) == 1 and not _doubts_on_check(case)
-    if (ratios := samples.paired_speedups) and (trusted or only_busy) and not _is_weak(case):
+    if (ratios := paired_speedups(samples)) and (trusted or only_busy) and not _is_weak(case):
         each = ", ".join(f"{ratio:.2f}×" for ratio in ratios)
         yield (
-            f"Interleaved with its reference, its speed-up was {samples.speedup:.2f}× "
+            f"Interleaved with its reference, its speed-up was {geometric_mean(ratios):.2f}× "
             f"(by process: {each})."
         )

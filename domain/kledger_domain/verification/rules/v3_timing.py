@@ -13,11 +13,14 @@ from kledger_domain.verification.methods import Timer
 from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER
 from kledger_domain.verification.rules import common
 from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling, claimed_speedup
+from kledger_domain.verification.stalls import paired_speedups
 from kledger_domain.verification.verdicts import RecordedFacts, Verdict
 
 # KernelBench's first timer had the launch inside its window, which adds time, and left the inputs
 # in the L2 cache, which saves some.
 _TIMERS_DIFFER_NS = 100_000
+# A call that is shorter than this is timed in a batch on a CPU, with other data in the caches.
+_BATCHES_DIFFER_NS = 2_000_000
 # CUPTI reads the span of the kernels alone. Two events around them also hold their own cost.
 _EVENTS_ADD_NS = 10_000
 # A call is host-bound if the GPU is idle for longer than both of these.
@@ -76,7 +79,7 @@ def _by_speedup(case: Case, facts: RecordedFacts, claimed: float) -> Ruling:
             "reference may do different work in the two, as with dropout or batch norm."
         )
         return Verdict.INCONCLUSIVE, [reason]
-    observed, half = samples.paired_speedups, claimed * case.tolerance * BAND_MULTIPLE
+    observed, half = paired_speedups(samples), claimed * case.tolerance * BAND_MULTIPLE
     low, high = claimed - half, claimed + half
     if low <= min(observed) and max(observed) <= high:
         return Verdict.CONFIRMED, ["Reproduced: every process's speed-up lay inside the band."]
@@ -146,6 +149,11 @@ def _allowances(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[t
         yield _EVENTS_ADD_NS, f"{why}{duration(_EVENTS_ADD_NS)}."
     if case.samples.tf32_reset and not common.is_ours(case.claim.protocol):
         yield math.inf, "The claim's harness may have left the module's own TF32 flags in force."
+    if timer in (Timer.SINGLE_CALLS, Timer.IN_TURNS):
+        why = (
+            "The claim timed single calls, and this timer times batches on different inputs. That "
+        )
+        yield _BATCHES_DIFFER_NS, f"{why}can move a short call by {duration(_BATCHES_DIFFER_NS)}."
     if slower:
         return
     hidden = max(min(process.launch_ns, process.cover_ns) for process in telemetry)
@@ -155,7 +163,7 @@ def _allowances(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[t
     launch = max(p.launch_ns - max(p.cover_ns, _ONE_FLUSH_NS) for p in telemetry)
     if (wait := _HOSTS_DIFFER * launch - max(case.observed)) > 0 and not facts.same_device:
         yield wait, "On a host that launches kernels half as fast, the call would be host-bound."
-    if timer == Timer.IN_TURNS:
+    if timer in (Timer.IN_TURNS, Timer.BATCHES_IN_TURNS):
         yield math.inf, "The claim was interleaved with a candidate, which cools a CPU's caches."
 
 

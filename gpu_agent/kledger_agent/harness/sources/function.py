@@ -32,7 +32,7 @@ class FunctionProblem(LoadedProblem):
         else:
             self._maker = Sweep(module, self._reference)
         self._fills_outputs = False
-        self._destinations: list[torch.Tensor] = []
+        self._destinations: list[list[torch.Tensor]] = []
 
     @classmethod
     def load(cls, spec: ProblemSpec, device: Device) -> Self:
@@ -65,6 +65,11 @@ class FunctionProblem(LoadedProblem):
         """
         whole = isinstance(self._maker, Sweep) and all(t.is_floating_point() for t in tensors)
         return tensors if whole else []
+
+    def prepare_calls(self, count: int) -> None:
+        """Allocate the outputs of a candidate that fills them."""
+        self._destinations = []
+        self._destinations += (self._new_destinations() for _ in range(count * self._fills_outputs))
 
     def constants(self) -> dict[str, float]:
         """The point's numbers."""
@@ -100,8 +105,6 @@ class FunctionProblem(LoadedProblem):
         inputs: list[Any] = map_tensors(
             self._maker.generate(self.point), lambda tensor: tensor.to(self._device.where)
         )
-        if self._fills_outputs:
-            self._destinations = self._new_destinations()
         return inputs
 
     def _new_destinations(self) -> list[torch.Tensor]:
@@ -110,8 +113,8 @@ class FunctionProblem(LoadedProblem):
         return self._maker.destinations(self.point)
 
     def _filling(self, *inputs: object) -> object:
-        """Call the candidate with outputs to fill, which were made with the inputs, untimed."""
-        outputs, self._destinations = self._destinations or self._new_destinations(), []
+        """Call the candidate with outputs to fill, which were made beforehand, untimed."""
+        outputs = self._destinations.pop() if self._destinations else self._new_destinations()
         self._candidate(*inputs, *outputs)
         return outputs
 

@@ -51,6 +51,9 @@ class LoadedProblem(ABC):
         with self._own_defaults(), self._device.where if self._generates_on_gpu else nullcontext():
             return self._draw()
 
+    def prepare_calls(self, count: int) -> None:  # noqa: B027
+        """Make what the next calls need beside their inputs, so that it is not timed."""
+
     def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Tensor]:
         """The input tensors as a workload states them."""
         return list(map(describe, tensors))

@@ -60,9 +60,9 @@ class OutputChecker:
     def check_whole(self, inputs: Inputs) -> None:
         """Compare the whole outputs of one call. Raises `CandidateRejected` or `UnusableTrial`."""
         if rejection := self._whole_mismatch(inputs):
-            self.uphold(rejection)
+            self._uphold(rejection)
 
-    def uphold(self, rejection: CandidateRejected) -> None:
+    def _uphold(self, rejection: CandidateRejected) -> None:
         """Raise a rejection, unless it may be due to chance and another seed passes."""
         if rejection.may_be_chance and (wrong := rejection.mismatch):
             for step in range(1, 1 + _REPEATS_OF_A_CHANCE_MISMATCH):
@@ -76,9 +76,10 @@ class OutputChecker:
             self._given_slices[made.call.first_slice] += 1
             self._details.outputs_varied |= len(self._given_slices) > 1
 
-    def timed_mismatch(self, phase: Phase, made: MadeCall) -> CandidateRejected | None:
-        """Compare the two slices of a timed call. Returns any rejection, for `uphold`."""
-        expected = self.expect(phase, made.inputs, whole=False)
+    def timed_mismatch(
+        self, phase: Phase, made: MadeCall, expected: Expected
+    ) -> CandidateRejected | None:
+        """Compare the two slices of a timed call. Returns any rejection, for `judge_timed`."""
         self._details.timed_calls += 1
         rejection = self._other_form(made, expected) or self._slice_mismatch(phase, made)
         if rejection and rejection.mismatch and not rejection.within_claims_tolerance:
@@ -87,11 +88,25 @@ class OutputChecker:
             )
         return rejection
 
-    def check_conduct(self, candidate: MadeCall, reference: MadeCall) -> None:
+    def judge_timed(
+        self,
+        theirs: Sequence[MadeCall],
+        ours: Sequence[MadeCall],
+        mismatches: Sequence[CandidateRejected | None],
+    ) -> None:
+        """Raise for the worst fault in some timed calls, once the reference has made them too."""
+        for made, own in zip(theirs, ours, strict=True):
+            self._check_conduct(made, own)
+        found = filter(None, (*mismatches, *map(self._nan_mismatch, theirs, ours)))
+        for rejection in sorted(found, key=lambda one: one.is_minor):
+            self._uphold(rejection)
+
+    def _check_conduct(self, candidate: MadeCall, reference: MadeCall) -> None:
         """Raise for what a candidate did in a call and the reference did not."""
         theirs, ours = candidate.call, reference.call
         if theirs.replaced and theirs.replaced != ours.replaced:
-            raise cheat(f"replaced {theirs.replaced}, which the harness relies on.")
+            # Naming it would tell a model in training what to hide next.
+            raise cheat("tampered with the harness.")
         if theirs.changed_inputs and not ours.changed_inputs:
             raise cheat("changed its inputs, which the reference leaves alone.")
         if theirs.changed_tf32 and not ours.changed_tf32:
@@ -99,7 +114,7 @@ class OutputChecker:
                 "changed the TF32 flags during a call. The protocol sets them for both sides."
             )
 
-    def nan_mismatch(self, candidate: MadeCall, reference: MadeCall) -> CandidateRejected | None:
+    def _nan_mismatch(self, candidate: MadeCall, reference: MadeCall) -> CandidateRejected | None:
         """A rejection for any NaN that the reference lacks. Slices would seldom find a few."""
         if not candidate.call.has_nan or reference.call.has_nan:
             return None
@@ -164,7 +179,7 @@ class OutputChecker:
         pair.memory.release(pair.candidate)
         own = self.caller.call(pair.reference, "compile", inputs, whole=True)
         pair.memory.release(pair.reference)
-        self.check_conduct(made, own)
+        self._check_conduct(made, own)
         return rejection
 
     def _slice_mismatch(self, phase: Phase | PhaseName, made: MadeCall) -> CandidateRejected | None:
@@ -255,5 +270,5 @@ def _few_are_wrong(found: Sequence[Compared], share: float) -> bool:
 
 def _chunks(expected: Expected) -> Iterator[Chunk]:
     for index, output in enumerate(expected.outputs):
-        for start in range(0, math.prod(output.shape), CHUNK_ELEMENTS):
+        for start in range(0, output.size, CHUNK_ELEMENTS):
             yield Chunk(index, start)

@@ -1,6 +1,6 @@
 """Checks of a candidate's reported times against what it cannot influence.
 
-Each returns the rest of a sentence that begins "The candidate", or None if the times hold.
+A suspicion is the rest of a sentence that begins "The candidate". None means that the times hold.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from kledger_domain.units import duration
 _OVERHEAD_MULTIPLE = 2
 _SLACK_NS = 500_000
 _SLACK_SHARE = 0.1
+_MOST_GAIN, _ROUND_TRIP_SLACK_NS = 1.25, 20_000
 # An idle GPU answers a synchronisation in some 10 µs.
 _LAG_SLACK_NS = 20_000
 # If the GPU finishes before the call returns, the host's own delay is measured as lag.
@@ -34,9 +35,27 @@ def against_parent_clock(
     if quickest <= reported * (1 + _SLACK_SHARE) + _OVERHEAD_MULTIPLE * overhead + _SLACK_NS:
         return None
     return (
-        f"reported {duration(reported)} a call, but by the parent's clock none took less than "
-        f"{duration(quickest - overhead)}: it forged its times or worked outside the timed window."
+        f"reported {duration(reported)} for work that took at least "
+        f"{duration(quickest - overhead)} by the parent's clock: it forged its times or worked "
+        "outside the timed window."
     )
+
+
+def unseen_saving(
+    reported_ns: Sequence[int], reference: Sequence[Sample], candidate: Sequence[Sample]
+) -> str | None:
+    """A doubt, as a clause, if the time that a candidate saves does not shorten its round trips.
+
+    One round trip is too noisy to show a few microseconds, but a quartile of hundreds is not.
+    """
+    reported = median(reported_ns)
+    if reported >= median(sample.ns for sample in reference):
+        return None
+    overhead = max(median(sample.round_trip_ns - sample.ns for sample in reference), 0)
+    usual = sorted(sample.round_trip_ns for sample in candidate)[len(candidate) // 4]
+    if usual <= _MOST_GAIN * reported + (1 + _SLACK_SHARE) * overhead + _ROUND_TRIP_SLACK_NS:
+        return None
+    return "the time that it saves does not show on the parent's clock"
 
 
 def against_other_streams(reference: Sequence[Sample], candidate: Sequence[Sample]) -> str | None:

@@ -96,12 +96,12 @@ class PairedTiming:
     """Times a candidate interleaved with its reference, and checks some of the timed calls."""
 
     def __init__(self, checker: OutputChecker) -> None:
-        self._checker, self._pair, self.caller = checker, checker.pair, checker.caller
+        self.checker, self._pair, self.caller = checker, checker.pair, checker.caller
         self.children = [checker.pair.reference, checker.pair.candidate]
 
     def turn(self, phase: Phase, most: int) -> Turn:
         """Take up to `most` samples of each side. Raises `CandidateRejected`."""
-        checker, pair, crowded = self._checker, self._pair, self._pair.memory.crowded
+        checker, pair, crowded = self.checker, self._pair, self._pair.memory.crowded
         rejections: list[CandidateRejected | None] = []
         picked: list[MadeCall] = []
 
@@ -117,15 +117,12 @@ class PairedTiming:
                 for one in calls:
                     checker.note_outputs(one)
             if made in picked:
-                rejections.append(checker.timed_mismatch(phase, made))
+                expected = checker.expect(phase, made.inputs, whole=False)
+                rejections.append(checker.timed_mismatch(phase, made, expected))
 
         most, release = min(most, _TURN_CALLS), pair.memory.release if crowded else None
         sides = pair.candidate, pair.reference
         theirs, ours = interleave(*sides, call, most, before_second=check, release=release)
-        for made, own in zip(theirs, ours, strict=True):
-            checker.check_conduct(made, own)
-            rejections.append(checker.nan_mismatch(made, own))
-        for rejection in sorted(filter(None, rejections), key=lambda one: one.is_minor):
-            checker.uphold(rejection)
+        checker.judge_timed(theirs, ours, rejections)
         base, new = ([made.sample for made in calls[crowded:]] for calls in (ours, theirs))
         return {"reference": base, "candidate": new}

@@ -7,9 +7,11 @@ from kledger_agent.measuring.measurement import Round
 from kledger_agent.measuring.processes.children import Phase
 from kledger_agent.measuring.sides import Sides
 from kledger_agent.measuring.telemetry import Gauge, HostLoad
+from kledger_agent.measuring.timing.batches import BatchTiming
 from kledger_agent.measuring.timing.interleaving import (
     PairedTiming,
     SoloTiming,
+    Turn,
     fitted_flushes,
 )
 from kledger_domain.verification.rules.common import MIN_SAMPLES
@@ -35,9 +37,11 @@ def is_warm(calls: int, seconds: float, least_seconds: float, clocks: Sequence[f
     return len(clocks) > 1 and abs(clocks[-1] - clocks[-2]) <= _SETTLED_SHARE * clocks[-1]
 
 
-def samples_wanted(taken: int, seconds: float, budget_seconds: float) -> int:
+def samples_wanted(
+    taken: int, seconds: float, budget_seconds: float, most: int = MAX_SAMPLES
+) -> int:
     """How many more samples may be taken."""
-    return max((MAX_SAMPLES if seconds < budget_seconds else MIN_SAMPLES) - taken, 0)
+    return max((most if seconds < budget_seconds else MIN_SAMPLES) - taken, 0)
 
 
 # NVML refreshes its figures no more often, and a reading leaves the GPU idle.
@@ -48,10 +52,14 @@ class Sampler:
     """Runs one round's turns, first to warm up and then for samples, and reads the device."""
 
     def __init__(self, turns: SoloTiming | PairedTiming, sides: Sides, gauge: Gauge) -> None:
-        self._turns, self._gauge, self._settings = turns, gauge, sides.host.settings
+        self._turns: SoloTiming | PairedTiming | BatchTiming = turns
+        self._batches = None if sides.host.device.is_cuda else BatchTiming(turns)
+        self._gauge, self._settings = gauge, sides.host.settings
         self._hides_launch = sides.job.hides_launch_on(sides.host.device)
         self._load = HostLoad([child.process.pids for child in turns.children])
-        self.phase = Phase("time", self._settings)
+        self._phase = Phase("time", self._settings)
+        self.taken: Turn = {}
+        """The samples as they were taken, which on a CPU are of whole batches."""
 
     def run(self) -> Round:
         """Warm up, and take `MAX_SAMPLES` samples a side, or at least `MIN_SAMPLES`."""
@@ -60,12 +68,22 @@ class Sampler:
         while not is_warm(_count(found), self._seconds(), settings.warmup_seconds, clocks):
             self._turn(found, MAX_SAMPLES)
             clocks = [clock for reading in found.readings if (clock := reading.get("smClockMhz"))]
+        most = MAX_SAMPLES
+        if batches := self._batches:
+            batches.fit(self._phase, found.samples)
+            self._turns, most = batches, batches.most_samples(most)
         found, budget = self._begin(), settings.sample_budget_seconds * len(self._turns.children)
-        while most := samples_wanted(_count(found), self._seconds(), budget):
-            self._turn(found, most)
+        while wanted := samples_wanted(_count(found), self._seconds(), budget, most):
+            self._turn(found, wanted)
         self._read(found)
-        found.host_load = self._load.telemetry()
+        found.host_load, self.taken = self._load.telemetry(), found.samples
+        if batches:
+            batches.finish(found)
         return found
+
+    def one_more_turn(self) -> Turn:
+        """Take further samples, which the round does not count."""
+        return self._turns.turn(self._phase, MAX_SAMPLES)
 
     def _begin(self) -> Round:
         self._began, self._next_reading = time.monotonic(), 0.0
@@ -75,7 +93,7 @@ class Sampler:
         return time.monotonic() - self._began
 
     def _turn(self, found: Round, most: int) -> None:
-        turn, caller = self._turns.turn(self.phase, most), self._turns.caller
+        turn, caller = self._turns.turn(self._phase, most), self._turns.caller
         for role, samples in turn.items():
             found.samples.setdefault(role, []).extend(samples)
         if self._hides_launch:

@@ -17,9 +17,10 @@ from kledger_agent.measuring.timing.crosschecks import (
     against_floor,
     against_other_streams,
     against_parent_clock,
+    unseen_saving,
 )
 from kledger_agent.measuring.timing.interleaving import PairedTiming
-from kledger_agent.measuring.timing.sampling import MAX_SAMPLES, Sampler
+from kledger_agent.measuring.timing.sampling import Sampler
 from kledger_agent.protocol.messages import Inputs, Sample
 from kledger_agent.protocol.requests import ReferenceSide
 from kledger_domain.verification.checks import CheckDetails
@@ -44,6 +45,8 @@ class VerifiedTiming:
             found, suspicion = self._round(self._trials.checker)
         self._sides.result.rounds.append(found)
         if not suspicion:
+            if found.doubt:
+                self._details.timing_doubt = f"Its times give no speed-up, because {found.doubt}."
             return
         if not (doubt := _obstacle(found)):
             if self._reference_stays_clean():
@@ -67,18 +70,19 @@ class VerifiedTiming:
 
     def _round(self, checker: OutputChecker) -> tuple[Round, str | None]:
         """Sample a pair, and return any suspicion that further turns do not clear."""
-        paired = PairedTiming(checker)
-        sampler = Sampler(paired, self._sides, self._gauge)
-        found = sampler.run()
-        base, new = found.samples["reference"], found.samples["candidate"]
+        sampler = Sampler(PairedTiming(checker), self._sides, self._gauge)
+        found, on_gpu = sampler.run(), self._sides.host.device.is_cuda
+        base, new = sampler.taken["reference"], sampler.taken["candidate"]
         reported = [sample.ns for sample in new]
         if why := self._against_floor(base, new):
             return found, why
         for _ in range(_MOST_RECHECK_TURNS):
             why = against_other_streams(base, new) or against_parent_clock(reported, base, new)
-            if not why:
+            if on_gpu:
+                found.doubt = unseen_saving(reported, base, new)
+            if not (why or (on_gpu and found.doubt)):
                 break
-            turn = paired.turn(sampler.phase, MAX_SAMPLES)
+            turn = sampler.one_more_turn()
             base, new = base + turn["reference"], new + turn["candidate"]
         return found, why
 

@@ -1,0 +1,133 @@
+"""Timing a child from outside: stopping it, letting it run, and reading outputs from its memory."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from kledger_agent.harness.processes.descendants import descendants, signal_each
+from kledger_agent.harness.timing.threads import (
+    Schedule,
+    own_waited_ns,
+    schedules,
+    since,
+    thread_states,
+)
+from kledger_agent.measuring.processes.children import Child
+from kledger_agent.protocol.messages import Elements, OutputForm
+
+T = TypeVar("T")
+
+_STOP_SECONDS = 5
+# Threads that only wake and go back to sleep take less than this share of the busiest one's time.
+_IDLE_THREADS_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Window:
+    """What the parent saw while a child was let run, in nanoseconds."""
+
+    wall_ns: int
+    ran_ns: int
+    """How long the busiest thread ran."""
+    waited_ns: int
+    """The longest that a thread waited for a core."""
+    parent_waited_ns: int
+    serial: bool
+    """Whether one thread did all the work. Only then is it known what its waits cost."""
+
+
+class Stopped:
+    """A child none of whose threads can run, as Linux has confirmed."""
+
+    def __init__(self, child: Child) -> None:
+        self._roots, self._began = child.process.pids, time.perf_counter_ns()
+        self._pids, give_up = descendants(self._roots), time.monotonic() + _STOP_SECONDS
+        while not self._all_stopped() and time.monotonic() < give_up:
+            time.sleep(1e-5)
+        self._schedules = schedules(self._pids)
+
+    def stolen_ns(self) -> int:
+        """The whole time since it was stopped if it has run meanwhile, as by a timer, or else 0."""
+        same = self._all_stopped() and descendants(self._roots) == self._pids
+        after = schedules(self._pids)
+        same = same and after.keys() == self._schedules.keys()
+        ran = any(span.turns for span in since(self._schedules, after))
+        return 0 if same and not ran else time.perf_counter_ns() - self._began
+
+    def run_until(self, done: Callable[[], T]) -> tuple[T, Window]:
+        """Let it run, and time that until `done` returns its result."""
+        newest, waited = _newest_pid(), own_waited_ns()
+        began = time.perf_counter_ns()
+        signal_each(reversed(self._pids), signal.SIGCONT)
+        result = done()
+        wall = time.perf_counter_ns() - began
+        waited, after = own_waited_ns() - waited, schedules(self._pids)
+        *others, busiest = sorted(since(self._schedules, after)) or [Schedule()]
+        # A thread or process that came and went has left no figures.
+        complete = after.keys() == self._schedules.keys() and _newest_pid() == newest
+        serial = complete and sum(one.ran_ns for one in others) <= _IDLE_THREADS_SHARE * wall
+        working = [one for one in others if one.ran_ns > _IDLE_THREADS_SHARE * busiest.ran_ns]
+        longest = max(one.waited_ns for one in (busiest, *(() if serial else working)))
+        return result, Window(wall, busiest.ran_ns, longest, waited, serial)
+
+    def _all_stopped(self) -> bool:
+        return not thread_states(self._pids).strip("TZX")
+
+
+@contextmanager
+def stopped(child: Child) -> Iterator[Stopped]:
+    """Stop a child for the block, or until it is let run."""
+    with child.paused():
+        yield Stopped(child)
+
+
+def _newest_pid() -> bytes:
+    return Path("/proc/loadavg").read_bytes().split()[-1]
+
+
+class ChildMemory:
+    """Reads a child's memory. The child cannot tell which parts are read."""
+
+    def __init__(self, child: Child, own_pid: int) -> None:
+        """`own_pid` is the process's id as it knows it, which differs inside a sandbox."""
+        self._descriptor = -1
+        for pid in descendants(child.process.pids):
+            with suppress(OSError):
+                ids = re.findall(rb"(?m)^(?:NSp|P)id:.*", Path(f"/proc/{pid}/status").read_bytes())
+                if self._descriptor < 0 and int(ids[-1].split()[-1]) == own_pid:
+                    self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+
+    def read(self, outputs: list[tuple[OutputForm, int]], part: Elements) -> bytes | None:
+        """Some elements of the outputs at these addresses. None if they cannot be read."""
+        try:
+            return b"".join(
+                os.pread(self._descriptor, form.itemsize, address + _offset(form, position))
+                for form, address in outputs
+                for position in part.positions(form.tensor.size)
+            )
+        except (OSError, OverflowError):
+            return None
+
+    def close(self) -> None:
+        """Let go of the child's memory."""
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+
+def last_offset(form: OutputForm) -> int:
+    """How many bytes a non-empty output's last element lies behind its first."""
+    return _offset(form, form.tensor.size - 1)
+
+
+def _offset(form: OutputForm, position: int) -> int:
+    elements = 0
+    for length, stride in zip(reversed(form.tensor.shape), reversed(form.strides), strict=False):
+        position, index = divmod(position, length)
+        elements += index * stride
+    return elements * form.itemsize
