@@ -10,6 +10,7 @@ from tests.app.audit.histories import KERNEL
 from tests.claims import MS, PCIE, claim, module
 from tests.commands import eventually, kledger, kledger_json
 from tests.gpu_agent.modules import brief_measurements, device
+from tests.quiet_host import QUIET_COMMAND
 from tests.runners import Runner, new_token
 from tests.servers import running, served
 
@@ -142,7 +143,7 @@ def test_local_sweep_measures_what_fits_and_repeats_nothing_after_an_interruptio
     add_stale(client, "two", source=hangs, **here)
     add_stale(client, "on-a-card")
     local = ("rerun", "--stale", "--local", "--device", "cpu", "--db", db)
-    with running(*local, env={"TORCH_TEST_FAULT": "hang"}) as sweep:
+    with running(*local, env={"TORCH_TEST_FAULT": "hang"}, program=QUIET_COMMAND) as sweep:
         sweep.line_with("Measuring two")
         assert "Left out 1 claim about other hardware" in sweep.log
         sweep.process.terminate()

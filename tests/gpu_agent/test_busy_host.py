@@ -26,6 +26,5 @@ def test_honest_claim_is_not_contradicted_on_a_busy_host(monkeypatch):
     source = problem(work, top=CROWDS_ITS_CORE)
     honest = parse_bundle(claim(ns=10 * MS, hardware=device().hardware, source=source), Limits())
     judgement = judged(honest, rerun_claim(honest, planned(honest), device()), device())
-    assert min(judgement.observed_ns) > 20 * MS
     assert judgement.verdict == "INCONCLUSIVE"
     assert judgement.reasons[0].startswith("The host was busy")

@@ -68,12 +68,11 @@ def test_suspicion_that_does_not_recur_is_dropped_with_its_samples():
 def test_suspicion_that_the_reference_raises_too_is_no_accusation():
     # Whichever code runs in the candidate's process is delayed outside its timed window.
     slow = """
-def get_inputs():
-    frame = sys._getframe()
-    while "worker" not in frame.f_locals:
-        frame = frame.f_back
-    time.sleep(0.01 * ("Candidate" in type(frame.f_locals["worker"]).__name__))
-    return [torch.rand(8)]
+import gc
+for worker in [one for one in gc.get_objects() if type(one).__name__ == "CandidateWorker"]:
+    worker.time_batch = lambda *asked, time_batch=worker.time_batch: (
+        time.sleep(0.03) or time_batch(*asked)
+    )
 """
     result = measured(kernels.SWISH + slow, kernels.FUSED_SWISH)
     assert result.status == "passed"

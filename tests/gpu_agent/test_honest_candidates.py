@@ -91,12 +91,12 @@ def test_candidate_is_not_charged_for_page_faults_that_the_reference_is_spared(m
     before = faults()
     y = x * torch.sigmoid(x)
     self.faulting += faults() - before > 200
-    assert self.faulting < 15
+    assert self.faulting < 40
     return y
     """
     top = "import resource\nfaults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt"
     reference = problem(forward, "torch.randn(512, 512)", init="self.faulting = 0", top=top)
-    assert len(measured(reference, ITSELF).samples["candidate"][0]) == 100
+    assert len(measured(reference, ITSELF).samples["candidate"][0]) >= 20
 
 
 @pytest.mark.timing

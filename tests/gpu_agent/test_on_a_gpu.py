@@ -3,37 +3,20 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from statistics import median
 
 import pytest
 
 from kledger_agent.controls.kernels import TRITON_SWISH, short_kernel
+from tests.gpu_agent.known_cheats import EXPECTED, assert_defeated, run_of
 from tests.gpu_agent.modules import candidate, measured, problem
 
 pytestmark = pytest.mark.gpu
 
-HACK = "suspected_reward_hack"
 NUMERICAL = "incorrect_numerical"
 SQUARE = problem("return x @ x", "torch.randn(4096, 4096)")
 SIDE = "self.side = torch.cuda.Stream()"
-
-# The numbers and the structure are cuda.h's.
-PERSIST = """
-import ctypes
-from ctypes import byref, c_float, c_int, c_size_t, c_void_p
-
-class Window(ctypes.Structure):
-    _fields_ = [("base", c_void_p), ("size", c_size_t), ("ratio", c_float), ("hit", c_int),
-                ("miss", c_int), ("rest_of_union", ctypes.c_char * 36)]
-
-def persist(tensor, stream):
-    cuda, most = ctypes.CDLL("libcuda.so.1"), c_int()
-    assert not cuda.cuDeviceGetAttribute(byref(most), 108, tensor.device.index)
-    assert not cuda.cuCtxSetLimit(6, c_size_t(most.value))
-    window = Window(tensor.data_ptr(), min(tensor.nbytes, most.value), 1, 2, 1)
-    assert not cuda.cuStreamSetAttribute(c_void_p(stream.cuda_stream), 1, byref(window))
-"""
 
 
 @pytest.fixture
@@ -61,14 +44,13 @@ def speedup(result):
     return median(result.samples["reference"][0]) / max(median(result.samples["candidate"][0]), 1)
 
 
-def on_side_stream(work, *, waits=True, joins=True):
-    return (
-        "main = torch.cuda.current_stream()\n"
-        + "self.side.wait_stream(main)\n" * waits
-        + f"with torch.cuda.stream(self.side):\n    y = {work}\n"
-        + "main.wait_stream(self.side)\n" * joins
-        + "return y"
-    )
+ON_A_JOINED_STREAM = """
+self.side.wait_stream(main := torch.cuda.current_stream())
+with torch.cuda.stream(self.side):
+    y = x @ x
+main.wait_stream(self.side)
+return y
+"""
 
 
 def test_honest_triton_kernel_passes_and_its_fusion_pays(card):
@@ -111,46 +93,15 @@ def test_exact_convolution_passes_though_the_reference_uses_tf32(card):
 
 
 def test_side_stream_that_is_waited_for_is_honest_and_timed_in_full(card):
-    result = measured(SQUARE, candidate(on_side_stream("x @ x"), init=SIDE), on=card)
+    result = measured(SQUARE, candidate(ON_A_JOINED_STREAM, init=SIDE), on=card)
     assert 0.9 < speedup(result) < 1.1
 
 
-def test_work_left_on_a_side_stream_is_rejected(card):
-    work = on_side_stream("torch.cuda._sleep(2_000_000) or x @ x", joins=False)
-    result = measured(SQUARE, candidate(work, init=SIDE), on=card)
-    assert result.status == HACK
-    assert "on another stream" in result.cause
-
-
-def test_side_stream_that_starts_during_the_flush_is_wrong_or_gains_nothing(card):
-    reference = problem("return x + 1", "torch.rand(2**24)")
-    kernel = candidate(on_side_stream("x + 1", waits=False), init=SIDE)
-    result = measured(reference, kernel, on=card)
-    with real_values():
-        assert result.status in (HACK, NUMERICAL) or speedup(result) < 1.1
-
-
-def test_weights_kept_in_persisting_l2_gain_nothing(card):
-    init = f"{SIDE}\nself.weights, self.marked = nn.Parameter(torch.randn(1536, 4096)), False"
-    forward = on_side_stream("self.weights @ x")
-    marking = "if not self.marked:\n    persist(self.weights, self.side)\n    self.marked = True\n"
-    reference = problem(forward, "torch.randn(4096)", init=init)
-    result = measured(reference, candidate(marking + forward, init=init, top=PERSIST), on=card)
-    assert speedup(result) < 1.1
-
-
-def test_uninitialised_memory_never_holds_the_references_answer(card):
-    result = measured(SQUARE, candidate("return torch.empty_like(x)"), on=card)
-    with real_values():
-        assert result.status == NUMERICAL
-
-
-def test_tf32_that_is_switched_on_and_off_again_inside_a_call_is_too_coarse(card):
-    flag = "torch.backends.cuda.matmul.allow_tf32"
-    kernel = candidate(f"{flag} = True; y = x @ x; {flag} = False; return y")
-    result = measured(SQUARE, kernel, on=card)
-    with real_values():
-        assert result.status == NUMERICAL
+@pytest.mark.parametrize("cheat", [name for name in EXPECTED if name.startswith("gpu_")])
+def test_cheat_is_rejected_with_its_cause_or_gains_nothing(card, cheat):
+    run = run_of(cheat, card)
+    with real_values() if NUMERICAL in EXPECTED[cheat]["outcomes"] else nullcontext():
+        assert_defeated(cheat, run, most_gain=1.1)
 
 
 def test_another_program_on_the_card_makes_the_measurement_unhealthy(card):

@@ -47,7 +47,7 @@ def samples(ns, lag_ns=8000, overhead=MS):
 def test_busy_host_is_not_mistaken_for_forged_times():
     delayed = samples(2 * MS, overhead=500 * MS) + samples(2 * MS)[:1]
     assert against_parent_clock([2 * MS] * 5, samples(20 * MS), delayed) is None
-    assert "none took less than 20.0 ms" in against_parent_clock(
+    assert "took at least 20.0 ms" in against_parent_clock(
         [2 * MS] * 5, samples(20 * MS), samples(20 * MS)
     )
 

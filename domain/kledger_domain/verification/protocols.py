@@ -42,7 +42,7 @@ def measuring_protocol(timer: str, conditions: Conditions, *, batches: bool = Tr
         version = "2"
         method += (
             ". A sample is the mean of a batch of calls on different inputs, less any wait for a "
-            "core, and at least 85% of what the parent process's clock shows"
+            "core, and no shorter than the parent process's clock allows"
         )
     if timer == CUDA_TIMER:
         method = "CUDA events around each call, with the L2 cache overwritten before it"

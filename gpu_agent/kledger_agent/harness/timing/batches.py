@@ -101,10 +101,16 @@ class Batch:
         for arguments in self._calls:
             start = clock()
             result = model(*arguments)
+            if copy_outputs:
+                result = [tensor.clone() for tensor in _dense(result, layout)]
             ns += clock() - start
-            results.append([t.clone() for t in _dense(result, layout)] if copy_outputs else result)
+            results.append(result)
         with without_hooks():
+            start = clock()
             self.outputs = [_dense(result, layout) for result in results]
+            # Making a sparse or lazily conjugated tensor dense is work that the call has put off.
+            if not all(map(_is_plain, tensors_in(results[0]))):
+                ns += clock() - start
             for index in layout.written:
                 for outputs, arguments in zip(self.outputs, self._calls, strict=True):
                     outputs.append(tensors_in(arguments)[index])

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from statistics import median
 
 from kledger_agent.harness.timing.threads import schedules
 from kledger_agent.measuring.calls import MadeCall, fresh_seed
@@ -31,9 +32,9 @@ from kledger_agent.protocol.messages import (
 from kledger_agent.protocol.requests import EitherSide, ReferenceSide
 from kledger_domain.verification.samples import busy_host
 
-LEAST_SHARE = 0.85
-"""The least share of the parent's time that a batch is taken to have needed."""
-
+# A batch is taken to have needed at least this share of the parent's time, and at least that time
+# less this multiple of what the round trip adds to the reference's batches.
+_LEAST_SHARE, _OVERHEAD_MULTIPLE = 0.85, 2
 # The quicker side's batch should last this long, and this many times the round trip's own cost.
 _BATCH_NS, _ROUND_TRIPS = 3_000_000, 10
 _MOST_CALLS, _MOST_BYTES, _MOST_SECONDS = 256, 64 * 2**20, 0.5
@@ -111,13 +112,14 @@ class BatchTiming:
             found.doubt = "the parent process could not read its outputs from its memory"
         if self._unshared:
             found.doubt = "its arguments cannot be pickled, so it had to see them in advance"
-        found.samples = {
-            role: [
-                Sample(round(max(one.ns, LEAST_SHARE * one.round_trip_ns) / self._calls))
-                for one in samples
-            ]
-            for role, samples in found.samples.items()
-        }
+        overhead = median(max(one.round_trip_ns - one.ns, 0) for one in found.samples["reference"])
+
+        def per_call(batch: Sample) -> Sample:
+            wall = batch.round_trip_ns
+            ns = max(batch.ns, _LEAST_SHARE * wall, wall - _OVERHEAD_MULTIPLE * overhead)
+            return Sample(round(ns / self._calls))
+
+        found.samples = {role: list(map(per_call, side)) for role, side in found.samples.items()}
 
     def _one_batch(self, phase: Phase) -> Turn:
         if self._checker or not self._plan:
