@@ -104,3 +104,11 @@ def test_on_a_busy_host_only_sides_that_were_timed_in_turns_compare():
     )
     in_turns = timed(MS, said=busy | {"referenceNs": [2 * MS] * 100})
     assert compare_bundles(base, in_turns).answer == ComparisonAnswer.FASTER
+
+
+def test_time_of_zero_gives_no_ratio():
+    for sound, zero in ((side(claim()), side(claim(ns=0))), (timed(MS), timed([0, MS, MS]))):
+        for sides in ((sound, zero), (zero, sound)):
+            found = compare_bundles(*sides)
+            assert (found.comparable, found.answer, found.speedup) == (False, None, None)
+            assert "has a time of 0 ns" in found.reasons[0]

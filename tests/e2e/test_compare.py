@@ -7,14 +7,14 @@ import pytest
 from kledger import Client
 from tests.claims import MS, claim
 from tests.commands import kledger
-from tests.gpu_agent.cards import card, result_on
+from tests.gpu_agent.cards import HOT, card, result_on
 from tests.servers import served
 
 RUNS = {
     "base": (card(), MS),
     "faster": (card(), MS // 2),
     "slower": (card(), MS + 80_000),
-    "noisy": (card(), [MS, 2 * MS, 3 * MS]),
+    "noisy": (card(), [MS // 2, MS, 3 * MS]),
     "pcie": (card("NVIDIA H100 PCIe"), MS // 2),
 }
 
@@ -66,6 +66,24 @@ def test_gate_fails_what_is_slower_beyond_its_margin_or_not_comparable(
     assert all(text in done.stdout for text in texts), done.stdout
     assert "faster" not in done.stdout
     assert ("1 of 2 comparisons were inconclusive" in done.stderr) == ("noisy" in arguments)
+
+
+@pytest.mark.parametrize(
+    ("ns", "how", "status"),
+    [
+        (33 * MS, {"said": {"waitShare": 0.9}}, 1),
+        (MS, {"said": {"waitShare": 0.9}}, 0),
+        (2 * MS, {"read": HOT}, 1),
+        ([2 * MS], {}, 1),
+        ([MS, 2 * MS, 30 * MS], {}, 1),
+        ([MS + 40_000, MS + 60_000, MS + 80_000], {}, 1),
+    ],
+)
+def test_gate_fails_an_inconclusive_run_that_is_probably_slower(ns, how, status, compare, tmp_path):
+    saved(tmp_path / "new.jsonl", result_on(card(), ns, **how).bundle)
+    done = compare("base.jsonl new.jsonl --fail-if-slower 5% --json")
+    assert (done.returncode, answers(done)) == (status, ["CANNOT_TELL"])
+    assert ("probably slower" in done.stderr) == bool(status)
 
 
 def test_refs_and_files_mix_and_a_server_answers_as_its_database_does(compare, bundles, tmp_path):

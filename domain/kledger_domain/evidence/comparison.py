@@ -10,6 +10,7 @@ from kledger_domain.bundles import Bundle, metric_key
 from kledger_domain.digests import flattened, short
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.ranking import group_of
+from kledger_domain.units import duration
 from kledger_domain.verification.samples import (
     give_timing,
     samples_in,
@@ -17,6 +18,9 @@ from kledger_domain.verification.samples import (
     statistic_of,
     t95,
 )
+
+# A timer cannot tell less than a nanosecond from none.
+_LEAST_NS = 1
 
 
 class ComparisonAnswer(StrEnum):
@@ -46,8 +50,7 @@ def compare_processes(base: Sequence[float], new: Sequence[float], margin: float
     """
     if not base or not new:
         raise invalid("A comparison needs a time on each side.")
-    # A timer cannot tell less than a nanosecond from none.
-    sides = [[math.log(max(ns, 1)) for ns in side] for side in (base, new)]
+    sides = [[math.log(max(ns, _LEAST_NS)) for ns in side] for side in (base, new)]
     centre = statistics.fmean(sides[0]) - statistics.fmean(sides[1])
     if min(map(len, sides)) < 2:
         return Speedup(math.exp(centre), None, ComparisonAnswer.CANNOT_TELL)
@@ -75,6 +78,8 @@ def _half_width(sides: Sequence[Sequence[float]]) -> float:
 
 
 DEFAULT_MARGIN = 0.05
+# Noise between processes seldom moves an estimate this far beyond the margin.
+_FAR_BEYOND = 1.25
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,16 @@ class RunComparison:
     answer: ComparisonAnswer | None = None
     speedup: float | None = None
     interval: tuple[float, float] | None = None
+
+    def probably_slower(self, margin: float) -> bool:
+        """Whether there is good reason to think the new run slower, whatever the answer.
+
+        Its estimate must be beyond the margin: far beyond, if the interval reaches 1.
+        """
+        if self.speedup is None:
+            return False
+        may_be_unchanged = self.interval is not None and self.interval[1] >= 1
+        return self.speedup * (1 + margin) * (_FAR_BEYOND if may_be_unchanged else 1) < 1
 
 
 def compare_bundles(
@@ -141,8 +156,15 @@ def compare_bundles(
         ratio = min(other.speedup / one.speedup, 1e100)
         return RunComparison(True, [], [reason], ComparisonAnswer.CANNOT_TELL, ratio)
     sides = [_by_process(side.bundle) for side in (base, new)]
+    stated = [[_stated(side.bundle)] for side in (base, new)]
+    if timeless := [
+        f"The {name} run has a time of {duration(least)}, from which no ratio follows."
+        for name, own, figure in zip(("base", "new"), sides, stated, strict=True)
+        if (least := min(own + figure)) < _LEAST_NS
+    ]:
+        return RunComparison(False, [], timeless)
     if min(map(len, sides)) < 2:
-        sides = [[_stated(side.bundle)] for side in (base, new)]
+        sides = stated
     found = compare_processes(sides[0], sides[1], margin)
     if doubts := list(_doubts(base.bundle, new.bundle)):
         return RunComparison(

@@ -31,7 +31,10 @@ def compare(
     ],
     fail_if_slower: Annotated[
         str | None,
-        typer.Option(metavar="5%", help="Exit 1 if a run is slower by more, or is not comparable."),
+        typer.Option(
+            metavar="5%",
+            help="Exit 1 if a run is slower by more, or probably is, or is not comparable.",
+        ),
     ] = None,
     margin: Annotated[
         str | None,
@@ -74,16 +77,19 @@ def compare(
             if runs:
                 titles = listed([_workload_of(run) for run in runs], 10)
                 tell(f"{counted(len(runs), 'run')} of {where} had no counterpart: {titles}.")
-    lacking = any(pairing.only_base for pairing in pairings)
-    worse = any(result.answer in (None, "SLOWER") for *_, result in results)
     if fail_if_slower is None:
         return
-    if undecided := sum(result.answer == "CANNOT_TELL" for *_, result in results):
+    undecided = [result for *_, result in results if result.answer == "CANNOT_TELL"]
+    suspect = sum(result.probably_slower(share) for result in undecided)
+    if undecided:
+        outcome = f"In {suspect:,} of those the new run is probably slower, which is a failure."
         tell(
-            f"{undecided:,} of {counted(len(results), 'comparison')} were inconclusive, which "
-            "is not a failure. `kledger measure --against REV` samples until it can decide."
+            f"{len(undecided):,} of {counted(len(results), 'comparison')} were inconclusive. "
+            f"{outcome if suspect else 'None gives good reason to think the new run slower.'} "
+            "`kledger measure --against REV` samples until it can decide, also on a busy host."
         )
-    if lacking or worse:
+    lacking = any(pairing.only_base for pairing in pairings)
+    if lacking or suspect or any(result.answer in (None, "SLOWER") for *_, result in results):
         raise typer.Exit(1)
 
 
