@@ -11,7 +11,7 @@ from kledger_domain.functions.revisions import revision_of
 from kledger_domain.manifests import parse_manifest
 from tests.docs_examples import blocks
 from tests.e2e.libraries import SWEEP, bundles_in, library, ops
-from tests.gpu_agent.modules import brief_measurements
+from tests.gpu_agent.modules import brief_measurements, candidate, problem
 
 __all__ = ["brief_measurements", "library"]
 
@@ -101,6 +101,36 @@ def test_implementation_is_its_commit_and_the_files_that_it_read(library):
     assert revision_of(parse_manifest(edited["implementation"])).dirty
     assert edited["implementation"]["spec"]["source"] != clean["implementation"]["spec"]["source"]
     assert edited["workload"] == clean["workload"]
+
+
+def published(done):
+    """All the text of the files in the bundles that a command printed."""
+    files = [file for bundle in bundles_in(done) for file in bundle["artifacts"]]
+    return b"".join(base64.b64decode(file["base64"]) for file in files).decode()
+
+
+@pytest.mark.parametrize("reader", ["mylib/ops.py", "bench_scale.py"])
+def test_hidden_and_ignored_files_are_not_published(library, reader):
+    reads = "import local_settings as s\nopen(s.__file__.replace('local_settings.py', '.env'))\n"
+    text = reads + (library.root / reader).read_text()
+    library.commit("Read", {reader: text, ".env": "hunter2", ".gitignore": "local_*\n"})
+    library.write({"local_settings.py": "KEY = 'hunter2'\n"})
+    done = library.measure(f"{ONE_POINT} --submit --json")
+    assert (done.returncode, "hunter2" in published(done)) == (0, False), done.stderr
+    assert "not tracked: .env, local_settings.py." in done.stderr
+    files = "bench_scale.py, mylib/__init__.py, mylib/factors.py, mylib/ops.py"
+    assert f"no files but these: {files}." in done.stderr
+    assert "REPRODUCIBLE" not in done.stderr.splitlines()[-1]
+
+
+def test_modules_neighbours_are_not_published(library):
+    kernel = "import local_settings\n" + candidate("return x + 1")
+    files = {"add.py": problem("return x + 1"), "kernel.py": kernel}
+    library.write(files | {"local_settings.py": "KEY = 'hunter2'\n"})
+    options = "--device cpu --processes 1 --submit --json"
+    done = library.run(f"measure add.py --candidate kernel.py {options}")
+    assert (done.returncode, "hunter2" in published(done)) == (0, False), done.stderr
+    assert "no files but these: add.py, kernel.py." in done.stderr
 
 
 def test_axes_of_any_values_and_a_sweeps_own_imports_survive_a_rerun(library):

@@ -1,15 +1,19 @@
 """Recording measured runs in a ledger."""
 
+import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kledger.client import Client
 from kledger.workflows.queries import require_run
 from kledger.workflows.session import Session
 from kledger_agent.connection import retry
+from kledger_agent.measuring.job import Batch, SourceFile
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import ErrorCode, Refusal
+from kledger_domain.functions.packs import parse_pack
+from kledger_domain.verification.kinds import function
 
 
 class Recorder:
@@ -22,6 +26,19 @@ class Recorder:
         self.client, self.approve, self._session = client, approve, session
         for error in client.ingest([], approve=approve, dry_run=True).user_errors:
             raise Refusal(ErrorCode(error.code), error.message)
+
+    def announce(self, batches: Sequence[Batch]) -> None:
+        """List the files that recording these jobs can publish, before any is measured."""
+        sources = {
+            source.digest: (source, batch.job.kind)
+            for batch in batches
+            for source in (batch.job.reference, batch.job.candidate, *batch.others)
+            if source
+        }
+        names = [name for source, kind in sources.values() for name in _files_in(source, kind)]
+        names += [_shown(file) for batch in batches for file in batch.job.input_files]
+        files = ", ".join(dict.fromkeys(names))
+        self._session.progress.note(f"Publishing the results, and no files but these: {files}.")
 
     def record(self, bundle: Json, name: str) -> str | None:
         """Record one bundle, waiting for a server that restarts. Returns its run's id, if taken."""
@@ -43,3 +60,17 @@ class Recorder:
                 run = require_run(self.client, id, "digest evidenceLevel")
                 what = f"{short(run['digest'])}: {result.status}, {run['evidenceLevel']}"
                 self._session.progress.note(f"Recorded {name} as {what}.")
+
+
+def _files_in(source: SourceFile, kind: str) -> list[str]:
+    if kind != function.NAME:
+        return [_shown(source)]
+    pack = parse_pack(source.content)
+    return [
+        os.path.relpath(source.root / name) if source.root else f"{name} of {source.name}"
+        for name in sorted([*pack.files, *pack.binary_files])
+    ]
+
+
+def _shown(file: SourceFile) -> str:
+    return os.path.relpath(file.path) if file.path else file.name

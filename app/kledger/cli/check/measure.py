@@ -116,14 +116,23 @@ def measure(
         _of_gate("--against", "REV", "Time the candidate against itself at this commit."),
     ] = None,
     fail_if_slower: Annotated[
-        str | None, _of_gate("--fail-if-slower", "5%", "Exit 1 if a point is slower by more.")
+        str | None,
+        _of_gate(
+            "--fail-if-slower",
+            "5%",
+            "Exit 1 if a point is slower by more, or probably is, or is not compared.",
+        ),
     ] = None,
     fail_if_undecided: Annotated[
         bool, _of_gate("--fail-if-undecided", None, "Exit 1 if a point is left undecided.")
     ] = False,
     budget: Annotated[
         float | None,
-        _of_gate("--budget", "SECONDS", f"The most sampling for one point. Default: {_BUDGET}."),
+        _of_gate(
+            "--budget",
+            "SECONDS",
+            f"The sampling for one point, unless it looks slower. Default: {_BUDGET}.",
+        ),
     ] = None,
 ) -> None:
     """Time modules or functions here, or check kernels against them. Exits 1 if any fails."""
@@ -181,6 +190,8 @@ def measure(
             replace(batch, job=replace(batch.job, processes=processes, seed=seed))
             for batch in plan(session)
         ]
+        if recorder:
+            recorder.announce(batches)
         if gate:
             result = run_gate(session, batches, gate, recorder)
             print_gate(result, form, found.name)

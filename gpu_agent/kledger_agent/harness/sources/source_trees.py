@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,8 +20,11 @@ from kledger_agent.harness.loading import note_user_file
 from kledger_agent.protocol.messages import FilesRead, Source
 
 _INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _harness_modules: set[str] = set()
 """The top-level names that were loaded before any user code, and that no tree may replace."""
+_opened: set[str] = set()
+"""The files that were opened in any tree whose pack has no files yet."""
 
 
 class SourceTree:
@@ -40,7 +43,6 @@ class SourceTree:
         self._held = {str(self.root / name): source for name, source in files.items()}
         self._folders = [str(self.root / folder) for folder in self.pack["folders"]]
         self.imported: dict[str, bytes] = {}
-        self._opened: set[str] = set()
         if not _harness_modules:
             _harness_modules.update(sys.stdlib_module_names, map(_top_of, sys.modules))
         if not files:
@@ -96,17 +98,22 @@ class SourceTree:
         """The tree's files that this process has imported, and the others that it has opened."""
         loaded = (_file_of(module) for module in list(sys.modules.values()))
         imported = {*self.imported, *filter(self._has, loaded)}
-        return FilesRead(self._relative(imported), self._relative(self._opened - imported))
+        opened = set(filter(self._has, _opened)) - imported
+        return FilesRead(self._relative(imported), self._relative(opened))
 
     def _relative(self, paths: set[str]) -> list[str]:
         return sorted(os.path.relpath(path, self.root) for path in paths if os.path.isfile(path))
 
     def strays(self) -> list[str]:
         """The modules that were imported from the tree's folder, though the pack lacks them."""
-        return sorted(os.path.relpath(p, self.root) for p in self.imported if p not in self._held)
+        loaded = filter(self._has, map(_file_of, list(sys.modules.values())))
+        extensions = (path for path in loaded if path.endswith(tuple(EXTENSION_SUFFIXES)))
+        strays = {*self.imported, *extensions} - self._held.keys()
+        return sorted(os.path.relpath(path, self.root) for path in strays)
 
     def _has(self, path: str) -> bool:
-        if not f"{path}/".startswith(f"{self.root}/"):
+        # Conda and pixi may put Python's own library inside a repository.
+        if not f"{path}/".startswith(f"{self.root}/") or path.startswith(_STANDARD_LIBRARY):
             return False
         return not _INSTALLED.intersection(Path(path).relative_to(self.root).parts)
 
@@ -114,12 +121,13 @@ class SourceTree:
         if event in ("open", "ctypes.dlopen") and isinstance(arguments[0], str | os.PathLike):
             path = os.path.abspath(arguments[0])
             if self._has(path):
-                self._opened.add(path)
+                _opened.add(path)
 
     def _take_over(self) -> None:
         """Reload from this source tree the modules that were already imported from another.
 
-        If all have the same content here, they are kept, since a second import may fail.
+        They are kept if they, and the files that they may open, have the same content here, since
+        a second import may fail.
         """
         tops = {top for top in set(map(_top_of, sys.modules)) if self.find_spec(top, None)}
         loaded = {name: m for name, m in sys.modules.items() if _top_of(name) in tops}
@@ -130,7 +138,7 @@ class SourceTree:
                 name, (parent.submodule_search_locations or []) if parent else None
             )
             file = _file_of(loaded[name])
-            if file and not (spec and spec.origin and _same_content(file, spec.origin)):
+            if file and not (spec and spec.origin and self._is_copy(file, spec.origin)):
                 for stale in loaded:
                     del sys.modules[stale]
                 return
@@ -139,6 +147,21 @@ class SourceTree:
         for name, spec in specs.items():
             if spec.submodule_search_locations:
                 loaded[name].__path__ = spec.submodule_search_locations
+
+    def _is_copy(self, file: str, own: str) -> bool:
+        """Whether another tree has one of this tree's modules as `file`, with the same data."""
+        if file == own:
+            return True
+        folder, own_folder = os.path.dirname(file), os.path.dirname(own)
+        expected = {
+            os.path.join(folder, os.path.relpath(path, own_folder)): content
+            for path, content in self._held.items()
+            if not path.endswith(".py")
+        } | {file: Path(own).read_bytes()}
+        return all(
+            os.path.isfile(path) and Path(path).read_bytes() == content
+            for path, content in expected.items()
+        )
 
 
 class _Loader(SourceFileLoader):
@@ -183,7 +206,3 @@ def _file_of(module: object) -> str:
     # Not by getattr, which would make a lazy module load.
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return file if isinstance(file, str) else ""
-
-
-def _same_content(one: str, other: str) -> bool:
-    return one == other or Path(one).read_bytes() == Path(other).read_bytes()

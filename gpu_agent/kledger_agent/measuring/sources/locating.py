@@ -4,20 +4,23 @@ import posixpath
 import re
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from kledger_agent.measuring.sources.private_files import PrivateFiles
 from kledger_agent.measuring.sources.repositories import Repository
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.functions.definitions import Function
 from kledger_domain.functions.packs import SourcePack
 
+CPP = (".c", ".cc", ".cpp", ".cu", ".cxx", ".cuh", ".h", ".hpp", ".inc", ".inl")
+"""The endings of C++ and CUDA sources and headers."""
+
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _INSTALLED = {"site-packages", "dist-packages"}
-_COMPILED = (".c", ".cc", ".cpp", ".cu", ".cxx")
-_HEADERS = (".cuh", ".h", ".hpp", ".inc", ".inl")
 _SCRIPT = "kledger_reference"
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
@@ -32,24 +35,37 @@ class Located:
     """The folder that the pack's paths start from; None for an installed package."""
     repository: Repository | None = None
 
-    def with_files(self, imported: Collection[str], opened: Collection[str]) -> Function:
-        """The function with the files that it was seen to read.
+    def with_files(
+        self, imported: Collection[str], opened: Collection[str], named: Collection[Path] = ()
+    ) -> tuple[Function, list[Path]]:
+        """The function with the files that it was seen to read, and those that were left out.
 
-        Of those that are not modules, only what git tracks and C++ is taken: not a file of keys.
+        A pack is published. It takes modules, C++ and what git tracks, and nothing private. The
+        entry and the `named` files, which are resolved paths, are taken whatever they are.
         """
-        if self.root is None or self.pack.entry is None:
-            return Function(self.pack)
+        root, entry = self.root, self.pack.entry
+        if root is None or entry is None:
+            return Function(self.pack), []
         tracked = self.repository.tracked if self.repository else set()
-        wanted = [self.pack.entry, *imported]
-        wanted += [name for name in opened if name in tracked or name.endswith(_COMPILED)]
+        private, wanted = PrivateFiles(root), [entry, *imported, *opened]
         contents: dict[str, bytes] = {}
+        left_out: list[str] = []
         for name in wanted:
-            if name not in contents and (self.root / name).resolve().is_relative_to(self.root):
-                contents[name] = _read(self.root / name)
-                if name.endswith(_COMPILED + _HEADERS):
-                    wanted += _headers(self.root, name, contents[name], tracked)
-        revision = self.repository.revision(contents) if self.repository else None
-        return Function(self.pack.with_files(contents), revision)
+            file = (root / name).resolve()
+            if name in contents or name in left_out or not file.is_relative_to(root):
+                continue
+            is_source = name in imported or name in tracked or name.endswith(CPP)
+            if name == entry or file in named or (is_source and not private.holds(name)):
+                contents[name] = _read(file)
+                if name.endswith(CPP):
+                    wanted += _headers(root, name, contents[name], tracked)
+            else:
+                left_out.append(name)
+        versioned = [*contents, *tracked.intersection(left_out)]
+        revision = self.repository.revision(versioned) if self.repository else None
+        folders = dict.fromkeys([*self.pack.folders, *_installed_from(root, imported)])
+        pack = self.pack.model_copy(update={"folders": list(folders)}).with_files(contents)
+        return Function(pack, revision), [root / name for name in left_out]
 
     def on_its_own(self) -> "Located":
         """A script that needs no other file, and so is the same wherever it lies."""
@@ -147,6 +163,22 @@ def _file_of(module: str) -> Path:
         return installed[0]
     advice = "Run this from its repository, install it, or give its file, as in mylib/ops.py:NAME."
     raise Refusal(ErrorCode.NOT_FOUND, f"There is no module {module}. {advice}")
+
+
+def _installed_from(root: Path, imported: Collection[str]) -> list[str]:
+    """The folders under `root` from which Python's own path provides imported modules.
+
+    An editable install does that. A copy of the tree must provide those modules itself.
+    """
+    files, found = [root / name for name in imported], set()
+    for path in {path for file in files for path in (file, *file.parents) if root in path.parents}:
+        name = path.name.partition(".")[0]
+        with suppress(ValueError):
+            spec = find_spec(name) if name.isidentifier() else None
+            places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+            if any(Path(place).resolve() == path for place in places):
+                found.add(path.parent.relative_to(root).as_posix())
+    return sorted(found)
 
 
 def _headers(root: Path, name: str, content: bytes, tracked: Collection[str]) -> list[str]:

@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from kledger_agent.measuring.job import Batch, Host, Job, SourceFile, batches_from
-from kledger_agent.measuring.sources.dry_run import dry_run
+from kledger_agent.measuring.sources.dry_run import DryRun, dry_run
 from kledger_agent.measuring.sources.locating import Located, locate_sweep
 from kledger_agent.protocol.messages import Axis, Loaded
 from kledger_agent.protocol.requests import EitherSide
@@ -47,10 +47,18 @@ def is_sweep(source: bytes) -> bool:
 
 
 class SweepPlanner:
-    """Makes the jobs of sweeps. `builds` gives an empty folder that lasts as long as they do."""
+    """Makes the jobs of sweeps. `builds` gives an empty folder that lasts as long as they do.
 
-    def __init__(self, host: Host, builds: Callable[[], Path]) -> None:
+    A side that reads an `included` file gets it into its pack, even if it is private.
+    """
+
+    def __init__(
+        self, host: Host, builds: Callable[[], Path], included: Sequence[Path] = ()
+    ) -> None:
         self._host, self._builds = host, builds
+        self._included = {file.resolve() for file in included}
+        self.left_out: set[Path] = set()
+        """The files that a side read, and that are not in its pack."""
 
     def batches(
         self,
@@ -73,10 +81,11 @@ class SweepPlanner:
             axes, parameters = run.child.ask("load", EitherSide.describe_sweep)
             points = points_of(axes, narrowing)
             inputs = [run.call_at(_told(point)) for point in points]
-        problem = sweep.with_files(sorted(run.imported), sorted(run.opened))
-        if len(problem.pack.files) + len(problem.pack.binary_files) == 1:
+        problem = self._packed(sweep, run)
+        needs_no_module = run.imported <= {sweep.pack.entry}
+        if needs_no_module and len(problem.pack.files) + len(problem.pack.binary_files) == 1:
             sweep = sweep.on_its_own()
-            problem = sweep.with_files((), ())
+            problem, _ = sweep.with_files((), ())
         sizes = [axis.key for axis in axes if axis.type == SIZE]
         operation = sweep_operation(problem.pack, sizes, parameters)
         reference = SourceFile.of_function(
@@ -107,17 +116,21 @@ class SweepPlanner:
         with dry_run(first, self._host, "candidate") as run:
             for job in jobs:
                 run.call_at(job.point)
-        root = located.root or Path()
-        found = located.with_files(
-            *(
-                [n for n in names if root / n != sweep]
-                for names in (sorted(run.imported), sorted(run.opened))
-            )
-        )
+        found = self._packed(located, run, without=sweep)
         assert first.candidate and first.definitions
         operation, builds = first.definitions[0], first.candidate.builds
         source = SourceFile.of_function(found, operation, located.root, builds)
         return replace(source, words=("--candidate", text))
+
+    def _packed(self, located: Located, run: DryRun, without: Path | None = None) -> Function:
+        root = located.root or Path()
+        imported, opened = (
+            [name for name in sorted(names) if root / name != without]
+            for names in (run.imported, run.opened)
+        )
+        found, left_out = located.with_files(imported, opened, self._included)
+        self.left_out.update(left_out)
+        return found
 
     def _source(self, located: Located) -> SourceFile:
         return SourceFile(located.pack.content, root=located.root, builds=self._builds())
