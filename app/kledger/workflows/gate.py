@@ -9,17 +9,20 @@ from kledger.workflows.recording import Recorder
 from kledger.workflows.session import Session
 from kledger_agent.measuring import SourceFile
 from kledger_agent.measuring.job import Batch
+from kledger_agent.measuring.sources.old_versions import OldVersion
 from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
 from kledger_agent.measuring.timing.gate import (
-    MOST_PAIRS,
     Gate,
     GatePoint,
     keeps_to_one_thread,
-    version_at,
 )
 from kledger_domain.evidence.comparison import DEFAULT_MARGIN
-from kledger_domain.evidence.sequential import GateAnswer
+from kledger_domain.evidence.sequential import MOST_PAIRS, GateAnswer
 from kledger_domain.functions.revisions import Revision
+
+_SLOWER = (GateAnswer.SLOWER, GateAnswer.PROBABLY_SLOWER)
+SUSPECT = (*_SLOWER, GateAnswer.NOT_COMPARED)
+"""The answers that `--fail-if-slower` fails."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class GateOptions:
         """Whether one point with this answer fails the gate."""
         return (
             answer is GateAnswer.FAILED
-            or (answer is GateAnswer.SLOWER and self.fail_if_slower is not None)
+            or (answer in SUSPECT and self.fail_if_slower is not None)
             or (answer is GateAnswer.UNDECIDED and self.fail_if_undecided)
         )
 
@@ -68,23 +71,30 @@ def run_gate(
     """Check the candidate at each point, and then time both versions until each is decided."""
     began, new = time.monotonic(), batches[0].job.candidate
     assert new
-    old, revision = version_at(new, options.against, session.new_folder)
+    version, neighbours = OldVersion(new, options.against, session.new_folder), set[str]()
+    revision, name = version.revision, new.path.name if new.path else new.name
     one_thread, cautions = keeps_to_one_thread(session.host.device), CautionNotes(session.progress)
     points = [GatePoint(b.title, replace(b.job, one_thread=one_thread)) for b in batches]
     with session.progress.activity("Checking") as show:
         for point in points:
             show(f"Checking {point.title}")
             results = _check(session, point, new, timed=bool(recorder))
+            neighbours.update(results[-1].neighbours)
             if results[-1].cause:
                 cautions.report(results, point.title)
                 point.end(GateAnswer.FAILED, f"{results[-1].status}: {results[-1].cause}")
             if recorder:
                 recorder.record_all(results, point.title)
-        gate = Gate(points, old, options.margin, options.budget)
-        gate.run(session.host, lambda text: show(f"Timing {text}"))
-        for point in points:
-            _explain(session, point, old, options)
-    name = new.path.name if new.path else new.name
+        sound = [point for point in points if not point.cause]
+        if sound and (old := version.source([p.job for p in sound], session.host, neighbours)):
+            gate = Gate(points, old, options.margin, options.budget)
+            gate.run(session.host, lambda text: show(f"Timing {text}"))
+            for point in sound:
+                _explain(session, point, old, options)
+        else:
+            for point in sound:
+                cause = f"It passed the check, and {revision.version} has no {name} to time."
+                point.end(GateAnswer.NEW, cause)
     return GateResult(name, revision, options, points, one_thread, time.monotonic() - began)
 
 
@@ -96,11 +106,12 @@ def _check(
 
 
 def _explain(session: Session, point: GatePoint, old: SourceFile, options: GateOptions) -> None:
-    """Give an undecided point its cause. A slower one is undecided if the old version was wrong."""
-    if point.decision.answer is GateAnswer.UNDECIDED and not point.cause:
+    """Say where the budget ended first. A slower point is undecided if the old one was wrong."""
+    answer = point.decision.answer
+    if answer in (GateAnswer.UNDECIDED, GateAnswer.PROBABLY_SLOWER):
         spent = f"{MOST_PAIRS} pairs" if len(point.pairs) >= MOST_PAIRS else f"{options.budget:g} s"
         point.cause = f"Its budget of {spent} ended first."
-    elif point.decision.answer is GateAnswer.SLOWER:
+    if answer in _SLOWER:
         result = _check(session, point, old, timed=False)[-1]
         if result.status.startswith("incorrect"):
             cause = f"The old version was faster, but wrong. {result.cause}"

@@ -1,14 +1,13 @@
 """Printing the outcome of `kledger measure --against`."""
 
-import statistics
 from dataclasses import asdict
 
 from kledger.cli.check.measure_tables import Form, as_markdown, print_rows
 from kledger.cli.output import print_json, say
-from kledger.workflows.gate import GateResult
-from kledger_agent.measuring.timing.gate import MOST_PAIRS, GatePoint
+from kledger.workflows.gate import SUSPECT, GateResult
+from kledger_agent.measuring.timing.gate import GatePoint
 from kledger_domain.digests import Json
-from kledger_domain.evidence.sequential import ERROR_RATE, GateAnswer
+from kledger_domain.evidence.sequential import ERROR_RATE, MOST_PAIRS, GateAnswer
 from kledger_domain.units import counted, duration, words
 
 _HEADER = ("Workload", "Old", "New", "Change", "Interval", "Pairs", "Result")
@@ -30,6 +29,8 @@ def print_gate(result: GateResult, form: Form, device: str) -> None:
     answers = [point.decision.answer for point in result.points]
     counts = ", ".join(f"{answers.count(a)} {words(a)}" for a in GateAnswer if a in answers)
     outcome = f"The gate {'passed' if result.passed else 'failed'}: {counts}."
+    if result.passed and any(answer in SUSPECT for answer in answers):
+        outcome = f"With --fail-if-slower, the gate would fail: {counts}."
     subject = f"{result.name} against {result.revision.version} ({result.revision.subject})"
     causes = [
         f"{words(point.decision.answer).capitalize()} at {point.title}: {point.cause}"
@@ -55,24 +56,21 @@ def _method(result: GateResult, device: str) -> str:
     return (
         f"The margin is {options.margin * 100:g}%. These are {1 - ERROR_RATE:.0%} intervals, "
         f"adjusted for {counted(len(result.points), 'point')} and for repeated testing. "
-        f"Each point could take {options.budget:g} s or {MOST_PAIRS} pairs of processes. "
+        f"Each point could take {MOST_PAIRS} pairs of processes, and {options.budget:g} s "
+        "unless it looked slower. "
         f"It took {result.seconds:.0f} s on {device}{threads}."
     )
 
 
-def _medians(point: GatePoint) -> list[float | None]:
-    return [statistics.median(side) for side in zip(*point.pairs, strict=True)] or [None, None]
-
-
 def _document(point: GatePoint) -> Json:
-    old, new = _medians(point)
+    old, new = point.times or (None, None)
     found = {"oldNs": old, "newNs": new, "pairs": len(point.pairs), "cause": point.cause}
     return {"workload": point.title} | asdict(point.decision) | found
 
 
 def _row(point: GatePoint) -> list[str]:
     decision = point.decision
-    times = [duration(ns) if ns is not None else "" for ns in _medians(point)]
+    times = map(duration, point.times) if point.times else ("", "")
     change = f"{decision.ratio - 1:+.1%}" if decision.ratio else ""
     interval = " to ".join(f"{bound - 1:+.1%}" for bound in decision.interval or ())
     return [point.title, *times, change, interval, str(len(point.pairs)), words(decision.answer)]

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kledger_agent.git import git
 from kledger_domain.errors import Refusal
@@ -50,17 +51,14 @@ class Repository:
         """The files that git tracks."""
         return set(git(self.root, "ls-files", "-z", "--recurse-submodules").split("\0"))
 
-    def ignores(self, file: str) -> bool:
-        """Whether git is told to ignore a file, such as one that a build writes."""
-        return bool(git(self.root, "ls-files", "-oi", "--exclude-standard", "--", file))
+    def export(self, commit: str, root: Path) -> list[str]:
+        """Write a commit's files into a new folder, with its submodules at their own commits.
 
-    def export(self, commit: str, folder: Path) -> Path:
-        """Write a commit's files under an empty folder, and return their root."""
-        # Not `git archive`, which leaves out and rewrites files as .gitattributes says.
-        index, root = str(folder / "index"), folder / "tree"
-        git(self.root, "-c", "core.sparseCheckout=false", "read-tree", commit, GIT_INDEX_FILE=index)
-        git(self.root, "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=index)
-        return root
+        Returns the submodules that are left empty, because this clone lacks their commits.
+        """
+        return _export(
+            self.root, Path(git(self.root, "rev-parse", "--absolute-git-dir")), commit, root
+        )
 
     @cached_property
     def _changed(self) -> tuple[str, ...]:
@@ -82,3 +80,42 @@ class Repository:
                 port = found[2] if found[2] and url.startswith("http") else ""
                 return f"https://{found[1]}{port}/{found[3].rstrip('/').removesuffix('.git')}"
         return "urn:git:" + git(self.root, "rev-list", "--max-parents=0", commit).split()[-1]
+
+
+def _export(tree: Path, git_dir: Path, commit: str, root: Path) -> list[str]:
+    root.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory() as scratch:
+        # Not `git archive`, which leaves out and rewrites files as .gitattributes says.
+        copy = partial(
+            git, root, f"--git-dir={git_dir}", "--work-tree=.", GIT_INDEX_FILE=f"{scratch}/index"
+        )
+        copy("-c", "core.sparseCheckout=false", "read-tree", "--no-recurse-submodules", commit)
+        copy("checkout-index", "--all")
+        links = re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", copy("ls-files", "-z", "--stage"))
+    lacking = []
+    for inner, path in links:
+        # A submodule may have been moved or removed since, and its name need not be its path.
+        git_dirs = [tree / path / ".git", *_submodule_git_dirs(git_dir)]
+        if found := next((one for one in git_dirs if _has_commit(one, inner)), None):
+            deeper = _export(tree / path, found, inner, root / path)
+            lacking += [f"{path}/{name}" for name in deeper]
+        else:
+            lacking.append(path)
+    return lacking
+
+
+def _submodule_git_dirs(git_dir: Path) -> list[Path]:
+    found = []
+    for folder, inner, files in os.walk(git_dir / "modules"):
+        if "HEAD" in files:
+            found.append(Path(folder))
+            inner.clear()
+    return found
+
+
+def _has_commit(git_dir: Path, commit: str) -> bool:
+    try:
+        git(git_dir.parent, f"--git-dir={git_dir}", "--work-tree=.", "cat-file", "-e", commit)
+    except Refusal:
+        return False
+    return True

@@ -2,11 +2,11 @@
 
 import os
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from kledger_agent.measuring.calls import Caller, MadeCall
 from kledger_agent.measuring.errors import (
@@ -17,25 +17,28 @@ from kledger_agent.measuring.errors import (
 )
 from kledger_agent.measuring.job import Host, Job, SourceFile
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.processes.children import Child, Phase, PhaseName
+from kledger_agent.measuring.processes.children import Child, PhaseName
 from kledger_agent.measuring.sides import Sides, sides_for
-from kledger_agent.measuring.sources.repositories import Repository
 from kledger_agent.measuring.timing.interleaving import Turn, fitted_flushes, interleave
 from kledger_agent.protocol.messages import Inputs, Role
 from kledger_agent.protocol.requests import EitherSide
 from kledger_domain.errors import invalid
-from kledger_domain.evidence.sequential import Decision, GateAnswer, decide
-from kledger_domain.functions.packs import parse_pack
-from kledger_domain.functions.revisions import Revision
-
-MOST_PAIRS = 200
+from kledger_domain.evidence.sequential import (
+    MOST_PAIRS,
+    Decision,
+    GateAnswer,
+    decide,
+    needs_more,
+    time_per_call,
+)
 
 # The old version takes the reference's part in a turn.
 _OLD: Role = "reference"
 _NEW: Role = "candidate"
 # Short turns, since a busy host changes its pace within a tenth of a second.
 _TURN_CALLS, _TURN_SECONDS = 4, 0.02
-_LEAST_SAMPLES, _MOST_SAMPLES, _PAIR_SECONDS = 4, 48, 0.2
+# However slow the calls, a pair sees a stall that comes on every tenth.
+_LEAST_SAMPLES, _MOST_SAMPLES, _PAIR_SECONDS = 10, 48, 3
 
 
 @dataclass
@@ -46,11 +49,22 @@ class GatePoint:
     job: Job
     decision: Decision = field(default_factory=lambda: Decision(GateAnswer.UNDECIDED))
     cause: str | None = None
-    """Why it was settled, or left undecided, by something other than its times."""
-    pairs: list[tuple[int, int]] = field(default_factory=list)
+    """Why it has its answer, where the interval does not say."""
+    pairs: list[tuple[float, float]] = field(default_factory=list)
     """The old and the new version's nanoseconds, in each pair of processes."""
     seconds: float = 0
     """How much of its budget is spent."""
+
+    @property
+    def times(self) -> tuple[float, float] | None:
+        """The old version's median time, and that time multiplied by the estimated ratio.
+
+        The new version's own median could come from pairs in which the host ran at another pace.
+        """
+        if self.decision.ratio is None:
+            return None
+        old = statistics.median(old for old, _ in self.pairs)
+        return old, old * self.decision.ratio
 
     def end(self, answer: GateAnswer, cause: str) -> None:
         """Settle it by something other than its times."""
@@ -58,42 +72,15 @@ class GatePoint:
 
 
 def keeps_to_one_thread(device: Probe) -> bool:
-    """Whether a gate keeps torch to one thread: on a CPU, unless OMP_NUM_THREADS is set.
+    """Whether a gate keeps torch to one thread: on a CPU, unless OMP_NUM_THREADS gives more.
 
     On a busy host, threads wait for each other far longer than they work.
     """
-    return not (device.is_cuda or os.environ.get("OMP_NUM_THREADS"))
-
-
-def version_at(
-    candidate: SourceFile, name: str, builds: Callable[[], Path]
-) -> tuple[SourceFile, Revision]:
-    """A candidate as it was at a git revision, in a copy of that tree. Raises `Refusal`."""
-    pack = None if candidate.path else parse_pack(candidate.content)
-    file = candidate.path or (candidate.root and pack and candidate.root / (pack.entry or ""))
-    repository = Repository.around(file.resolve().parent) if file else None
-    if not (file and repository):
-        raise invalid("The candidate is in no git repository, so it has no revisions.", "--against")
-    if not (revision := repository.revision(name=name)):
-        advice = "In a shallow clone, fetch it first."
-        raise invalid(f"{repository.root} has no commit {name!r}. {advice}", "--against")
-    root = repository.export(revision.commit, builds())
-    inner = file.resolve().relative_to(repository.root)
-    if not (root / inner).is_file():
-        raise invalid(f"{revision.version} has no file {inner} to compare with.", "--against")
-    if pack is None:
-        return SourceFile((root / inner).read_bytes(), root / inner, builds=builds()), revision
-    # Such as the _version.py that a build writes.
-    for path, text in pack.files.items():
-        if path.endswith(".py") and not (root / path).exists() and repository.ignores(path):
-            (root / path).parent.mkdir(parents=True, exist_ok=True)
-            (root / path).write_bytes(text.encode())
-    entry = pack.with_files({inner.as_posix(): (root / inner).read_bytes()})
-    return SourceFile(entry.content, root=root, builds=builds()), revision
+    return not device.is_cuda and os.environ.get("OMP_NUM_THREADS", "") in ("", "1")
 
 
 class Gate:
-    """Samples points until each is decided, or has used `budget` seconds or `MOST_PAIRS`.
+    """Samples points until each is decided, or has used `budget` seconds and does not look slower.
 
     Each process is placed differently in memory and on cores, so each fresh pair gives one ratio.
     """
@@ -118,8 +105,11 @@ class Gate:
             raise invalid(error.cause) from None
 
     def _is_open(self, point: GatePoint) -> bool:
-        spent = point.seconds >= self._budget or len(point.pairs) >= MOST_PAIRS
-        return point.decision.answer is GateAnswer.UNDECIDED and not (point.cause or spent)
+        pairs, spent = len(point.pairs), self._is_spent(point)
+        return not point.cause and needs_more(point.decision, self._margin, pairs, spent=spent)
+
+    def _is_spent(self, point: GatePoint) -> bool:
+        return point.seconds >= self._budget or len(point.pairs) >= MOST_PAIRS
 
     def _sample(self, points: Sequence[GatePoint], sides: dict[Role, Sides]) -> None:
         began = time.monotonic()
@@ -134,15 +124,22 @@ class Gate:
             for point in points:
                 pair = _Pair(children, sides[_NEW].host)
                 try:
-                    point.pairs.append(pair.times_at(point.job))
+                    times = pair.times_at(point.job)
                 except (MeasurementError, CandidateRejected) as error:
                     if pair.running == _OLD:
-                        return point.end(GateAnswer.UNDECIDED, _as_old(error.cause))
+                        return point.end(GateAnswer.NOT_COMPARED, _as_old(error.cause))
                     return point.end(GateAnswer.FAILED, f"{error.status}: {error.cause}")
                 point.seconds += share + pair.seconds
-                ratios = [max(new, 1) / max(old, 1) for old, new in point.pairs]
-                point.decision = decide(ratios, self._margin, len(self._points))
+                self._add(point, times)
         return None
+
+    def _add(self, point: GatePoint, times: tuple[float, float]) -> None:
+        if min(times) < 1:
+            point.end(GateAnswer.NOT_COMPARED, "A version was timed at 0 ns, which gives no ratio.")
+            return
+        point.pairs.append(times)
+        ratios, spent = [new / old for old, new in point.pairs], self._is_spent(point)
+        point.decision = decide(ratios, self._margin, len(self._points), spent=spent)
 
 
 class _Pair:
@@ -154,31 +151,29 @@ class _Pair:
         """The version that was asked last, to which any failure belongs."""
         self.seconds = 0.0
 
-    def times_at(self, job: Job) -> tuple[int, int]:
-        """Each version's lower quartile, old first. Other programs only ever add to a time."""
+    def times_at(self, job: Job) -> tuple[float, float]:
+        """Each version's time for a call, old first."""
         for role in _shuffled() if job.point else ():
             self._child(role).ask("load", EitherSide.move_to, job.point)
         self._turn("compile", 1)
-        began, timing = time.monotonic(), Phase("time", self._host.settings)
-        warm = self._turn(timing, _TURN_CALLS)
+        began, warm = time.monotonic(), self._turn("time", _TURN_CALLS)
         if job.hides_launch_on(self._host.device):
             self._caller.flushes = fitted_flushes(self._caller.flushes, warm)
         times: dict[Role, list[int]] = {_OLD: [], _NEW: []}
         end = time.monotonic() + _PAIR_SECONDS
         while len(times[_NEW]) < (_MOST_SAMPLES if time.monotonic() < end else _LEAST_SAMPLES):
-            for role, samples in self._turn(timing, _TURN_CALLS).items():
+            for role, samples in self._turn("time", _TURN_CALLS).items():
                 times[role] += [sample.ns - sample.waited_ns for sample in samples]
         for role in _shuffled():
-            self._child(role).ask(timing, EitherSide.release, keep_outputs=False)
+            self._child(role).ask("time", EitherSide.release, keep_outputs=False)
         self.seconds = time.monotonic() - began
-        old, new = (sorted(times[role])[len(times[role]) // 4] for role in (_OLD, _NEW))
-        return old, new
+        return time_per_call(times[_OLD]), time_per_call(times[_NEW])
 
     def _child(self, role: Role) -> Child:
         self.running = role
         return self._children[role]
 
-    def _turn(self, phase: Phase | PhaseName, most: int) -> Turn:
+    def _turn(self, phase: PhaseName, most: int) -> Turn:
         def call(child: Child, inputs: Inputs) -> MadeCall:
             self.running = _OLD if child is self._children[_OLD] else _NEW
             return self._caller.call(child, phase, inputs)
