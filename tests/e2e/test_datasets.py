@@ -206,3 +206,13 @@ def test_input_is_drawn_as_its_generator_says(generator, dtype, holds):
     one = {"name": "x", "shape": [64, 64], "dtype": dtype, "generator": generator}
     (drawn,) = Dataset(torch, {"inputs": []}, {}, torch.device("cpu")).generate({"inputs": [one]})
     assert holds(drawn)
+
+
+def test_ignored_solution_and_hidden_source_are_not_published(library):
+    leaking = solution("leaking", others={".env": None})
+    write_dataset(library.root, solutions=[solution("draft"), leaking], workloads=[workload()])
+    library.write({".gitignore": "draft.json", "solutions/a/.env": "hunter2"})
+    done = library.run(f"measure . {HERE} --json")
+    assert outcomes(done) == [("Reference", "passed")]
+    assert "git ignores them: solutions/a/draft.json" in done.stderr
+    assert ".env is a hidden file" in done.stderr

@@ -3,10 +3,13 @@
 import base64
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from kledger import Client
+from kledger.workflows.problem_files import problems_in
+from kledger.workflows.progress import SILENT
 from kledger_domain.functions.revisions import revision_of
 from kledger_domain.manifests import parse_manifest
 from tests.docs_examples import blocks
@@ -121,6 +124,25 @@ def test_hidden_and_ignored_files_are_not_published(library, reader):
     files = "bench_scale.py, mylib/__init__.py, mylib/factors.py, mylib/ops.py"
     assert f"no files but these: {files}." in done.stderr
     assert "REPRODUCIBLE" not in done.stderr.splitlines()[-1]
+
+
+def test_private_file_that_is_named_is_published_and_rerun(library):
+    files = {"mylib/__init__.py": "from . import _version", ".gitignore": "_version.py"}
+    library.commit("Add a version", files)
+    library.write({"mylib/_version.py": ""})
+    done = library.measure(f"{ONE_POINT} --include mylib/_version.py --submit --approve --json")
+    _, run = bundles_in(done)
+    assert "mylib/_version.py" in files_of(run)
+    assert "mylib/_version.py, mylib/factors.py" in done.stderr
+    rerun = library.run(f"rerun {run['run']['metadata']['name']} --local --check-only --device cpu")
+    assert "It passed the check" in rerun.stdout, rerun.stderr
+
+
+def test_private_problems_in_a_folder_are_left_out_unless_named(library):
+    names = ("set/a.py", "set/.b.py", "set/drafts/c.py")
+    library.write(dict.fromkeys(names, problem("return x + 1")) | {".gitignore": "drafts"})
+    for folder, found in (("set", "a.py"), ("set/drafts", "c.py")):
+        assert [file.path.name for file in problems_in([Path(folder)], SILENT)] == [found]
 
 
 def test_modules_neighbours_are_not_published(library):

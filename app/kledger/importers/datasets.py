@@ -238,6 +238,9 @@ def _with_contents(solution: Solution, folder: Path, limits: Limits) -> Solution
     for index, source in enumerate(solution.sources):
         content = source.content
         if not content and (path := _inside(folder, source.path)):
+            if any(part.startswith(".") for part in path.relative_to(folder.resolve()).parts):
+                message = f"{source.path} is a hidden file, and would be published."
+                raise invalid(f"{message} Rename it, or give its content.", "sources", index)
             limits.check("max_blob_bytes", path.stat().st_size, f"{path.name} has {{}} bytes")
             content = path.read_text(encoding="utf-8-sig", errors="replace")
         if content is None:

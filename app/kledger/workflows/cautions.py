@@ -65,7 +65,8 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
     if result.role == "candidate" and not (samples.details.outputs_varied or samples.details.weak):
         yield "Caution", "Every seed gave the same outputs, so a cached answer would pass too."
     if names := ", ".join(result.neighbours):
-        advice = "Put the code in one file to let an agent rerun it."
+        fix = "Name each with --include" if measurement.job.point else "Put the code in one file"
+        advice = f"{fix} to let an agent rerun it."
         yield "Caution", f"It needs {names} from beside it, so no source is recorded. {advice}"
 
 

@@ -38,13 +38,14 @@ def plan_files(
     conditions: Conditions,
     interface: str,
     progress: Progress,
+    included: Sequence[Path] = (),
 ) -> Planner:
     """Read every file that is named, so that a mistake shows before a device is taken."""
     functions: DatasetFolders | Sweeps
     if any(map(is_dataset, paths)):
         if other := next((path for path in paths if not is_dataset(path)), None):
             raise invalid("It is not a dataset, so it cannot be measured with one.", str(other))
-        functions = DatasetFolders(paths, candidates, narrowing)
+        functions = DatasetFolders(paths, candidates, narrowing, included)
     else:
         problems = problems_in(paths, progress)
         if candidates and len(problems) > 1:
@@ -54,10 +55,12 @@ def plan_files(
         if not (has_sweep or any(map(names_a_function, candidates))):
             if narrowing:
                 raise Misuse("A module has no axes to narrow.", "--axis")
+            if included:
+                raise Misuse("A module's source is its one file.", "--include")
             kernels = [read_source(Path(text)) for text in candidates]
             jobs = [Job(one, next(iter(kernels), None), interface, conditions) for one in problems]
             return lambda _: [Batch(str(job.reference.path), job, kernels[1:]) for job in jobs]
-        functions = Sweeps(problems, candidates, narrowing)
+        functions = Sweeps(problems, candidates, narrowing, included)
     if conditions.precision or conditions.eval_mode or interface != EAGER:
         raise Misuse("--compile, --precision and --eval are for modules, not functions.")
     return partial(functions.batches, conditions=conditions)

@@ -13,9 +13,11 @@ from kledger.importers.folders import files_under
 from kledger.importers.reader import Reader
 from kledger.settings import read_settings
 from kledger.workflows.session import Session
+from kledger.workflows.sweep import note_left_out
 from kledger_agent.measuring.job import Batch, batches_from
 from kledger_agent.measuring.sources.datasets import DatasetCase, DatasetPlanner
 from kledger_agent.measuring.sources.locating import locate, names_a_function
+from kledger_agent.measuring.sources.private_files import private_among
 from kledger_agent.measuring.sources.sweeps import Narrowing, SweepPlanner, narrowed
 from kledger_domain.conditions import Conditions
 from kledger_domain.datasets.problems import DatasetProblem
@@ -40,12 +42,17 @@ class DatasetFolders:
     """The datasets that were named. `candidates` are solutions, by name or file, or functions."""
 
     def __init__(
-        self, paths: Sequence[Path], candidates: Sequence[str], narrowing: Narrowing
+        self,
+        paths: Sequence[Path],
+        candidates: Sequence[str],
+        narrowing: Narrowing,
+        included: Sequence[Path] = (),
     ) -> None:
-        self._words = tuple(map(str, paths))
+        self._words, self._included = tuple(map(str, paths)), included
         self._functions = {text: locate(text) for text in candidates if names_a_function(text)}
         named = [text for text in candidates if text not in self._functions]
         self._faults: list[str] = []
+        self._private: list[Path] = []
         with closing(Reader(Options(), read_settings(), lambda name, share: None)) as reader:
             self._read = read = reader.datasets
             files = [Path(os.path.abspath(path)) for path in paths if not os.path.isdir(path)]
@@ -55,7 +62,12 @@ class DatasetFolders:
                 advice = "Name the files of definitions, or else the folders of datasets."
                 raise invalid(" ".join(self._faults) or advice, *self._words[:1])
             for folder in {root_of(file.parent) or file.parent for file in files} or paths:
-                self._faults += _faults_in(reader, files_under(folder))
+                found = list(files_under(folder))
+                private = private_among(folder, [f for f in found if isinstance(f, Path)])
+                self._private += private.difference(files)
+                self._faults += _faults_in(
+                    reader, (f for f in found if not (isinstance(f, Path) and f in private))
+                )
             self._workloads = self._workloads_by_problem()
             chosen = [self._solution(reader, text) for text in named]
         if not candidates:
@@ -73,6 +85,7 @@ class DatasetFolders:
         if not any(self._workloads.values()):
             why = " ".join(self._faults) or "It needs a definition and a workload of it"
             why += "" if self._faults else " with those axes." if narrowing else "."
+            why += f" git ignores {listed(self._private, 5)}." if self._private else ""
             raise invalid(f"There is nothing to measure. {why}", *self._words[:1])
         if self._functions and len(self._workloads) > 1:
             raise invalid("A function computes one definition, and there are several here.")
@@ -81,7 +94,10 @@ class DatasetFolders:
         """The jobs of all that can run here. The session is told of what cannot."""
         for fault in self._faults:
             session.leave_out(fault)
-        functions = SweepPlanner(session.host, session.new_folder)
+        if names := listed(sorted(map(os.path.relpath, self._private)), 10):
+            advice = "To measure such a definition or solution, name its file."
+            session.progress.note(f"Left out, as git ignores them: {names}. {advice}")
+        functions = SweepPlanner(session.host, session.new_folder, self._included)
         planner = DatasetPlanner(session.host, session.new_folder, session.leave_out)
         batches: list[Batch] = []
         with session.progress.activity("Building the solutions"):
@@ -97,6 +113,7 @@ class DatasetFolders:
                 if sources or not self._solutions[problem]:
                     prefix = f"{problem.definition.name}: " * (len(self._workloads) > 1)
                     batches += batches_from(jobs, sources, prefix)
+        note_left_out(session, functions)
         if not batches:
             raise invalid("Nothing was measured.")
         return batches

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kledger.workflows.progress import Progress
 from kledger_agent.measuring import SourceFile
+from kledger_agent.measuring.sources.private_files import private_among
 from kledger_agent.measuring.sources.sweeps import DEFINES_MODEL
 from kledger_agent.measuring.submissions import read_source
 from kledger_domain.errors import not_found
@@ -18,6 +19,8 @@ def problems_in(paths: Sequence[Path], progress: Progress) -> list[SourceFile]:
     found: list[SourceFile] = []
     for path in paths:
         found += _problems_under(path, progress) if path.is_dir() else [read_source(path)]
+    if paths and not found:
+        raise not_found("Every problem there is hidden or git-ignored. Name a problem's file.")
     return found
 
 
@@ -29,7 +32,10 @@ def _problems_under(folder: Path, progress: Progress) -> list[SourceFile]:
         raise not_found(f"{folder}: {lacks}. Name a problem's file.")
     if others := len(files) - len(problems):
         progress.note(f"{folder}: left out {counted(others, 'file')} without a class Model.")
-    return problems
+    if private := private_among(folder, [file.path for file in problems if file.path]):
+        left_out = counted(len(private), "hidden or git-ignored file")
+        progress.note(f"{folder}: left out {left_out}. Name one to measure it.")
+    return [file for file in problems if file.path not in private]
 
 
 def _python_files(folder: Path) -> Iterator[Path]:

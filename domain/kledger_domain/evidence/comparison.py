@@ -18,6 +18,7 @@ from kledger_domain.verification.samples import (
     statistic_of,
     t95,
 )
+from kledger_domain.verification.stalls import times_to_compare
 
 # A timer cannot tell less than a nanosecond from none.
 _LEAST_NS = 1
@@ -155,7 +156,7 @@ def compare_bundles(
         )
         ratio = min(other.speedup / one.speedup, 1e100)
         return RunComparison(True, [], [reason], ComparisonAnswer.CANNOT_TELL, ratio)
-    sides = [_by_process(side.bundle) for side in (base, new)]
+    sides = _by_process(base.bundle, new.bundle)
     stated = [[_stated(side.bundle)] for side in (base, new)]
     if timeless := [
         f"The {name} run has a time of {duration(least)}, from which no ratio follows."
@@ -199,14 +200,23 @@ def _doubts(base: Bundle, new: Bundle) -> Iterator[str]:
             )
 
 
-def _by_process(bundle: Bundle) -> list[float]:
+def _by_process(base: Bundle, new: Bundle) -> Sequence[list[float]]:
+    """Each run's time in each of its processes, or else its one stated time."""
+    one, other, primary = _raw_times(base), _raw_times(new), base.run.spec.primary
+    assert primary
+    if one and other and primary.statistic != "mean":
+        return times_to_compare(one, other)
+    return [
+        [statistic_of(process, primary.statistic) for process in raw] or [_stated(bundle)]
+        for raw, bundle in ((one, base), (other, new))
+    ]
+
+
+def _raw_times(bundle: Bundle) -> list[list[int]]:
     spec = bundle.run.spec
-    assert spec.primary
     content = bundle.content(spec.samples_digest)
     processes = samples_in(content) if content else None
-    if processes and all(processes) and give_timing(processes, spec.timing):
-        return [statistic_of(process, spec.primary.statistic) for process in processes]
-    return [_stated(bundle)]
+    return processes if processes and all(processes) and give_timing(processes, spec.timing) else []
 
 
 def _stated(bundle: Bundle) -> float:

@@ -1,6 +1,7 @@
 """A candidate's speed-up over the reference that it was interleaved with, or why it has none."""
 
 from dataclasses import replace
+from statistics import median
 
 from kledger_domain.evidence.comparison import ComparisonAnswer, Speedup, compare_processes
 from kledger_domain.verification.samples import RawSamples
@@ -11,6 +12,8 @@ def why_no_speedup(samples: RawSamples) -> str | None:
     """Why a candidate's raw samples give no speed-up, as a clause; None if they give one."""
     if not (samples.reference_by_process and all(samples.by_process)):
         return "it was not timed against a reference"
+    if min(map(median, (*samples.reference_by_process, *samples.by_process))) < 1:
+        return "a side was timed at 0 ns"
     if samples.details.weak:
         return "the problem is weak"
     if samples.details.timing_doubt:

@@ -108,6 +108,17 @@ def measure(
     approve: Annotated[
         bool, typer.Option("--approve", help="With --submit: let agents run these files.")
     ] = False,
+    included: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--include",
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="Put this hidden, ignored or untracked file into the published source of a "
+            "function that reads it. May be repeated.",
+        ),
+    ] = None,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print a sweep's or a gate's table as Markdown.")
     ] = False,
@@ -170,14 +181,14 @@ def measure(
     if compiled or compile_mode:
         interface = compile_interface("inductor", (compile_mode or CompileMode.DEFAULT).value)
     if run:
-        if candidates or axes or conditions != Conditions() or interface != EAGER:
+        if candidates or axes or included or conditions != Conditions() or interface != EAGER:
             message = "The claim says what runs, and how. Leave out the options that say so."
             raise typer.BadParameter(message, param_hint="--run")
         with common.connect(required=True) as client:
             plan = plan_claim(client, run)
     else:
         named = modules or (), candidates or (), _narrowing_in(axes or ())
-        plan = plan_files(*named, conditions, interface, TERMINAL)
+        plan = plan_files(*named, conditions, interface, TERMINAL, included or ())
     form: Form = "json" if common.as_json else "markdown" if markdown else "text"
     with common.session(device) as session, ExitStack() as stack:
         recorder, found = None, session.host.device

@@ -1,6 +1,7 @@
 """Which files are private: hidden, or ignored by git. They are published only when named."""
 
 import os
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +43,17 @@ class PrivateFiles:
             if folder == self._top:
                 break
         return False
+
+
+def private_among(folder: Path, files: Collection[Path]) -> set[Path]:
+    """The private ones among the files found in a folder that the user named.
+
+    If git ignores them all, it ignores the folder, and naming that has named them.
+    """
+    private, names = PrivateFiles(folder), {file: os.path.relpath(file, folder) for file in files}
+    ignored = {file for file, name in names.items() if private.is_ignored(name)}
+    hidden = {file for file, name in names.items() if private.is_hidden(name)}
+    return hidden if ignored == names.keys() else hidden | ignored
 
 
 def _is_repository(folder: Path) -> bool:
