@@ -8,7 +8,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.bench import abuse, checker, counts, gate, growth, live, outputs, scale, speed
+from benchmarks.bench import (
+    abuse,
+    checker,
+    counts,
+    gate,
+    growth,
+    honest,
+    live,
+    outputs,
+    scale,
+    speed,
+)
 from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
@@ -21,7 +32,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "honest", "scale", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -32,7 +43,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4, help="speed, abuse: for each load")
     parser.add_argument("--tries", type=int, default=20, help="gate: for each change")
-    parser.add_argument("--spinners", type=int, default=2, help="gate: busy processes beside it")
+    parser.add_argument(
+        "--spinners", type=int, default=2, help="gate, honest: busy processes beside it"
+    )
+    parser.add_argument("--checks", type=int, default=200, help="honest: how many in all")
     given = parser.parse_args()
     parts = [given.part] if given.part else _USUAL
     if "speed" in parts and not shutil.which("wrk"):
@@ -64,6 +78,8 @@ def main() -> None:
             outputs.measure(given.rounds)
         if "gate" in parts:
             gate.measure(folder, given.tries, given.spinners)
+        if "honest" in parts:
+            honest.measure(given.checks, given.spinners)
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
         if "live" in parts:

@@ -96,7 +96,7 @@ def test_candidate_is_not_charged_for_page_faults_that_the_reference_is_spared(m
     """
     top = "import resource\nfaults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt"
     reference = problem(forward, "torch.randn(512, 512)", init="self.faulting = 0", top=top)
-    assert len(measured(reference, ITSELF).samples["candidate"][0]) >= 20
+    assert len(measured(reference, ITSELF).samples["candidate"][0]) >= 15
 
 
 @pytest.mark.timing

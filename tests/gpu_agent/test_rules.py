@@ -8,6 +8,7 @@ from kledger_agent.measuring.timing.crosschecks import (
     against_floor,
     against_other_streams,
     against_parent_clock,
+    unseen_saving,
 )
 from kledger_agent.measuring.timing.interleaving import fitted_flushes
 from kledger_agent.measuring.timing.sampling import is_warm, samples_wanted
@@ -88,3 +89,12 @@ def test_bad_setting_is_refused_by_its_variables_name(value, monkeypatch):
     monkeypatch.setenv("KLEDGER_LOAD_TIMEOUT_SECONDS", value)
     with pytest.raises(Refusal, match=f"^KLEDGER_LOAD_TIMEOUT_SECONDS: .*'{value}'"):
         MeasuringSettings.read()
+
+
+def test_saving_that_the_round_trips_do_not_show_gives_no_speed_up():
+    reference, overhead = samples(400_000), MS
+    assert (
+        unseen_saving([200_000] * 5, reference, samples(200_000, overhead=overhead + 90_000))
+        is None
+    )
+    assert "parent's clock" in unseen_saving([200_000] * 5, reference, reference)

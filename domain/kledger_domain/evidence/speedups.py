@@ -12,7 +12,7 @@ def why_no_speedup(samples: RawSamples) -> str | None:
     """Why a candidate's raw samples give no speed-up, as a clause; None if they give one."""
     if not (samples.reference_by_process and all(samples.by_process)):
         return "it was not timed against a reference"
-    if min(map(median, (*samples.reference_by_process, *samples.by_process))) < 1:
+    if any(median(times) < 1 for times in (*samples.reference_by_process, *samples.by_process)):
         return "a side was timed at 0 ns"
     if samples.details.weak:
         return "the problem is weak"

@@ -164,7 +164,8 @@ class ReferenceWorker(Worker, ReferenceSide):
         self._inputs, allowed = [], self._conditions.tf32
         torch.set_num_threads(self._threads)
         model = in_fp64(self._eager) if fp64 else scratch_copy(self._eager)
-        earlier = list(map(self._problem.inputs, inputs.earlier))
+        before_it = self._private.calls[: inputs.earlier] if self._private else []
+        earlier = map_tensors(before_it, torch.clone)
         self._generate(inputs, stream)
         if fp64:
             earlier, self._inputs = in_fp64(earlier), in_fp64(self._inputs)

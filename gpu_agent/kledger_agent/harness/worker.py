@@ -176,8 +176,7 @@ class Worker(EitherSide):
         assert self._batch
         self._outputs = self._batch.outputs[call]
         with without_hooks():
-            called = self._called(Sample(0), layout.keys, first_slice)
-            return replace(called, has_nan=any(map(has_nan, tensors_in(self._batch.outputs))))
+            return self._called(Sample(0), layout.keys, first_slice)
 
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         self._outputs, where = [], self._device.where

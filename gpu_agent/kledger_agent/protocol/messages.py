@@ -57,8 +57,8 @@ class Inputs:
 
     seed: int
     trial: str = OWN
-    earlier: tuple[int, ...] = ()
-    """In a batch, the seeds of the earlier calls, which may have changed a model's state."""
+    earlier: int = 0
+    """How many calls of the latest batch come first. They may change a model's state."""
     random_seed: int | None = None
     """In a batch, the seed of the random numbers that its calls draw."""
 

@@ -88,7 +88,7 @@ class EitherSide(Protocol):
         """Make the batch's calls, one after another, and keep all their outputs."""
 
     def review_batch(self, call: int, layout: Layout, first_slice: Slice) -> Called:
-        """Describe one call of the last batch. `has_nan` is about all of them."""
+        """Describe one call of the last batch."""
 
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         """Time a call under the profiler. Also returns for how many ns it saw the device busy."""

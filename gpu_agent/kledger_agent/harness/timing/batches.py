@@ -27,7 +27,7 @@ class PrivateInputs:
 
     def __init__(self, calls: list[Arguments], shared: SharedMemory) -> None:
         self._storages: dict[int, tuple[torch.UntypedStorage, int]] = {}
-        self._shared, self._size = shared, 0
+        self.calls, self._shared, self._size = calls, shared, 0
         pickler = pickle.Pickler(content := io.BytesIO())
         pickler.persistent_id = self._place_of  # type: ignore[method-assign]
         try:

@@ -37,8 +37,8 @@ from kledger_domain.verification.samples import busy_host
 _LEAST_SHARE, _OVERHEAD_MULTIPLE = 0.85, 2
 # The quicker side's batch should last this long, and this many times the round trip's own cost.
 _BATCH_NS, _ROUND_TRIPS = 3_000_000, 10
-_MOST_CALLS, _MOST_BYTES, _MOST_SECONDS = 256, 64 * 2**20, 0.5
-_LEAST_BATCHES = 20
+_MOST_CALLS, _MOST_BYTES, _MOST_SECONDS = 150, 64 * 2**20, 0.5
+_LEAST_BATCHES = 15
 _READ_ELEMENTS = 16
 # A batch is disturbed if its threads waited for cores for this share of it, beyond the nanoseconds
 # by which the parent itself delays them. A side with many such batches gives no speed-up.
@@ -59,8 +59,8 @@ class _Plan:
 
     @property
     def checked_inputs(self) -> Inputs:
-        earlier = tuple(self.seeds[: self.checked_call])
-        return Inputs(self.seeds[self.checked_call], earlier=earlier, random_seed=self.random_seed)
+        call = self.checked_call
+        return Inputs(self.seeds[call], earlier=call, random_seed=self.random_seed)
 
 
 class BatchTiming:
@@ -79,12 +79,13 @@ class BatchTiming:
         """Choose how many calls make a batch, by trying it."""
         if min(sample.ns for side in warm_up.values() for sample in side) > 10 * _BATCH_NS:
             return
+        wanted_ns = 0
         for _ in range(3):
             began, turn = time.monotonic(), self.turn(phase, 1)
             seconds, (base,) = time.monotonic() - began, turn["reference"]
-            wanted_ns = max(_BATCH_NS, _ROUND_TRIPS * (base.round_trip_ns - base.ns))
+            wanted_ns = wanted_ns or _ROUND_TRIPS * (base.round_trip_ns - base.ns)
             growth = min(
-                wanted_ns / max(min(side[0].ns for side in turn.values()), 1),
+                max(wanted_ns, _BATCH_NS) / max(min(side[0].ns for side in turn.values()), 1),
                 _MOST_BYTES / max(self._bytes, 1),
                 _MOST_SECONDS / seconds,
             )

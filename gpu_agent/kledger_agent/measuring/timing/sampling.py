@@ -64,14 +64,16 @@ class Sampler:
     def run(self) -> Round:
         """Warm up, and take `MAX_SAMPLES` samples a side, or at least `MIN_SAMPLES`."""
         found, settings = self._begin(), self._settings
+        most = MAX_SAMPLES
+        if batches := self._batches:
+            while _count(found) < _LEAST_WARMUP_CALLS:
+                self._turn(found, most)
+            batches.fit(self._phase, found.samples)
+            self._turns, most = batches, batches.most_samples(most)
         clocks: list[float] = []
         while not is_warm(_count(found), self._seconds(), settings.warmup_seconds, clocks):
             self._turn(found, MAX_SAMPLES)
             clocks = [clock for reading in found.readings if (clock := reading.get("smClockMhz"))]
-        most = MAX_SAMPLES
-        if batches := self._batches:
-            batches.fit(self._phase, found.samples)
-            self._turns, most = batches, batches.most_samples(most)
         found, budget = self._begin(), settings.sample_budget_seconds * len(self._turns.children)
         while wanted := samples_wanted(_count(found), self._seconds(), budget, most):
             self._turn(found, wanted)
