@@ -99,6 +99,10 @@ class Job:
     """Whether to find out if the problem is weak even where there is no candidate."""
     profile: bool = True
     """Whether to find out for how much of a call a GPU is busy. It takes a second or two."""
+    strict: bool = False
+    """Whether a wrong answer beyond the problem as stated is a failure."""
+    sanitize: bool = False
+    """Whether one call runs under compute-sanitizer's memcheck and racecheck."""
     count_lines: bool = False
     """Whether to count the candidate's lines that a call runs."""
 
