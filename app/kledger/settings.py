@@ -41,7 +41,8 @@ class Settings(Limits, allow_inf_nan=False):
     public_url: str | None = Field(
         default=None,
         pattern=r"^https?://[A-Za-z0-9.:\[\]-]+/?$",
-        description="The server's address in permalinks and citations. Unset, the request's own.",
+        description="The server's address in permalinks and citations; it also answers to that "
+        "name. Unset, links use the request's own.",
     )
     response_cache_bytes: int = Field(
         default=16 * 1024 * 1024,

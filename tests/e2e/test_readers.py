@@ -48,7 +48,7 @@ class Server:
     def send(self, document, *headers):
         """Post a query, and leave its answer unread."""
         body, connection = json.dumps({"query": document}), self.connect()
-        head = ("Host: ledger", "Content-Type: application/json", f"Content-Length: {len(body)}")
+        head = ("Host: localhost", "Content-Type: application/json", f"Content-Length: {len(body)}")
         lines = ("POST /graphql HTTP/1.1", *head, *headers, "", body)
         connection.sendall("\r\n".join(lines).encode())
         return connection

@@ -120,7 +120,7 @@ def test_stalled_subscriber_holds_up_nobody_and_grows_no_memory(tmp_path):
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         stalled.connect(("127.0.0.1", httpx.URL(server.url).port))
         stalled.sendall(
-            "POST /graphql HTTP/1.1\r\nHost: ledger\r\nAccept: text/event-stream\r\n"
+            "POST /graphql HTTP/1.1\r\nHost: localhost\r\nAccept: text/event-stream\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         # Queued for the stalled one, these would take 270 MB.

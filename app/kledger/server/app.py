@@ -1,4 +1,4 @@
-"""The ASGI application: routing, headers for other origins, and the task that expires leases."""
+"""The ASGI application: routing, other hosts and origins, and the task that expires leases."""
 
 import asyncio
 import logging
@@ -19,8 +19,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kledger.api import media_types
 from kledger.api.endpoint import Endpoint
 from kledger.api.origins import AllowedOrigins
+from kledger.api.responses import refused
 from kledger.ledger import Ledger
 from kledger.ledger.reruns import release_expired, renew_all_leases
+from kledger.server.hosts import AllowedHosts
 from kledger.server.logs import log_request
 from kledger.server.metrics import Metrics
 from kledger.server.routes import plain_routes
@@ -35,8 +37,14 @@ class App:
     """The server's ASGI application. With `private`, reading takes a token too."""
 
     def __init__(
-        self, ledger: Ledger, *, private: bool = False, origins: AllowedOrigins | None = None
+        self,
+        ledger: Ledger,
+        *,
+        private: bool = False,
+        origins: AllowedOrigins | None = None,
+        hosts: AllowedHosts | None = None,
     ) -> None:
+        self._hosts = hosts or AllowedHosts(public_url=ledger.settings.public_url)
         self._origins = origins or AllowedOrigins()
         self.endpoint = Endpoint(ledger, private=private, origins=self._origins)
         self._metrics = Metrics(self.endpoint)
@@ -46,15 +54,18 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._router(scope, receive, send)
+        misdirected = self._hosts.refusal(scope)
         if scope["type"] == "websocket":
-            if scope["path"] == "/graphql":
+            if scope["path"] == "/graphql" and not misdirected:
                 return await self.endpoint(scope, receive, send)
             return await send({"type": "websocket.close"})
         began, path = time.perf_counter(), scope["path"]
         route = path[1:].partition("/")[0]
         app: ASGIApp = self.endpoint if path == "/graphql" and _is_api(scope) else self._router
         added: dict[str, str] = {}
-        if self._origins.values and route in _SHARED_ROUTES:
+        if misdirected:
+            app = refused(misdirected, status=421)
+        elif self._origins.values and route in _SHARED_ROUTES:
             preflight, origin = scope["method"] == "OPTIONS", Headers(scope=scope).get("origin")
             added["vary"] = "origin"
             # The console has the API's URL, but as a page it gets no CORS headers.

@@ -21,6 +21,7 @@ from kledger.api.origins import AllowedOrigins
 from kledger.ledger import Ledger
 from kledger.server.app import App
 from kledger.server.connections import protocols
+from kledger.server.hosts import AllowedHosts
 from kledger.server.logs import logger, start_logging
 from kledger.server.metrics import SHARED_FOLDER
 from kledger.settings import Settings, read_settings
@@ -68,24 +69,34 @@ def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
 
 
 def serve(
-    db: str, host: str, port: int, *, workers: int, private: bool, allow_origins: Sequence[str] = ()
+    db: str,
+    host: str,
+    port: int,
+    *,
+    workers: int,
+    private: bool,
+    allow_origins: Sequence[str] = (),
+    allow_hosts: Sequence[str] = (),
 ) -> None:
     """Serve a ledger with `workers` processes, until SIGINT or SIGTERM."""
     settings, origins = read_settings(), AllowedOrigins(allow_origins)
+    hosts = AllowedHosts(allow_hosts, settings.public_url, host)
     with listen(host, port) as listener, closing(Ledger.open(db, settings)) as ledger:
         start_logging()
         fields = {"url": address_of(listener), "db": ledger.database.name, "private": private}
         if workers > 1:
             with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
                 os.environ[SHARED_FOLDER] = folder
-                os.environ[_WORKER_OPTIONS] = json.dumps([db, private, list(origins.values)])
+                os.environ[_WORKER_OPTIONS] = json.dumps(
+                    [db, private, [*origins.values], [*hosts.names]]
+                )
                 config = _config(f"{__name__}:worker_app", settings, factory=True, workers=workers)
                 supervisor = Multiprocess(config, sockets=[listener])
                 logger.info("serving", extra=fields)
                 supervisor.run()
             return
         server = uvicorn.Server(
-            _config(_tuned(App(ledger, private=private, origins=origins)), settings)
+            _config(_tuned(App(ledger, private=private, origins=origins, hosts=hosts)), settings)
         )
         # Handle a signal that arrives before uvicorn's handlers are set, and the one that uvicorn
         # raises again after stopping, so that a requested stop exits with status 0.
@@ -117,9 +128,11 @@ def worker_app() -> App:
 
     threading.Thread(target=exit_with, args=[os.getppid()], daemon=True).start()
     start_logging()
-    db, private, origins = json.loads(os.environ[_WORKER_OPTIONS])
+    db, private, origins, hosts = json.loads(os.environ[_WORKER_OPTIONS])
     ledger = Ledger.open(db, read_settings())
-    return _tuned(App(ledger, private=private, origins=AllowedOrigins(origins)))
+    return _tuned(
+        App(ledger, private=private, origins=AllowedOrigins(origins), hosts=AllowedHosts(hosts))
+    )
 
 
 @contextmanager

@@ -33,6 +33,7 @@ from kledger.store.engines import (
     url_of,
     user_message,
 )
+from kledger.store.permissions import create_private, lock_mode
 from kledger.store.statements import AnyRow as AnyRow
 from kledger.store.statements import Statements
 from kledger_domain.errors import Unavailable
@@ -168,7 +169,11 @@ class Database(Reader):
         self._lock_timeout = lock_timeout
         self._thread_lock = threading.Lock()
         self._held = _Held()
-        self._file_lock = FileLock(f"{self.path}.lock", thread_local=False) if self.path else None
+        self._file_lock = (
+            FileLock(f"{self.path}.lock", mode=lock_mode(self.path), thread_local=False)
+            if self.path
+            else None
+        )
 
     def now(self) -> int:
         """Return the clock's time, in microseconds since the epoch."""
@@ -243,6 +248,8 @@ class Database(Reader):
 
     def create(self, origin: str | None = None) -> None:
         """Make the log's tables, unless another process has just made them."""
+        if self.path:
+            create_private(self.path)
         with self.exclusive() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")

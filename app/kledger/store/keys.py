@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from kledger.store import log
 from kledger.store.database import Database
+from kledger.store.permissions import OWNER_ONLY
 from kledger_domain.errors import Refusal, Unavailable, invalid
 from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey, verifier_key
 from kledger_domain.provenance import slugify
@@ -117,7 +118,7 @@ class Signer:
         """Sign the current checkpoint, and return it with its note. Refuses a rewritten log."""
         try:
             key = self._key()
-            with FileLock(f"{self._checkpoint_path}.lock"):
+            with FileLock(f"{self._checkpoint_path}.lock", mode=OWNER_ONLY):
                 head, last = self._database.head(), self.last_signed()
                 current = Checkpoint(head.origin, head.position, log.frontier_of(head).root)
                 note = current.sign(key)

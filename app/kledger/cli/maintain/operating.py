@@ -24,6 +24,14 @@ def serve(
             "* lets any page read without a token.",
         ),
     ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Also answer to this host name. Repeatable. IP addresses, localhost, the "
+            "machine's name and that of KLEDGER_PUBLIC_URL always work.",
+        ),
+    ] = None,
     db: Db = None,
 ) -> None:
     """Serve GraphQL at /graphql, the site, /healthz and /metrics."""
@@ -33,7 +41,13 @@ def serve(
 
     target = db or os.environ.get("KLEDGER_DB") or DEFAULT_DB
     running.serve(
-        target, host, port, workers=workers, private=private, allow_origins=allow_origin or ()
+        target,
+        host,
+        port,
+        workers=workers,
+        private=private,
+        allow_origins=allow_origin or (),
+        allow_hosts=allow_host or (),
     )
 
 
