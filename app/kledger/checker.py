@@ -28,11 +28,13 @@ class CheckResult:
     cause: str | None = None
     """Why it did not pass, in one paragraph that is fit to hand back to a model."""
     speedup: float | None = None
-    """Over the reference. None if it failed or was not timed, or if the problem is weak."""
+    """Over the reference. None if it failed, has no usable times, or the problem is weak."""
     findings: dict[str, str] = field(default_factory=dict)
     """Each warning's message by its code, such as `WEAK_PROBLEM`."""
     bundles: list[Json] = field(default_factory=list, repr=False)
     """For `Client.ingest`: the reference's run if it was timed, and then the candidate's."""
+    speedup_interval: tuple[float, float] | None = None
+    """The speed-up's 95% interval. While it includes 1, the candidate may be no faster."""
 
     @property
     def passed(self) -> bool:
@@ -112,5 +114,5 @@ def _source(given: object, role: str) -> SourceFile:
 
 def _result_of(runs: list[MeasuredRun]) -> CheckResult:
     ours, bundles = runs[-1], [run.bundle for run in runs]
-    speedup = ours.speedup.speedup if ours.speedup else None
-    return CheckResult(ours.status, ours.cause, speedup, ours.findings, bundles)
+    speedup, interval = (found.speedup, found.interval) if (found := ours.speedup) else (None, None)
+    return CheckResult(ours.status, ours.cause, speedup, ours.findings, bundles, interval)

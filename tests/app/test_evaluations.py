@@ -1,6 +1,7 @@
 """What counts in an evaluation's score: which samples, which speed-ups, and whose runs."""
 
 import json
+import random
 
 import pytest
 
@@ -35,9 +36,9 @@ def eager(problem, ms=4, host="lab", **options):
     return claim(f"{host}-{problem}-{ms}", ms * MS, source=text, sourceNative=native, **options)
 
 
-def paired(problem, speedup, *, weak=False, waited=0, **options):
-    """As `kledger evaluate` records it: timed in turns with its reference."""
-    times, digest = [[MS] * 5] * 3, digest_bytes(b"")
+def paired(problem, speedup, *, weak=False, waited=0, ms=(1, 1, 1), unhealthy=(), **options):
+    """As `kledger evaluate` records it: interleaved with a reference that takes `speedup` ms."""
+    times, digest = [[round(each * MS)] * 5 for each in ms], digest_bytes(b"")
     telemetry = {"referenceNs": [round(speedup * MS)] * 5, "waitShare": waited}
     flags = dict.fromkeys(("tf32Matmul", "tf32Cudnn", "cacheFlush", "confined"), False)
     ran = {"reference": digest, "candidate": digest, "interface": "new"}
@@ -45,7 +46,7 @@ def paired(problem, speedup, *, weak=False, waited=0, **options):
         "format": SAMPLES_FORMAT,
         "processes": [{"samplesNs": ns, "telemetry": telemetry} for ns in times],
         "device": {"name": "CPU", "uuid": "host"},
-        "unhealthy": [],
+        "unhealthy": list(unhealthy),
         "conditions": {"timer": "wall_clock"} | flags,
         "ran": ran | {"inputs": [], "constants": {}},
         "check": {"outcome": "passed", "details": {"weak": weak}},
@@ -121,6 +122,74 @@ def test_paired_speedups_need_no_baseline_and_a_weak_problem_gives_none(operator
         ["EXCESSIVE_SPEEDUP"],
         ["WEAK_PROBLEM"],
     ]
+
+
+def test_our_own_speedup_counts_only_if_it_is_clearly_above_p(operator):
+    noisy = {"ms": (0.9, 1, 1.1)}
+    add(operator, paired(1, 1.03), paired(2, 1.2, **noisy), paired(3, 2.2, **noisy))
+    add(operator, paired(4, 3, unhealthy=["It was throttled."]))
+    found = score(operator)
+    assert fast(found["claimed"]) == [1, 1 / 4, 0]
+    assert [one["atMost"] for one in found["claimed"]["fastP"]] == [1, 1 / 4, 0]
+    low, high = found["kernels"][2]["speedupInterval"]
+    assert 1.05 < low < 2 < found["kernels"][2]["speedup"] < high
+    assert "Not in fast_1, since the speed-up is not clearly above 1×: " in found["notes"][0]
+    assert "above 2×: " in found["notes"][1] and "(3" in found["notes"][1]
+
+
+def test_kernelbenchs_results_count_by_its_own_definition(operator):
+    add(operator, result(1, 3.99), result(2, 1.99), eager(1), eager(2))
+    assert fast(score(operator)["claimed"]) == [2 / 4, 2 / 4, 1 / 4]
+
+
+def test_few_copies_of_a_reference_count_as_faster_however_noisy_the_host(operator):
+    rng, labels = random.Random(0), {"level_problems": 120}
+    copies = [
+        paired(n, 1, ms=[rng.lognormvariate(0, noise) for _ in range(3)], labels=labels)
+        for n, noise in enumerate([0.002, 0.05, 0.5] * 40, 1)
+    ]
+    add(operator, *copies)
+    found = score(operator)
+    assert sum(kernel["speedup"] > 1 for kernel in found["kernels"]) > 40
+    assert fast(found["claimed"])[1] <= 0.05
+
+
+def test_our_own_result_never_takes_its_speedup_from_a_baseline(operator):
+    add(operator, result(1, 1, by=OWN_RESULTS), eager(1))
+    found = score(operator)
+    assert (fast(found["claimed"]), found["withoutBaseline"]) == ([1 / 4, 0, 0], 0)
+    assert found["kernels"][0]["speedup"] is None
+
+
+@pytest.mark.parametrize(("by", "ranks"), [(OWN_RESULTS, [1, 1]), (KERNELBENCH_RESULTS, [1, 2])])
+def test_our_own_results_tie_when_their_intervals_overlap(operator, by, ranks):
+    for name, ms in (("one", 1), ("other", 1.01)):
+        add(operator, result(1, ms, name=name, by=by, interval=(MS * 9 // 10, MS * 11 // 10)))
+    assert [run_of(operator, name, "rank")["rank"] for name in ("one", "other")] == ranks
+
+
+@pytest.mark.parametrize("ns", [0, 1, 9])
+def test_a_time_that_no_timer_resolves_has_no_rank_record_or_score(operator, ns):
+    add(operator, result(1, name="honest", labels={"sample": 1}), eager(1))
+    add(operator, result(1, ns / MS, name="instant"), result(2), eager(2, 0))
+    group = "comparisonGroup { records { run { name } } }"
+    run = run_of(operator, "instant", f"rank unrankedReasons speedupOverEager {group}")
+    assert (run["rank"], run["speedupOverEager"]) == (None, None)
+    assert f"{ns} ns is not a measurement" in run["unrankedReasons"][0]
+    assert [record["run"]["name"] for record in run["comparisonGroup"]["records"]] == ["honest"]
+    found = score(operator)
+    assert (found["claimed"]["correct"], found["claimed"]["speedupCount"]) == (2 / 4, 0)
+    assert (fast(found["claimed"])[0], found["withoutBaseline"]) == (1 / 4, 1)
+    assert "cannot be a measurement: 1 problem (1)." in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize("speedup", [0, -1, 1e15, 5e-324])
+def test_a_speedup_that_no_two_times_give_has_no_rank_or_score(operator, speedup):
+    add(operator, stated(1, speedup))
+    run = run_of(operator, "at-1-1-0", "rank unrankedReasons")
+    assert run["rank"] is None and "× is not a measurement" in run["unrankedReasons"][0]
+    found = score(operator)
+    assert (fast(found["claimed"]), found["withoutBaseline"]) == ([0, 0, 0], 0)
 
 
 def test_the_score_names_kernels_that_were_timed_on_a_busy_host(operator):

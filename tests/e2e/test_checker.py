@@ -29,7 +29,8 @@ def test_right_kernel_has_a_speed_up_and_bundles_that_a_ledger_takes(checker, tm
     timed, untimed, *_ = results
     assert (timed.passed, timed.status, timed.cause) == (True, "passed", None)
     assert timed.speedup > 2
-    assert (untimed.passed, untimed.speedup) == (True, None)
+    assert timed.speedup_interval[0] <= timed.speedup <= timed.speedup_interval[1]
+    assert (untimed.passed, untimed.speedup, untimed.speedup_interval) == (True, None, None)
     bundles = [bundle for result in results for bundle in result.bundles]
     for bundle in bundles:
         assert_fits_schemas(bundle)

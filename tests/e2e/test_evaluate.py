@@ -78,6 +78,24 @@ def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder,
     assert (claimed["correct"], claimed["fastP"][1]["share"]) == (0.5, 0.5)
 
 
+def test_folders_of_one_name_are_two_evaluations_unless_a_name_joins_them(folder):
+    sample(folder / "a", 1, 1, 0, "")
+    sample(folder / "b", 1, 2, 0, "")
+
+    def evaluate(path, *options):
+        return kledger("evaluate", path, *EVALUATE[2:], *options, cwd=folder)
+
+    evaluate("a/run")
+    assert "so this one is called b-run" in evaluate("b/run").stderr
+    assert "are recorded and unchanged" in evaluate(folder / "a/../b/run").stderr
+    evaluate("b/run", "--name", "run")
+    assert [name for name, _ in recorded(folder)] == [
+        "run/level1/1/0",
+        "b-run/level1/2/0",
+        "run/level1/2/0",
+    ]
+
+
 def test_twenty_samples_interrupted_twice_are_each_recorded_once(folder):
     written(folder / "problems/level2/1_Cosine.py", problem("return x.cos()"))
     for index in range(10):

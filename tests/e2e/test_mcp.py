@@ -78,6 +78,7 @@ def test_check_runs_source_text_and_never_a_path(session, tmp_path):
     slow = module("time.sleep(0.02); return x + 1")
     timed = session.call("check", problem=slow, candidate=honest)
     assert timed["passed"] and timed["speedup"] > 5
+    assert timed["speedup_interval"][0] <= timed["speedup"] <= timed["speedup_interval"][1]
     wrong = session.call("check", problem=module(), candidate=KERNEL.format("x"), timed=False)
     assert (wrong["status"], wrong["speedup"]) == ("incorrect_numerical", None) and wrong["cause"]
     (path := tmp_path / "kernel.py").write_text(honest)

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from kledger_domain.aggregates.rerun import Progress, Result
 from kledger_domain.aggregates.run import Details
 from kledger_domain.digests import Json
+from kledger_domain.evidence.comparison import Speedup
 from kledger_domain.evidence.levels import Assessment, CountedVerdict, RunnerResult, assess
 from kledger_domain.verification.verdicts import Finding, Judgement
 
@@ -37,8 +38,10 @@ class RunFacts:
     measured: RunnerResult | None = None
     holds_source: bool = False
     samples_agree: bool = False
-    paired_speedup: float | None = None
+    paired: Speedup | None = None
     """The speed-up over a reference that was timed interleaved with it, from its raw samples."""
+    no_speedup: str | None = None
+    """Why samples that were interleaved with a reference give no speed-up, as a clause."""
     reads_part_of_input: bool = False
     """Whether our harness found that only part of the input affects the run's output."""
     sample_findings: list[Finding] | None = None

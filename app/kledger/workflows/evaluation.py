@@ -141,7 +141,9 @@ class Evaluator:
         finally:
             self._slots.put(slot)
         inputs = _inputs_of(sample, host.device)
-        return run, as_result(run.bundle, self._name, sample.place, sample.level_problems, inputs)
+        return run, as_result(
+            run.bundle, self._name, sample.place, sample.level_problems, inputs, sample.origin
+        )
 
 
 def _inputs_of(sample: Sample, device: Probe) -> str:

@@ -1,6 +1,8 @@
 """Reading a folder of generated kernels, and pairing each with its KernelBench problem."""
 
+import os
 import re
+import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +12,9 @@ from kledger.settings import read_settings
 from kledger_agent.measuring import Job, SourceFile
 from kledger_agent.measuring.submissions import read_source
 from kledger_domain.conditions import Conditions
+from kledger_domain.digests import digest_bytes
 from kledger_domain.errors import Refusal, invalid
-from kledger_domain.kernelbench.own_evaluations import Place
+from kledger_domain.kernelbench.own_evaluations import Origin, Place
 from kledger_domain.limits import Limits
 
 _EXAMPLE = "level_1_problem_19_sample_0_kernel.py"
@@ -25,6 +28,7 @@ class Sample:
     place: Place
     level_problems: int
     job: Job
+    origin: Origin
 
 
 @dataclass
@@ -49,6 +53,9 @@ def read_folder(
         raise invalid(f"{folder} is not inside a KernelBench checkout. Add --problems DIR.")
     modules, precision = ProblemFolder(modules_folder(problems)), precision or listed.precision
     levels = {level: modules.numbered(level) for level, _, _ in listed.kernels}
+    origin = Origin(
+        *(digest_bytes(os.fsencode(x)) for x in (folder.resolve(), socket.gethostname()))
+    )
     for numbers, path in sorted(listed.kernels.items()):
         place = Place(*numbers)
         level, names = modules.path / f"level{place.level}", levels[place.level].get(place.problem)
@@ -61,7 +68,7 @@ def read_folder(
             found.faults.append(f"{path.name} is left out. {refusal}")
         else:
             job = Job(*files, conditions=Conditions(precision=precision, eval_mode=eval_mode))
-            found.samples.append(Sample(place, len(levels[place.level]), job))
+            found.samples.append(Sample(place, len(levels[place.level]), job, origin))
     if not found.samples:
         raise invalid(f"No sample can be measured. {found.faults[0]}")
     for path in sorted(set(folder.iterdir()) - set(listed.kernels.values())):

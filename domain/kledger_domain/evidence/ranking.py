@@ -7,7 +7,9 @@ from operator import itemgetter
 from kledger_domain.bundles import metric_key
 from kledger_domain.digests import digest_bytes, short
 from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE, UNVERIFIED_TIME
+from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.manifests import BenchmarkRun
+from kledger_domain.manifests.run import SPEEDUP, SPEEDUP_UNIT, Primary
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
 Entrant = tuple[float, float | None, float | None]
@@ -15,6 +17,10 @@ Entrant = tuple[float, float | None, float | None]
 
 LONGEST_NS = 1e300
 """Values from here up are not treated as times, since their sums and ratios would overflow."""
+SHORTEST_NS = 10
+"""No timer resolves a shorter call: reading a clock twice takes longer than this."""
+FARTHEST_SPEEDUP = 1e12
+"""No two measured times differ by this factor, which is three hours against `SHORTEST_NS`."""
 
 
 def time_of(run: BenchmarkRun) -> float | None:
@@ -22,6 +28,22 @@ def time_of(run: BenchmarkRun) -> float | None:
     primary = run.spec.primary
     nanoseconds = primary.nanoseconds if primary else None
     return nanoseconds if nanoseconds is not None and abs(nanoseconds) < LONGEST_NS else None
+
+
+def why_not_a_measurement(primary: Primary | None) -> str | None:
+    """A sentence on a time or a speed-up that no harness can have measured; None for any other."""
+    if primary is None:
+        return None
+    if (time := primary.nanoseconds) is not None and time < SHORTEST_NS:
+        return f"Its time of {time:g} ns is not a measurement: no timer resolves so short a call."
+    if (primary.metric, primary.unit) == (SPEEDUP, SPEEDUP_UNIT) and not is_ratio(primary.value):
+        return f"Its speed-up of {primary.value:g}× is not a measurement: no two times give it."
+    return None
+
+
+def is_ratio(speedup: float) -> bool:
+    """Whether two measured times can have this ratio."""
+    return 1 / FARTHEST_SPEEDUP < speedup < FARTHEST_SPEEDUP
 
 
 def sort_key(run: BenchmarkRun) -> float:
@@ -48,11 +70,11 @@ def group_of(run: BenchmarkRun) -> str:
 def tie_interval(run: BenchmarkRun) -> tuple[int, int] | tuple[None, None]:
     """The 95% interval, in nanoseconds, within which a run can tie with another.
 
-    Both ends are None if it states none, or if its figures are an outside source's
-    (`sourceNative`).
+    Both ends are None if it states none, or if its figures are an outside source's.
     """
-    timing = run.spec.timing
-    interval = timing.latency_ns.confidence95 if timing and not run.spec.source_native else None
+    timing, native = run.spec.timing, run.spec.source_native
+    outside = native is not None and native.source != OWN_RESULTS
+    interval = timing.latency_ns.confidence95 if timing and not outside else None
     return (min(interval), max(interval)) if interval else (None, None)
 
 
@@ -69,7 +91,9 @@ def unranked_reasons(
     reasons = []
     if run.spec.status != "passed":
         reasons.append(f"It did not pass: {run.spec.status}.")
-    elif (time is None or time < 0) and not (run.spec.primary and run.spec.primary.speedup):
+    elif impossible := why_not_a_measurement(run.spec.primary):
+        reasons.append(impossible)
+    elif time is None and not (run.spec.primary and run.spec.primary.speedup):
         reasons.append("Its primary measurement is not a time or a speed-up.")
     if retracted:
         reasons.append("It was retracted.")

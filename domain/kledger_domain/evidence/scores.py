@@ -46,6 +46,9 @@ class Attempt:
     """The kernel's speed-up; None unless it was timed and has a baseline or its own ratio."""
     weak: bool
     """Whether the problem's output ignores its input, so that no kernel counts as faster."""
+    clear_speedup: float | None
+    """What fast_p holds against p. In our own measurements it is less than `speedup`, by the
+    doubt about it; other sources' are taken as they are, which is KernelBench's definition."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def _fast(p: float, attempts: Collection[Attempt], problems: int) -> FastP:
     timed = [attempt for attempt in attempts if attempt.timed]
     if not p:
         return FastP(p, len(timed) / problems, len(timed) / problems)
-    speedups = [attempt.speedup for attempt in timed if not attempt.weak]
+    speedups = [attempt.clear_speedup for attempt in timed if not attempt.weak]
     unknown = speedups.count(None)
     count = sum(speedup > p for speedup in speedups if speedup)
     share = None if 0 < unknown == len(speedups) else count / problems

@@ -12,6 +12,7 @@ from kledger_domain.verification.samples import samples_of
 
 INPUTS_LABEL = "evaluated"
 """The run's label that holds the digest of all that its result depends on."""
+_PATH_LABEL, _HOST_LABEL = "folder_digest", "host_digest"
 
 # KernelBench's own keys, and the words by which its readers and ours know two of the causes.
 _FAULTS = {
@@ -32,7 +33,23 @@ class Place(NamedTuple):
     sample: int
 
 
-def as_result(bundle: Json, name: str, place: Place, level_problems: int, inputs: str) -> Json:
+class Origin(NamedTuple):
+    """The folder that a sample was read from, as digests, since results are published."""
+
+    path: str
+    host: str
+
+
+def origin_of(result: Json) -> Origin | None:
+    """The folder that a result's bundle names, if it names one."""
+    labels = result["run"]["metadata"].get("labels", {})
+    found = labels.get(_PATH_LABEL), labels.get(_HOST_LABEL)
+    return Origin(*found) if all(found) else None
+
+
+def as_result(
+    bundle: Json, name: str, place: Place, level_problems: int, inputs: str, origin: Origin
+) -> Json:
     """A candidate's bundle as one result of the evaluation `name`."""
     run, status = bundle["run"], bundle["run"]["spec"]["status"]
     metrics = place._asdict() | {
@@ -47,7 +64,8 @@ def as_result(bundle: Json, name: str, place: Place, level_problems: int, inputs
         "metrics": metrics,
     }
     source = {"slug": slugify(f"{OWN_RESULTS}-{name}"), "name": f"KernelLedger evaluation {name}"}
-    labelled = run["metadata"] | {"labels": {INPUTS_LABEL: inputs}}
+    labels = {INPUTS_LABEL: inputs, _PATH_LABEL: origin.path, _HOST_LABEL: origin.host}
+    labelled = run["metadata"] | {"labels": labels}
     return bundle | {
         "run": run | {"metadata": labelled, "spec": run["spec"] | {"sourceNative": native}},
         "provenance": {"source": source},
@@ -67,7 +85,8 @@ def kernelbench_entry(result: Bundle) -> Json:
         stats = {name: (ns or 0) / 1e6 for name, ns in (times | {"max": latency.maximum}).items()}
         stats |= {"num_trials": spec.timing.samples, "hardware": samples.device.name}
         metadata |= {"weak_problem": True} if samples.details.weak else {}
-        metadata |= {"speedup": found.speedup} if (found := speedup_in(samples)) else {}
+        if found := speedup_in(samples):
+            metadata |= {"speedup": found.speedup, "speedup_interval": found.interval}
     else:
         log = spec.evidence and spec.evidence.logs and result.content(spec.evidence.logs.digest)
         cause = samples.check.cause if samples else (log or b"").decode(errors="replace")

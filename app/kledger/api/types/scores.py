@@ -9,7 +9,7 @@ from kledger.views.scores.view import ScoreView
 
 @strawberry.type(description="The share of the problems solved correctly and fast.")
 class FastP:
-    p: float = about("The speed-up that a kernel must exceed.")
+    p: float = about("The speed-up that a kernel must exceed: clearly, if we measured it.")
     share: float | None = about("The share: a lower bound while baselines are missing, or null.")
     at_most: float = about("The share if every correct kernel without a baseline were fast enough.")
 
@@ -39,6 +39,7 @@ class ScoredKernel:
     run_id: strawberry.ID = about("The id of the kernel's run.")
     title: str = about("The title or name of the kernel's run.")
     speedup: float | None = about("The claimed, paired or baseline speed-up; null if unknown.")
+    speedup_interval: list[float] | None = about("The 95% interval of a paired speed-up.")
     findings: list[Finding] = about("Its run's findings, and any EXCESSIVE_SPEEDUP here.")
     flags: list[Finding] = about("Its WEAK_PROBLEM, FAILED_CHECK and NO_SOURCE findings.")
     checked: bool = about("Whether a rerun, on any hardware, passed it or found it wrong.")

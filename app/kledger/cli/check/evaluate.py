@@ -1,6 +1,7 @@
 """`kledger evaluate`: check and time a folder of generated kernels, as one evaluation."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +29,12 @@ def evaluate(
         ),
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Default: the folder's.")
+        str | None,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The evaluation to start or add to. Default: the folder's own.",
+        ),
     ] = None,
     device: Annotated[
         str, typer.Option(help="cpu or cuda:N. auto and cuda use every free GPU.")
@@ -62,22 +68,26 @@ def evaluate(
     from kledger.cli.read.score import print_score
     from kledger.importers.entries import Options
     from kledger.workflows.evaluation import Evaluator
+    from kledger.workflows.evaluation_names import default_name
     from kledger.workflows.recording import Recorder
     from kledger.workflows.sample_folders import read_folder
 
     found = read_folder(folder, problems, precision and precision.value, eval_mode=eval_mode)
-    name = Options(name=name).name_or(folder.resolve().name, "evaluation")
+    checked = Options(name=name).name_or(folder.resolve().name, "evaluation")
     if results and (results.is_dir() or not results.parent.is_dir()):
         raise typer.BadParameter("Name a file in a folder that exists.", param_hint="--results")
     for fault in found.faults:
         tell(fault, "red")
     with common.session(device, all_devices=True) as session, common.connect(create=True) as client:
-        evaluator = Evaluator(session, Recorder(session, client, approve=approve), name)
-        try:
-            evaluator.measure(evaluator.still_to_measure(found.samples, retry=retry), jobs)
-        except KeyboardInterrupt:
-            tell("Interrupted. What has ended is recorded; repeat the command to go on.")
-            raise typer.Exit(130) from None
+        recorder, ledger = Recorder(session, client, approve=approve), common.place()[0]
+        own_name = default_name(client, ledger, folder, found.samples, session.progress)
+        with nullcontext(checked) if name else own_name as name:
+            evaluator = Evaluator(session, recorder, name)
+            try:
+                evaluator.measure(evaluator.still_to_measure(found.samples, retry=retry), jobs)
+            except KeyboardInterrupt:
+                tell("Interrupted. What has ended is recorded; repeat the command to go on.")
+                raise typer.Exit(130) from None
         if results:
             _write_results(results, evaluator.kernelbench_results())
         if evaluator.has_results():

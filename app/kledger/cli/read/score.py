@@ -24,7 +24,7 @@ fragment scored on Scored {
 }
 fragment level on Score {
   ...scored level missing
-  kernels { level problem runId speedup checked confirmed flags { code message } }
+  kernels { level problem runId speedup speedupInterval checked confirmed flags { code message } }
 }
 fragment figures on ScoreFigures {
   compiled correct fastP { p share atMost } passAtK { k share }

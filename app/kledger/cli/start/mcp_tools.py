@@ -123,7 +123,8 @@ class Tools:
 
         Both are Python source text, never paths. `problem` has KernelBench's form: a class `Model`,
         `get_inputs()` and `get_init_inputs()`. `candidate` defines `ModelNew`. `cause` says why it
-        did not pass. Nothing is recorded.
+        did not pass. `speedup_interval` is the speed-up's 95% interval: while it includes 1, the
+        candidate may be no faster. Nothing is recorded.
         """
         # Abandoned, so that the server can stop during a check. Closing the Checker then ends it.
         return await to_thread.run_sync(
@@ -139,5 +140,5 @@ class Tools:
                 )
             # Without a line's end, text such as `a.py` would get the advice to pass a `Path`.
             result = self._checker.check(f"{problem}\n", f"{candidate}\n", timed=timed)
-        fields = ("passed", "status", "cause", "speedup", "findings")
+        fields = ("passed", "status", "cause", "speedup", "speedup_interval", "findings")
         return {name: getattr(result, name) for name in fields}

@@ -74,7 +74,7 @@ class PointView:
     @property
     def timed(self) -> Timed:
         """The point's time, interval and host state, as change-point detection needs them."""
-        speedups = [ratio for run in self._members if (ratio := run.facts.paired_speedup)]
+        speedups = [paired.speedup for run in self._members if (paired := run.facts.paired)]
         return Timed(
             self.ns,
             self.interval_ns,

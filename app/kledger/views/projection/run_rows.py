@@ -22,7 +22,7 @@ from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.evidence.findings import derive_findings, findings_in, is_score
 from kledger_domain.evidence.ranking import group_of, sort_key, tie_interval, unranked_reasons
 from kledger_domain.evidence.scores import evaluation_of, host_of
-from kledger_domain.evidence.speedups import speedup_in
+from kledger_domain.evidence.speedups import speedup_in, why_no_speedup
 from kledger_domain.manifests import (
     BenchmarkRun,
     ExecutionEnvironment,
@@ -228,7 +228,8 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
         )
         facts.sample_findings = findings_in(own) if own else []
         if own and facts.samples_agree:
-            facts.paired_speedup = found.speedup if (found := speedup_in(own)) else None
+            facts.paired = speedup_in(own)
+            facts.no_speedup = why_no_speedup(own) if own.reference_by_process else None
             facts.reads_part_of_input = own.details.needed_bytes is not None
     if module and not facts.holds_source and (facts.samples_agree or is_score(state.run)):
         waiting.append(module)

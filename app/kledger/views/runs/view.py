@@ -299,12 +299,14 @@ class RunView:
 
         A reference that was timed interleaved with this run is preferred to the group's fastest.
         """
-        if not self.ranked or not 1 <= self.sort_ns < NO_TIME:
+        if not self.ranked or self.sort_ns >= NO_TIME:
             return None
         eager, paired = self.standings.eager_ns, None
         if self.pair_key and not self.eager:
-            if self.facts.paired_speedup:
-                return self.facts.paired_speedup
+            if self.facts.paired:
+                return self.facts.paired.speedup
+            if self.facts.no_speedup:
+                return None
             # The first release kept the reference's times only in a run of its own.
             paired = eager.get(self.pair_key)
         base = paired or eager.get(None)

@@ -10,11 +10,13 @@ from sqlalchemy import bindparam, select
 from kledger.views.facts import RunFacts, run_facts
 from kledger.views.principals import find_principal
 from kledger.views.runs.view import RUNS, RunView
-from kledger.views.snapshot import Snapshot
+from kledger.views.snapshot import Snapshot, lazy
 from kledger.views.tables import among, at_position, runs
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.evidence.names import Use, holder_of
+from kledger_domain.evidence.ranking import why_not_a_measurement
 from kledger_domain.evidence.scores import OWN_RESULTS
+from kledger_domain.manifests.run import Primary
 
 _NAMES = (
     select(runs.c.evaluation)
@@ -57,8 +59,22 @@ class Result:
     @property
     def own_speedup(self) -> float | None:
         """The speed-up that needs no baseline: as claimed, or from interleaved samples."""
-        figure = self.run.primary
-        return (figure.speedup if figure else None) or self.run.facts.paired_speedup
+        figure, paired = self.run.primary, self.run.facts.paired
+        return (figure.speedup if figure else None) or (paired.speedup if paired else None)
+
+    @lazy
+    def impossible(self) -> bool:
+        """Whether it states a time or a speed-up that no harness can have measured."""
+        if (figure := self.run.primary) is None:
+            return False
+        stated = Primary(figure.metric, figure.statistic, figure.unit, figure.value)
+        return why_not_a_measurement(stated) is not None
+
+    @property
+    def needs_baseline(self) -> bool:
+        """Whether its speed-up is a baseline's time over its own. That of ours never is."""
+        outside = self.source != OWN_RESULTS and self.own_speedup is None
+        return outside and self.run.status == "passed" and not self.impossible
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from kledger.views.runs.view import RunView
 from kledger.views.scores.evaluations import Result
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN, ComparisonAnswer
 from kledger_domain.evidence.findings import (
     EXCESSIVE_SPEEDUP,
     NO_SOURCE,
@@ -9,6 +10,7 @@ from kledger_domain.evidence.findings import (
     excessive,
 )
 from kledger_domain.evidence.levels import EvidenceLevel
+from kledger_domain.evidence.ranking import is_ratio
 from kledger_domain.evidence.scores import OWN_RESULTS, Attempt
 from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding, Verdict
 
@@ -16,8 +18,6 @@ _FLAGS = (WEAK_PROBLEM, FAILED_CHECK, NO_SOURCE)
 _CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
 # Under version 1 of the rules, only these verdicts tell how the check went.
 _AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INCORRECT)
-# A ratio beyond this is not a real measurement, and would overflow an average.
-_FARTHEST = 1e30
 
 
 class KernelView:
@@ -31,16 +31,20 @@ class KernelView:
         self.repeated = results > 1 and result.source != OWN_RESULTS
         """Whether several results were imported for this kernel. Re-evaluations do not count."""
         self.findings = list(run.findings)
-        timed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
+        passed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
+        timed = passed and not result.impossible
         # For a weak problem, an outside source's speed-up is quoted, but we give none.
         void = self.has(UNVERIFIED_TIME) or (weak and result.source == OWN_RESULTS)
         self.speedup = self._ratio() if timed and not void else None
         if baseline and not (weak or self.has(EXCESSIVE_SPEEDUP)):
             self.findings += excessive(self.speedup)
-        self.lacks_baseline = timed and not (weak or void) and self.speedup is None
-        compiled = timed or bool(result.label("compiled"))
-        correct = timed or (compiled and bool(result.label("correct")))
-        self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak)
+        self.lacks_baseline = result.needs_baseline and not (weak or void) and self.speedup is None
+        paired = run.facts.paired if self.speedup else None
+        self.speedup_interval = paired.interval if paired else None
+        compiled = passed or bool(result.label("compiled"))
+        correct = passed or (compiled and bool(result.label("correct")))
+        clear = self._clear_speedup()
+        self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak, clear)
         self.flags = [f for f in self.findings if f.code in _FLAGS] if correct else []
         """The findings that exclude a kernel from every score except the one as claimed."""
         if correct and run.contradicted and run.tally.incorrect and not self.has(FAILED_CHECK):
@@ -51,7 +55,19 @@ class KernelView:
         ratio = self.result.own_speedup
         if self.baseline and self.run.primary_ns:
             ratio = self.baseline.sort_ns / self.run.primary_ns
-        return ratio if ratio and 1 / _FARTHEST < ratio < _FARTHEST else None
+        return ratio if ratio and is_ratio(ratio) else None
+
+    def _clear_speedup(self) -> float | None:
+        """In our own measurements, the interval's low end less the margin that FASTER needs.
+
+        It is 0 for one of ours that is not FASTER, and None for a kernel that lacks a baseline.
+        """
+        if self.result.source != OWN_RESULTS:
+            return self.speedup
+        paired = self.run.facts.paired
+        if self.speedup_interval and paired and paired.answer is ComparisonAnswer.FASTER:
+            return self.speedup_interval[0] / (1 + DEFAULT_MARGIN)
+        return 0
 
     def has(self, code: str) -> bool:
         """Whether it has the finding."""

@@ -11,7 +11,7 @@ from kledger_domain.evidence.findings import (
     SOURCE_CHANGED_SINCE_MEASURED,
     UNVERIFIED_TIME,
 )
-from kledger_domain.evidence.scores import OWN_RESULTS
+from kledger_domain.evidence.scores import OWN_RESULTS, THRESHOLDS
 from kledger_domain.units import counted, listed
 from kledger_domain.verification.checks import UNTIMED
 
@@ -25,6 +25,10 @@ def _doubtful_baseline(kernel: KernelView) -> bool:
     )
 
 
+def _unclear(p: float) -> Callable[[KernelView], bool]:
+    return lambda kernel: (kernel.attempt.clear_speedup or 0) <= p < (kernel.speedup or 0)
+
+
 _CAVEATS: dict[str, Callable[[KernelView], bool]] = {
     "Several results, of which the last imported counts": lambda k: k.repeated,
     "Not checked, because the host lacked something, and counted as failures": lambda k: (
@@ -33,13 +37,22 @@ _CAVEATS: dict[str, Callable[[KernelView], bool]] = {
     f"Counted as correct, but with no speed-up ({UNVERIFIED_TIME})": lambda k: k.has(
         UNVERIFIED_TIME
     ),
+    "Counted as correct, but in no fast_p, since its figure cannot be a measurement": lambda k: (
+        k.attempt.correct and k.result.impossible
+    ),
+    **{
+        f"Not in fast_{p}, since the speed-up is not clearly above {p}×": _unclear(p)
+        for p in THRESHOLDS[1:]
+    },
     "Never counted as faster in fast_1 and fast_2, since the problem is weak": lambda k: (
         k.attempt.weak and k.attempt.timed
     ),
     f"Still counted, though the speed-up is suspect ({EXCESSIVE_SPEEDUP})": lambda k: (
         k.has(EXCESSIVE_SPEEDUP) and not k.flags
     ),
-    f"Still counted, though timed on a busy host ({BUSY_HOST})": lambda k: k.has(BUSY_HOST),
+    f"Still counted, though timed on a busy host ({BUSY_HOST})": lambda k: (
+        bool(k.speedup) and k.has(BUSY_HOST)
+    ),
     "Counted as claimed, though faster than the GPU can read the input": lambda k: k.has(
         FASTER_THAN_HARDWARE
     ),
@@ -68,9 +81,16 @@ def notes_on_baseline(kernels: list[KernelView], chosen: str | None, hosts: list
 
 def notes_on_kernels(kernels: list[KernelView], spans_levels: bool) -> list[str]:
     """Each caveat with the problems that it applies to, as `2/44` among several levels."""
+    by_caveat = {caveat: list(filter(applies, kernels)) for caveat, applies in _CAVEATS.items()}
+    for kernel in kernels:
+        # The other two reasons have caveats of their own.
+        explained = kernel.attempt.weak or kernel.has(UNVERIFIED_TIME)
+        if kernel.attempt.timed and not explained and (why := kernel.run.facts.no_speedup):
+            caveat = f"Counted as correct, but with no speed-up, since {why}"
+            by_caveat.setdefault(caveat, []).append(kernel)
     notes = []
-    for caveat, applies in _CAVEATS.items():
-        if found := list(filter(applies, kernels)):
+    for caveat, found in by_caveat.items():
+        if found:
             places = [f"{k.level}/{k.problem}" if spans_levels else k.problem for k in found]
             named = "level/problem " * spans_levels + listed(places, _MAX_LISTED)
             notes.append(f"{caveat}: {counted(len(found), 'problem')} ({named}).")

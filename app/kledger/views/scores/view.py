@@ -236,8 +236,7 @@ def _score(
         known = listed(samples, _MAX_LISTED)
         raise invalid(f"{name} has the samples [{known}]. Name one of them.", "sample")
     latest = [newest(found) for found in places.values()]
-    timed = [r.run for r in latest if r.run.status == "passed" and r.own_speedup is None]
-    by_host = baselines_for(snapshot, timed)
+    by_host = baselines_for(snapshot, [r.run for r in latest if r.needs_baseline])
     host = _chosen_host(baseline, by_host, results.holder)
     times = by_host[host].by_result if host else {}
     kernels = [KernelView(r, times.get(r.run.seq), len(places[r.place])) for r in latest]
