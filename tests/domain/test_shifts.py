@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kledger_domain.trends.shifts import Timed, find_shifts
+from kledger_domain.trends.shifts import Timed, find_shifts, unconfirmed_shift
+from tests.domain.disturbed_series import KINDS, false_share, found_share
 
 
 def series(*times, within=0.01):
@@ -20,24 +21,30 @@ def places(points):
 
 
 @pytest.mark.parametrize(
-    ("points", "expected"),
+    ("points", "marked", "unconfirmed"),
     [
-        (series(1, 1, 1, 1, 1.04, 1.04, 1.04, 1.04), []),
-        (series(1, 1, 1, 1, 1.1, 1.1, 1.1, 1.1), [4]),
-        (series(2, 2, 2, 1, 1, 1, 2, 2, 2), [3, 6]),
-        (series(1, 1, 1, 1.3, 1, 1, 1), []),
-        (series(1, 1, 1, 2, 1, 1, 1), [3, 4]),
-        (series(1, 1, 1, 2, 1, 1, 1, within=0.6), []),
-        (series(1, 1, 1, 1, 2.6, 2, 2, 2), [4]),
-        (series(1, 1, 1, 1, 1, 1.2), [5]),
-        (series(1, 1, 1, 1, 1, 1.2, within=0.2), []),
-        (series(1, 1, 1, 1, 1, 1.2, within=None), []),
-        (series(1, 1.2), [1]),
-        (series(1, 2, within=None), [1]),
+        (series(*[1] * 5, *[1.04] * 5), [], None),
+        (series(*[1] * 5, *[1.1] * 5), [5], None),
+        (series(*[2] * 5, 1, 1, 1, *[2] * 5), [5, 8], None),
+        (series(1, 1, 1, 9, 1, 1, 1), [], None),
+        (series(*[1] * 6, 2, 2, 2, 2, *[1] * 6), [], None),
+        (series(1, 1, 2.5, 2.6, 1, 1, *[0.5] * 6), [6], None),
+        (series(1, 1, 1, 1, 2.6, 2, 2, 2), [4], None),
+        (series(1, 1, 1, 1, 1, 1.2, 1.2, 1.2), [], 5),
+        (series(1, 1, 1, 1, 1, 2, 2), [], 5),
+        (series(1, 1, 1, 1, 1, 1.2, within=0.2), [], None),
+        (series(1.3, 1.3, 1.3, 1, 1, 1), [], 3),
+        (series(1, 1.3, 1, 1), [], None),
+        (series(1, 2, within=None), [], 1),
+        (series(*(1.01**n for n in range(40))), [], None),
+        (series(*[1] * 5, *[1.3] * 5, *[1.7] * 5, *[1] * 5, *[2] * 5), [5, 10, 15, 20], None),
+        ([Timed(1e6, None, 1), Timed(2e6, None, 0.5)], [1], None),
+        ([Timed(1e6, None, 1), Timed(2e6, None, 0.5, busy=True)], [], 1),
     ],
 )
-def test_a_shift_clears_the_margin_and_a_short_level_needs_more(points, expected):
-    assert places(points) == expected
+def test_a_shift_clears_the_margin_and_lasts(points, marked, unconfirmed):
+    newest = unconfirmed_shift(points)
+    assert (places(points), newest and newest.at) == (marked, unconfirmed)
 
 
 def test_a_host_that_slows_the_reference_too_is_not_blamed_on_the_code():
@@ -69,14 +76,20 @@ def test_on_a_busy_host_the_fastest_calls_show_what_waiting_hides():
     assert places(points(ratios, [1] * 7 + [9] + [1] * 4)) == []
 
 
-@pytest.mark.parametrize("noise", [0.01, 0.05])
-def test_noise_is_seldom_marked_and_a_doubling_nearly_always(noise):
-    rng, quiet, found = random.Random(0), 0, 0
-    for trial in range(200):
-        times, at = [math.exp(rng.gauss(0, noise)) for _ in range(12)], 1 + trial % 11
-        quiet += places(series(*times, within=2 * noise)) == []
-        found += places(series(*times[:at], *(2 * t for t in times[at:]), within=2 * noise)) == [at]
-    assert quiet >= 190 and found >= 190
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_disturbed_series_is_seldom_marked_and_a_doubling_mostly(kind):
+    assert false_share(kind, 500) < 0.02
+    assert found_share(kind, 100, 2) >= 0.85
+
+
+def test_a_doubling_at_any_of_twelve_commits_is_marked_or_shown_as_unconfirmed():
+    rng, found = random.Random(0), 0
+    for trial in range(180):
+        at = 3 + trial % 9
+        points = series(*(math.exp(rng.gauss(0, 0.02)) * (1 + (n >= at)) for n in range(12)))
+        shifts = find_shifts(points) or filter(None, [unconfirmed_shift(points)])
+        found += [shift.at for shift in shifts] == [at]
+    assert found >= 175
 
 
 @given(
@@ -85,3 +98,5 @@ def test_noise_is_seldom_marked_and_a_doubling_nearly_always(noise):
 def test_any_times_give_shifts_in_order_between_points(points):
     found = places(points)
     assert found == sorted(set(found)) and all(0 < at < len(points) for at in found)
+    newest = unconfirmed_shift(points)
+    assert newest is None or 0 < newest.at < len(points)

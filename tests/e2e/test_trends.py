@@ -65,6 +65,7 @@ def test_the_commit_that_doubled_the_time_is_named_and_no_other(library, commits
     (trend,) = trends(library)
     assert [point["commit"] for point in trend["points"]] == [one.commit for one in commits]
     assert [point["runCount"] for point in trend["points"]] == [1] * 6 + [2] + [1] * 5
+    assert [(one["subject"], one["laterPoints"]) for one in trend["failures"]] == [("Change 5", 6)]
     (shift,) = trend["shifts"]
     assert (shift["before"]["subject"], shift["after"]["subject"]) == ("Change 6", "Change 7")
     assert shift["ratio"] == pytest.approx(2, rel=0.05) and shift["commitsBetween"] == 0
@@ -86,10 +87,38 @@ def test_measured_commits_make_one_trend_without_their_references(library, monke
     assert "no trend yet" in library.run("trend").stderr
     library.commit("Sleep", {"mylib/ops.py": ops("time.sleep(0.02)")})
     library.measure(point)
+    for number in (1, 2):
+        library.commit(f"Break {number}", {"mylib/ops.py": ops(f"x = x + {number}")})
+        library.measure(point)
     (trend,) = trends(library, "benchmarks/bench_scale.py")
+    assert [one["subject"] for one in trend["failures"]] == ["Break 1", "Break 2"]
     assert trend["name"] == "mylib/ops.py:scale"
-    assert [shift["after"]["subject"] for shift in trend["shifts"]] == ["Sleep"]
+    # On a busy host, one point is not enough to confirm it.
+    (shift,) = trend["shifts"] or [trend["unconfirmedShift"]]
+    assert shift["after"]["subject"] == "Sleep"
     assert "No problem or run is called 'nothing'" in library.run("trend nothing").stderr
+
+
+def test_failed_commits_are_listed_in_their_places_and_no_time_of_zero(
+    library, commits, db, monkeypatch
+):
+    monkeypatch.setenv("KLEDGER_DB", db)
+    failed = {"status": "compile_error", "timing": None}
+    outcomes = [(MS, {}), (MS, failed), (0, {}), (MS, failed), (MS, {}), (MS, failed)]
+    runs = [
+        run_at(commit, ns, observed_at=f"2026-03-0{day}T08:00:00.000Z", **given)
+        for day, (commit, (ns, given)) in enumerate(zip(commits, outcomes, strict=False), 1)
+    ]
+    ingest(db, runs[:2])
+    assert [(one["pointCount"], one["failureCount"]) for one in trends(library)] == [(1, 1)]
+    ingest(db, runs)
+    library.run(f"retract {commits[3].version} --reason=Mistaken")
+    printed = library.run("trend").stdout
+    rows = [line.split()[:2] for line in printed.splitlines()]
+    listed = [row for row in rows if row and row[0] in {one.version for one in commits}]
+    expected = ((0, "1.00"), (1, "failed"), (4, "1.00"), (5, "failed"))
+    assert listed == [[commits[n].version, time] for n, time in expected]
+    assert "Change 5 · compile_error" in printed and "failed at 2 commits" in printed
 
 
 def test_commits_of_a_shallow_clone_are_placed_by_their_dates(library, monkeypatch, tmp_path):
@@ -102,7 +131,7 @@ def test_commits_of_a_shallow_clone_are_placed_by_their_dates(library, monkeypat
     newer = Repository(library.root).revision()
     earlier = run_at(newer, 2 * MS, observed_at="2026-03-01T08:00:00.000Z")
     ingest(tmp_path / "ledger.db", [earlier, run_at(older, MS)])
-    ((shift,),) = (trend["shifts"] for trend in trends(library))
+    (shift,) = (trend["unconfirmedShift"] for trend in trends(library))
     assert (shift["after"]["subject"], shift["commitsBetween"]) == ("Day 2", None)
 
 
@@ -117,7 +146,7 @@ def test_commits_with_no_possible_depth_are_shown_over_dates(library, tmp_path, 
         run["implementation"]["metadata"]["labels"]["commit_depth"] = depth
     ingest(tmp_path / "ledger.db", runs)
     (trend,) = trends(library)
-    assert not trend["overCommits"] and trend["shifts"][0]["ratio"] == 2
+    assert not trend["overCommits"] and trend["unconfirmedShift"]["ratio"] == 2
 
 
 def test_ligers_tables_give_a_trend_over_dates_for_each_provider(library, tmp_path):

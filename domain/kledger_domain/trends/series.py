@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kledger_domain.functions.revisions import Revision, is_dirty, revision_of
 from kledger_domain.manifests import ImplementationRevision
+from kledger_domain.verification.kinds.function import REFERENCE
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,11 @@ class Lineage:
 
 
 def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
-    """An implementation's lineage; None if it has uncommitted changes, which no trend includes."""
-    if is_dirty(implementation):
+    """An implementation's lineage; None if it has uncommitted changes or is a sweep's reference.
+
+    A reference has no history, since an edit of it makes another problem.
+    """
+    if is_dirty(implementation) or implementation.spec.callable.interface == REFERENCE:
         return None
     stated, entry = implementation.spec.project_revision, implementation.spec.callable
     name = implementation.metadata.title or implementation.metadata.name

@@ -16,18 +16,20 @@ if TYPE_CHECKING:
     from kledger import Client
 
 _POINT = "label commit subject date"
+_SHIFT = (
+    f"before {{ {_POINT} }} after {{ {_POINT} }} beforeNs afterNs byMinimum ratio commitsBetween"
+)
 _TRENDS = f"""query($ref: String!, $asOf: AsOf, $last: Int!, $first: Int!, $after: String) {{
   problem(ref: $ref, asOf: $asOf) {{ trends(first: $first, after: $after) {{
     pageInfo {{ hasNextPage endCursor }}
     nodes {{
-      name repository overCommits pointCount
+      name repository overCommits pointCount failureCount
       comparisonGroup {{ id workload {{ title summary }} environment {{ card summary }} }}
       points(first: $last) {{
         {_POINT} ns intervalNs runCount run {{ id findings {{ code }} }}
       }}
-      shifts {{
-        before {{ {_POINT} }} after {{ {_POINT} }} beforeNs afterNs byMinimum ratio commitsBetween
-      }}
+      failures(first: $last) {{ {_POINT} laterPoints run {{ id status findings {{ code }} }} }}
+      shifts {{ {_SHIFT} }} unconfirmedShift {{ {_SHIFT} }}
     }}
   }} }}
 }}"""
@@ -107,19 +109,38 @@ def print_trend(trend: Json) -> None:
     marks = {_key(shift["after"]): slowdown(shift["ratio"]) for shift in trend["shifts"]}
     when = "Commit" if trend["overCommits"] else "Date"
     header = [when, "Time", "95% interval", "Shift", "Notes"]
-    if points:
-        print_table((_row(point, marks.get(_key(point))) for point in points), header, indent=2)
+    # Rows are ordered by how many points come after them, and a failure follows its own commit's.
+    rows = [(len(points) - 1 - n, _row(p, marks.get(_key(p)))) for n, p in enumerate(points)]
+    rows += [(failure["laterPoints"], _failed_row(failure)) for failure in trend["failures"]]
+    if rows:
+        print_table((row for _, row in sorted(rows, key=lambda row: -row[0])), header, indent=2)
     if 0 < len(points) < trend["pointCount"]:
         say(f"  These are the latest {len(points)} of {trend['pointCount']:,}.")
     for shift in trend["shifts"]:
-        levels = f"{duration(shift['beforeNs'])} to {duration(shift['afterNs'])}"
-        levels += " by the fastest calls" * shift["byMinimum"]
-        sides = f"between {_named(shift['before'])} and {_named(shift['after'])}"
-        say(f"  {slowdown(shift['ratio'])}, {levels}, {sides}.", "bold")
+        say(f"  {_described(shift)}.", "bold")
         if unmeasured := shift["commitsBetween"]:
             say(f"  The cause may lie in {counted(unmeasured, 'untimed commit')} between them.")
-    if not trend["shifts"]:
+    if newest := trend["unconfirmedShift"]:
+        say(f"  Not confirmed: {_described(newest)}.")
+        say("  These are too few points to tell a change in the code from a disturbed host.")
+    elif not trend["shifts"]:
         say("  No shift stands out from the noise.")
+    if failed := trend["failureCount"]:
+        say(f"  The code failed at {counted(failed, when.lower())}.", "bold")
+
+
+def _described(shift: Json) -> str:
+    levels = f"{duration(shift['beforeNs'])} to {duration(shift['afterNs'])}"
+    levels += " by the fastest calls" * shift["byMinimum"]
+    sides = f"between {_named(shift['before'])} and {_named(shift['after'])}"
+    return f"{slowdown(shift['ratio'])}, {levels}, {sides}"
+
+
+def _failed_row(failure: Json) -> list[str | None]:
+    run = failure["run"]
+    notes = [failure["subject"], run["status"] != "passed" and run["status"]]
+    notes += [finding["code"] for finding in run["findings"]]
+    return [failure["label"], "failed", None, None, " · ".join(filter(None, notes))]
 
 
 def _key(point: Json) -> str:

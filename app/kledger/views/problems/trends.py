@@ -5,56 +5,90 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import median
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, select, tuple_
 
 from kledger.store.database import AnyRow
 from kledger.views.definitions import ImplementationView, fetch_definitions
+from kledger.views.facts import run_facts
 from kledger.views.paging import Page, latest, page_of
 from kledger.views.problems.groups import GroupView, fetch_by_seq
 from kledger.views.runs.view import RunView
 from kledger.views.snapshot import Snapshot, lazy
-from kledger.views.tables import NO_TIME, at_position, runs
+from kledger.views.tables import NO_TIME, among, at_position, runs
 from kledger_domain.evidence.findings import BUSY_HOST
 from kledger_domain.functions.revisions import Revision, revision_of
 from kledger_domain.trends.series import Lineage, commits_between, in_order_of_history, lineage_of
-from kledger_domain.trends.shifts import Timed, find_shifts
+from kledger_domain.trends.shifts import Shift, Timed, find_shifts, unconfirmed_shift
+from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.kinds import CANDIDATES
+from kledger_domain.verification.verdicts import FAILED_CHECK
 
 MOST_POINTS = 300
 """The number of a trend's latest points that are read. Finding shifts is quadratic in it."""
 
-_TIMED = (
-    runs.c.problem == bindparam("problem"),
-    at_position(runs),
-    runs.c.ranked,
-    runs.c.sort_ns < NO_TIME,
-)
+_OF_PROBLEM = (runs.c.problem == bindparam("problem"), at_position(runs))
+# A run that failed has no metric, and so is in another comparison group than those that passed.
+_CONDITIONS = (runs.c.workload_digest, runs.c.protocol_digest, runs.c.environment_digest)
 _REPEATED = (
-    select(runs.c.group_id)
-    .where(*_TIMED)
-    .group_by(runs.c.group_id)
+    select(*_CONDITIONS)
+    .where(*_OF_PROBLEM)
+    .group_by(*_CONDITIONS)
     .having(func.min(runs.c.observed) < func.max(runs.c.observed))
 )
 _MEMBERS = (
     select(*(runs.c[name] for name in ("seq", "group_id", "observed", "pair_key", "evaluation")))
-    .add_columns(runs.c.hardware, runs.c.workload_digest, runs.c.implementation_digest)
-    .where(*_TIMED, runs.c.group_id.in_(_REPEATED.correlate(None)))
+    .add_columns(*(runs.c[name] for name in ("ranked", "sort_ns", "status", "finding_codes")))
+    .add_columns(runs.c.hardware, runs.c.implementation_digest, *_CONDITIONS)
+    .where(*_OF_PROBLEM, tuple_(*_CONDITIONS).in_(_REPEATED.correlate(None)))
     .order_by(runs.c.seq)
 )
+_FACTS = select(runs.c.seq, runs.c.stored_facts).where(among(runs.c.seq), at_position(runs))
 
 
-class PointView:
+class _Place(NamedTuple):
+    """One commit or date of a trend, and the `seq` of its timed runs and of its failed ones."""
+
+    commit: Revision | None
+    timed: list[int]
+    failed: list[int]
+
+
+class PlaceView:
+    """One commit or date of a trend, with the run that stands for it."""
+
+    def __init__(self, run: RunView, commit: Revision | None) -> None:
+        self.run, self.revision = run, commit
+        self.commit = commit.commit if commit else None
+        self.subject = commit.subject if commit else None
+        self.date: datetime = commit.committed_at if commit else run.observed_at
+
+    @property
+    def label(self) -> str:
+        """The display name: the short commit id, or else the date and any version."""
+        if self.commit:
+            return self.commit[:7]
+        version = self.run.implementation and self.run.implementation.revision
+        return f"{self.date.isoformat(' ')[:16]}" + (f" ({version[:20]})" if version else "")
+
+
+class FailureView(PlaceView):
+    """A commit or date at which the code failed, with the last run that did."""
+
+    def __init__(self, run: RunView, commit: Revision | None, later_points: int) -> None:
+        super().__init__(run, commit)
+        self.later_points = later_points
+
+
+class PointView(PlaceView):
     """The runs at one commit or date of a trend, represented by the one with the median time."""
 
     def __init__(self, members: list[RunView], commit: Revision | None) -> None:
-        self.run = sorted(members, key=lambda run: (run.sort_ns, run.seq))[(len(members) - 1) // 2]
+        by_time = sorted(members, key=lambda run: (run.sort_ns, run.seq))
+        super().__init__(by_time[(len(members) - 1) // 2], commit)
         self.run_count = len(members)
         self.ns = self.run.sort_ns
-        self.commit = commit.commit if commit else None
-        self.subject = commit.subject if commit else None
-        self.date: datetime = commit.committed_at if commit else self.run.observed_at
-        self.revision = commit
         self._members = members
 
     @lazy
@@ -62,14 +96,6 @@ class PointView:
         """The run's 95% interval, if it states one."""
         ends = self.run.timing.confidence95_ns if self.run.timing else None
         return (min(ends), max(ends)) if ends else None
-
-    @property
-    def label(self) -> str:
-        """The point's display name: the short commit id, or else the date and any version."""
-        if self.commit:
-            return self.commit[:7]
-        version = self.run.implementation and self.run.implementation.revision
-        return f"{self.date.isoformat(' ')[:16]}" + (f" ({version[:20]})" if version else "")
 
     @property
     def timed(self) -> Timed:
@@ -109,20 +135,20 @@ class ShiftView:
 class TrendView:
     """One piece of code in one comparison group over time. Its runs are loaded on first use."""
 
-    def __init__(
-        self, snapshot: Snapshot, lineage: Lineage, places: list[tuple[Revision | None, list[int]]]
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, lineage: Lineage, places: list[_Place]) -> None:
         self._snapshot = snapshot
-        self._places = places[-MOST_POINTS:]
+        self._places = places
         self.name = lineage.name
         self.repository = lineage.repository
         self.over_commits = lineage.has_commits
-        self.point_count = len(places)
+        self.point_count = sum(bool(place.timed) for place in places)
+        self.failure_count = sum(bool(place.failed) for place in places)
 
     @lazy
     def _points(self) -> list[PointView]:
-        found = fetch_by_seq(self._snapshot, [seq for _, seqs in self._places for seq in seqs])
-        return [PointView([found[seq] for seq in seqs], commit) for commit, seqs in self._places]
+        places = [place for place in self._places if place.timed][-MOST_POINTS:]
+        found = fetch_by_seq(self._snapshot, [seq for place in places for seq in place.timed])
+        return [PointView([found[seq] for seq in place.timed], place.commit) for place in places]
 
     @property
     def comparison_group(self) -> GroupView:
@@ -133,40 +159,76 @@ class TrendView:
         """Return the latest `first` points, oldest first."""
         return list(latest(self._snapshot, self._points, first))
 
+    def failures(self, first: int) -> list[FailureView]:
+        """Return the latest `first` commits or dates at which the code failed, oldest first."""
+        failed, later = [], self.point_count
+        for place in self._places:
+            later -= bool(place.timed)
+            if place.failed:
+                failed.append((place.failed[-1], place.commit, later))
+        shown = latest(self._snapshot, failed, first)
+        found = fetch_by_seq(self._snapshot, [seq for seq, *_ in shown])
+        return [FailureView(found[seq], commit, later) for seq, commit, later in shown]
+
     @lazy
     def shifts(self) -> list[ShiftView]:
         """Where the time moved to another level, oldest first."""
-        points = self._points
-        found = find_shifts([point.timed for point in points])
-        return [ShiftView(points[s.at - 1], points[s.at], *s[1:]) for s in found]
+        return [self._view(shift) for shift in find_shifts([p.timed for p in self._points])]
+
+    @lazy
+    def unconfirmed_shift(self) -> ShiftView | None:
+        """A change in the newest points, while they are too few to tell it from a disturbance."""
+        found = unconfirmed_shift([point.timed for point in self._points])
+        return self._view(found) if found else None
+
+    def _view(self, shift: Shift) -> ShiftView:
+        return ShiftView(self._points[shift.at - 1], self._points[shift.at], *shift[1:])
 
 
 def list_trends(
     snapshot: Snapshot, problem: str, group: str | None, first: int, after: str | None
 ) -> Page[TrendView]:
     """Return a page of a problem's trends: those over commits first, then by name and sizes."""
-    rows = [r for r in snapshot.rows(_MEMBERS, problem=problem) if group in (None, r.group_id)]
+    rows = snapshot.rows(_MEMBERS, problem=problem)
     roles = ("workload", "implementation")
     wanted = {(role, getattr(row, f"{role}_digest")) for row in rows for role in roles}
     held = fetch_definitions(snapshot, wanted)
     code = {digest: view for (role, digest), view in held.items() if role == "implementation"}
     lineages = {digest: lineage_of(view.model) for digest, view in code.items()}
     commits = {digest: revision_of(view.model) for digest, view in code.items()}
-    series = defaultdict(list)
-    for row in _without_paired_references(
-        [row for row in rows if row.implementation_digest in code], code
-    ):
+    rows = list(
+        _without_paired_references([r for r in rows if r.implementation_digest in code], code)
+    )
+    failures = _failures_among(snapshot, rows)
+    timed, failed = defaultdict(list), defaultdict(list)
+    for row in rows:
         if lineage := lineages[row.implementation_digest]:
-            series[lineage, row.group_id, row.evaluation].append(row)
+            series = (lineage, row.evaluation, *(getattr(row, c.name) for c in _CONDITIONS))
+            if row.seq in failures:
+                failed[series].append(row)
+            elif row.ranked and row.sort_ns < NO_TIME and group in (None, row.group_id):
+                timed[series, row.group_id].append(row)
     found = []
-    for (lineage, *_), members in series.items():
-        if len(places := _places(members, commits)) > 1:
-            one = members[0]
+    for (series, _), members in timed.items():
+        if len(places := _places([*members, *failed[series]], commits)) > 1:
+            one, lineage = members[0], series[0]
             workload = held["workload", one.workload_digest]
             order = (not lineage.has_commits, lineage.name, one.hardware, workload.axes, one.seq)
             found.append((order, TrendView(snapshot, lineage, places)))
     found.sort(key=lambda entry: entry[0])
     return page_of(snapshot, [trend for _, trend in found], first, after)
+
+
+def _failures_among(snapshot: Snapshot, rows: Sequence[AnyRow]) -> set[int]:
+    """The `seq` of the runs that failed, when measured or in a rerun, and were not withdrawn."""
+    failed = [
+        row.seq
+        for row in rows
+        if row.status not in ("passed", UNTIMED)
+        or (not row.ranked and FAILED_CHECK in row.finding_codes.split())
+    ]
+    facts = {row.seq: run_facts(row.stored_facts) for row in snapshot.rows_for(_FACTS, failed)}
+    return {seq for seq, one in facts.items() if not (one.retraction or one.supersession)}
 
 
 def _without_paired_references(
@@ -178,17 +240,13 @@ def _without_paired_references(
     return (row for row in rows if row.seq in candidates or row.pair_key not in pair_keys)
 
 
-def _places(
-    members: Sequence[AnyRow], commits: dict[str, Revision | None]
-) -> list[tuple[Revision | None, list[int]]]:
-    """Group the runs' `seq`s by commit, or else by time of measurement, in order."""
-    seqs: dict[str | int, list[int]] = defaultdict(list)
-    known: dict[str, Revision] = {}
+def _places(members: Sequence[AnyRow], commits: dict[str, Revision | None]) -> list[_Place]:
+    """Group the runs by commit, or else by time of measurement, in order."""
+    places: dict[str | int, _Place] = {}
     for row in members:
         commit = commits[row.implementation_digest]
-        seqs[commit.commit if commit else row.observed].append(row.seq)
-        if commit:
-            known.setdefault(commit.commit, commit)
-    if known:
-        return [(c, seqs[c.commit]) for c in in_order_of_history(list(known.values()))]
-    return [(None, seqs[observed]) for observed in sorted(seqs)]
+        place = places.setdefault(commit.commit if commit else row.observed, _Place(commit, [], []))
+        (place.timed if row.ranked else place.failed).append(row.seq)
+    if known := [place.commit for place in places.values() if place.commit]:
+        return [places[commit.commit] for commit in in_order_of_history(known)]
+    return [places[observed] for observed in sorted(places)]

@@ -20,7 +20,8 @@ def page(request: PageRequest) -> Response:
     # A page that is too large loses trends before it loses points.
     points = max(request.page_size(200) if group else min(request.page_size(240), 60), 2)
     paging = request.paging(4 if group else 12)
-    problem = request.query("Trends", ref=ref, group=group, points=points, **paging)["problem"]
+    sizes = {"points": points, "failures": request.page_size(20 if group else 5)}
+    problem = request.query("Trends", ref=ref, group=group, **sizes, **paging)["problem"]
     if problem is None:
         raise not_found(f"The ledger has no problem called {ref[:200]!r}.")
     trends = [_charted(trend) for trend in problem["trends"]["nodes"]]
@@ -34,6 +35,8 @@ def _charted(trend: Json) -> Json:
         last = len(points) - 1
         named = sorted({round(step * last / _MOST_STEPS) for step in range(_MOST_STEPS + 1)})
         x = Scale([*named], [points[index]["label"] for index in named])
+        # The other commits of a trend with one point have failed.
+        x = x if last else Scale([-1, 0, 1], ["", points[0]["label"], ""])
         lefts = [x.at(index) for index in range(len(points))]
     else:
         dates = [datetime.fromisoformat(point["date"]).timestamp() for point in points]
