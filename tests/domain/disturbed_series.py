@@ -59,15 +59,18 @@ def lasting_noise(rng, count, noise):
 KINDS = (quiet, stray_runs, busy_spells, heavy_tails, drift, wandering, lasting_noise)
 
 
-def simulate(kind, trials, factor=1, seed=0):
+def simulate(kind, trials, factor=1, lengths=LENGTHS):
     """Yield the points of each series, and the one from which the code took `factor` times as long.
 
     A third of the series state no intervals. A third are interleaved with a reference, which shares
     80 to 120% of each disturbance. No interval or finding gives a disturbance away.
     """
-    rng = random.Random(f"{kind.__name__} {factor} {seed}")
+    rng = random.Random(f"{kind.__name__} {factor}")
     for trial in range(trials):
-        count, noise = rng.choice(LENGTHS[factor != 1 :]), rng.choice(NOISES)
+        count, noise = (
+            rng.choice([n for n in lengths if factor == 1 or n >= 10]),
+            rng.choice(NOISES),
+        )
         at = rng.randint(5, count - 5) if factor != 1 else count
         points = []
         for index, host in enumerate(kind(rng, count, noise)):
@@ -81,18 +84,21 @@ def simulate(kind, trials, factor=1, seed=0):
         yield points, at
 
 
-def false_share(kind, trials, seed=0):
+def false_share(kind, trials, lengths=LENGTHS):
     """The share of series of unchanged code in which any shift is marked."""
-    return sum(bool(find_shifts(points)) for points, _ in simulate(kind, trials, 1, seed)) / trials
+    return (
+        sum(bool(find_shifts(points)) for points, _ in simulate(kind, trials, 1, lengths)) / trials
+    )
 
 
-def found_share(kind, trials, factor, seed=0):
+def found_share(kind, trials, factor):
     """The share of series in which a real shift is marked, within one point of its place."""
-    series = simulate(kind, trials, factor, seed)
+    series = simulate(kind, trials, factor)
     return sum(any(abs(s.at - at) <= 1 for s in find_shifts(p)) for p, at in series) / trials
 
 
 if __name__ == "__main__":
     for kind in KINDS:
         found = (f"{found_share(kind, 1000, factor):.0%}" for factor in (1.1, 1.3, 2, 0.5))
-        print(kind.__name__, f"{false_share(kind, 5000):.1%}", *found, sep=" | ")
+        false = false_share(kind, 5000), false_share(kind, 500, [300])
+        print(kind.__name__, *(f"{share:.1%}" for share in false), *found, sep=" | ")

@@ -106,6 +106,8 @@ class _Series:
         self._by_minimum = bool(fastest) and _noise(minima) < _noise(values)
         self._points, self._values = (fastest, minima) if self._by_minimum else (points, values)
         self._noise = _noise(self._values)
+        # A long series has more places where chance can make a level.
+        self._stricter = len(points) // 100
 
     def levels(self) -> list[Level]:
         """Split all the points into levels, of any length, that differ from their neighbours."""
@@ -141,15 +143,19 @@ class _Series:
 
     def _is_settled(self, levels: list[Level], at: int) -> bool:
         """Whether a level is long enough, or has other evidence, not to be a disturbance."""
-        level, own = levels[at], [self._values[index] for index in levels[at]]
-        gaps = [
-            self._gap(levels[side], level) for side in (at - 1, at + 1) if 0 <= side < len(levels)
-        ]
-        far = min(map(abs, gaps)) >= _BEYOND_DOUBT
+        sides = [levels[side] for side in (at - 1, at + 1) if 0 <= side < len(levels)]
+        gaps = [self._gap(side, levels[at]) for side in sides]
+        # Points that joined a slow level, but are nearer a faster neighbour, do not lengthen it.
+        middle = self._middle(levels[at])
+        floor = (
+            (middle + min(middle, *map(self._middle, sides))) / 2 if max(gaps) > 0 else -math.inf
+        )
+        level = [index for index in levels[at] if self._values[index] >= floor]
+        own, far = [self._values[index] for index in level], min(map(abs, gaps)) >= _BEYOND_DOUBT
         paired = bool(self._ratios) and not self._by_minimum
         if len(level) < _FEW_POINTS:
             return far and paired and not any(self._points[index].busy for index in level)
-        if level[-1] - level[0] + 1 >= _SETTLED_POINTS or max(gaps) < 0:
+        if level[-1] - level[0] + 1 >= _SETTLED_POINTS + self._stricter or max(gaps) < 0:
             return True
         steady = max(own) - min(own) <= _STEADY_RANGE * self._noise
         return far and (paired or (steady and level[-1] == len(self._values) - 1))
@@ -181,7 +187,7 @@ class _Series:
         slope, start = linear_regression(near, values)
         off_slope = [self._values[index] - start - slope * index for index in near]
         gain = sum(off**2 for off in off_slope) - sum(off**2 for off in off_step)
-        clear = abs(new - old) >= _NEAR_ERRORS * _error(noise, one, other)
+        clear = abs(new - old) >= (_NEAR_ERRORS + self._stricter) * _error(noise, one, other)
         return clear and gain > _STEP_GAIN * self._noise**2
 
     def shift(self, one: Level, other: Level) -> Shift:

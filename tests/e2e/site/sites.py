@@ -105,7 +105,7 @@ def sized(rows, ns):
 
 
 def history():
-    """A function at eight commits, of which the sixth doubles its time."""
+    """A function at eight commits, of which the sixth doubles its time, and a ninth that fails."""
     made = datetime(2026, 1, 1, tzinfo=UTC)
     return [
         run_at(
@@ -113,8 +113,9 @@ def history():
             MS * (1 + (n >= 6)),
             shape=(5, 5),
             observed_at=f"2026-03-0{n}T08:00:00.000Z",
+            **({"status": "compile_error", "timing": None} if n == 9 else {}),
         )
-        for n in range(1, 9)
+        for n in range(1, 10)
     ]
 
 

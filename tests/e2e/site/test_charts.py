@@ -2,6 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kledger.web.charts import histogram, size_scale, time_scale
+from tests.asking import run_of
+from tests.e2e.site.sites import history
 
 TIMES = st.one_of(st.integers(0, 2**53), st.integers(0, 2000))
 
@@ -36,7 +38,21 @@ def test_a_run_leads_to_its_trend_which_marks_the_shift_and_names_both_commits(s
     page = showcase.get(link)
     assert "2.00× slower 1.00 ms to 2.00 ms Between 5555555 5 <" in page.text
     assert "> and 6666666 6 <" in page.text
+    assert "Failed at 9999999 9 <" in page.text
     (band,) = page.all("rect", class_="shift slower")
     lefts = [point["cx"] for point in page.all("circle")]
     assert (band["x"], len(lefts), len(page.all("line", class_="interval"))) == (lefts[4], 8, 8)
     assert "A trend needs ranked runs" in showcase.get("/trends/Row Sum").text
+
+
+def test_a_trend_shows_its_only_point_and_then_a_change_that_is_not_confirmed(site):
+    first, *_, doubled, failed = history()
+    site.client.ingest([first, failed])
+    problem = run_of(site.client, "1111111", "operation { problemId }")["operation"]["problemId"]
+    address = f"/trends/{problem}"
+    page = site.get(address)
+    assert len(page.all("circle")) == 1 and "Failed at 9999999" in page.text
+    site.client.ingest([doubled])
+    page = site.get(address)
+    assert "Not confirmed 2.00× slower, 1.00 ms to 2.00 ms" in page.text
+    assert not page.all("rect", class_="shift slower")
