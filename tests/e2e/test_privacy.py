@@ -79,11 +79,10 @@ def open_umask():
 def test_a_ledger_its_key_and_its_copies_are_readable_by_their_owner_alone(tmp_path):
     with Client(tmp_path / "kledger.db") as client:
         client.ingest([claim()])
-        (tmp_path / "log").write_bytes(b"".join(client.log_export()))
+        kledger("log", "export", "log", cwd=tmp_path)
         (tmp_path / "was-empty.db").touch()
         for command in ("backup copy.db", "backup was-empty.db", "log restore log --db again.db"):
             kledger(*command.split(), cwd=tmp_path)
-        (tmp_path / "log").unlink()
         found = modes(tmp_path)
     assert {f"kledger.db{suffix}" for suffix in ("", "-wal", "-shm", ".key")} <= found.keys()
     assert {"copy.db", "again.db"} <= found.keys() and set(found.values()) == {0o600}

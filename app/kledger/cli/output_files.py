@@ -14,8 +14,11 @@ from kledger_domain.errors import conflict, invalid
 PACKED_SUFFIXES = (".gz", ".zst")
 
 
-def write_file(name: str, pieces: Iterable[bytes]) -> None:
-    """Write the pieces to a file, replacing it only at the end. `-` is standard output."""
+def write_file(name: str, pieces: Iterable[bytes], *, private: bool = False) -> None:
+    """Write the pieces to a file, replacing it only at the end. `-` is standard output.
+
+    A `private` file is readable by its owner alone. No file is more open than the one it replaces.
+    """
     if name == "-":
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
@@ -30,8 +33,9 @@ def write_file(name: str, pieces: Iterable[bytes]) -> None:
         raise invalid("There is no such folder. Make it first.", str(given.parent))
     _refuse_database_or_key(path)
     temporary = path.with_name(f".kledger-{secrets.token_hex(8)}")
+    mode = (0o600 if private else 0o666) & (path.stat().st_mode if path.exists() else 0o666)
     try:
-        with temporary.open("xb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             _pack(pieces, file, suffix)
             file.flush()
             os.fsync(file.fileno())

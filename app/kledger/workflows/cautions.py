@@ -9,7 +9,7 @@ from kledger.workflows.progress import Progress
 from kledger_agent.measuring import Measurement
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.conditions import Tf32
-from kledger_domain.evidence.findings import UNVERIFIED_TIME
+from kledger_domain.evidence.findings import STALLS, UNVERIFIED_TIME
 from kledger_domain.units import duration
 from kledger_domain.verification.checks import WEAKNESS
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
@@ -52,6 +52,8 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         return
     if samples.details.timing_doubt:
         yield "Caution", f"{UNVERIFIED_TIME}: {samples.details.timing_doubt}"
+    if stalls := result.findings.get(STALLS):
+        yield "Caution", f"{STALLS}: {stalls}"
     if samples.busy:
         yield "Caution", f"{samples.busy} Its absolute times are not reliable."
     launch = statistics.median(process.launch_ns for process in samples.telemetry)

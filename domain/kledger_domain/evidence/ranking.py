@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from kledger_domain.bundles import metric_key
 from kledger_domain.digests import digest_bytes, short
-from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE, UNVERIFIED_TIME
+from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE, STALLS, UNVERIFIED_TIME
 from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.run import SPEEDUP, SPEEDUP_UNIT, Primary
@@ -105,6 +105,8 @@ def unranked_reasons(
         reasons.append(f"{WEAK_PROBLEM}: a kernel can pass without computing anything.")
     if UNVERIFIED_TIME in findings:
         reasons.append(f"{UNVERIFIED_TIME}: the harness could not verify its times.")
+    if STALLS in findings:
+        reasons.append(f"{STALLS}: its median hides slow calls that recur.")
     if disqualification:
         reasons.append(disqualification)
     return reasons

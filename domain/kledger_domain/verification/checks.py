@@ -122,7 +122,9 @@ class CheckDetails(Record):
         """A message on the trials beyond the problem in which it was silently wrong, if any."""
         wrong = [trial for trial in self.general_trials if trial.outcome == "wrong"]
         found = " ".join(f"In the {trial.name} trial: {trial.detail}" for trial in wrong)
-        return f"It is right on the problem as stated, but not beyond it. {found}" if wrong else None
+        return (
+            f"It is right on the problem as stated, but not beyond it. {found}" if wrong else None
+        )
 
 
 WEAKNESS = (

@@ -42,7 +42,7 @@ def export(
 ) -> None:
     """Write the log as JSON Lines, with its blobs and a signed checkpoint."""
     with common.connect(required=True) as client:
-        write_file(file, client.log_export())
+        write_file(file, client.log_export(), private=True)
     _wrote(file, common)
 
 
