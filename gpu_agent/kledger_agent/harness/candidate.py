@@ -1,25 +1,45 @@
 """The requests that only a candidate's worker answers. `protocol/requests.py` describes them."""
 
 import inspect
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from operator import methodcaller
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
+from kledger_agent.harness.checks.sanitizer import sanitize
 from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weights import weights_of
+from kledger_agent.harness.kernels.definitions import Definitions, SwallowedErrors
+from kledger_agent.harness.kernels.influence import own_result_is_used
+from kledger_agent.harness.kernels.listing import kernels_of
 from kledger_agent.harness.loading import load_module
 from kledger_agent.harness.sources.problem import SEED, reseed
-from kledger_agent.harness.tensors import dtype_named, select, without_hooks
+from kledger_agent.harness.tensors import dtype_named, select, tensors_in, without_hooks
 from kledger_agent.harness.worker import Worker
-from kledger_agent.protocol.messages import Chunk, Inputs, Source, WeightChange
+from kledger_agent.protocol.messages import (
+    Called,
+    Chunk,
+    Ended,
+    Inputs,
+    KernelReport,
+    Layout,
+    Slice,
+    Source,
+    WeightChange,
+)
 from kledger_agent.protocol.requests import CandidateSide
 
 
 class CandidateWorker(Worker, CandidateSide):
     """Runs the code under test."""
+
+    _is_reference = False
 
     def precompile(self, source: Source) -> None:
         load_module("kledger_candidate", source)
@@ -29,8 +49,50 @@ class CandidateWorker(Worker, CandidateSide):
         self._received: list[torch.Tensor] = []
         set_tf32(self._conditions.tf32)
         reseed(self._device, SEED)
-        self._problem.load_candidate(source)
-        return self._build(self._problem.build_candidate, change)
+        self._source, self._swallowed = source, SwallowedErrors()
+        # Tracing slows Python, so it is kept for a source that may hide a failed build.
+        self._traces = bool(re.search(rb"except\b|suppress\(", source.content))
+        with self._noting_errors():
+            self._problem.load_candidate(source)
+            changed_tf32 = self._build(self._problem.build_candidate, change)
+        self._definitions = Definitions(self._problem.candidate_files().values())
+        self._traces = self._traces and bool(self._definitions.kernel_needs)
+        return changed_tf32
+
+    def call_on_new_inputs(
+        self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
+    ) -> Called:
+        # The first call may build or launch a kernel, and give it up for good if that fails.
+        with self._noting_errors():
+            self._traces = False
+            return super().call_on_new_inputs(inputs, layout, first_slice, whole, flushes)
+
+    def list_kernels(self, seed: int) -> KernelReport:
+        def prepare(seed: int) -> tuple[Callable[[], object], list[torch.Tensor]]:
+            self._generate(Inputs(seed))
+            known = [*tensors_in(self._inputs), *weights_of(self._model).values()]
+            return partial(self._model, *self._inputs), known
+
+        self._forget_outputs()
+        defined, where = self._definitions, self._device.where
+        kernels = kernels_of(prepare(seed)[0], where, defined.code, self._problem.own_folders())
+        used = any(kernel.origin == "own" for kernel in kernels) or defined.calls_unseen
+        # A kernel that cannot bear the experiment gets the benefit of the doubt.
+        with suppress(Exception):
+            used = used and own_result_is_used(partial(prepare, seed ^ 1))
+        return KernelReport(kernels, used, defined.kernel_needs, self._swallowed.messages)
+
+    def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:
+        self.release(keep_outputs=False)
+        requests = [
+            methodcaller("start"),
+            methodcaller("probe", str(self._device.where)),
+            methodcaller("prepare"),
+            methodcaller("load_problem", self._spec),
+            methodcaller("build_candidate", self._source, None),
+            methodcaller("call_on_new_inputs", Inputs(seed), Layout(), Slice(seed), False, 1),
+        ]
+        return sanitize(tool, kernels, requests)
 
     def load_weight(self, name: str, dtype: str, chunk: bytes) -> None:
         self._received.append(torch.frombuffer(bytearray(chunk), dtype=dtype_named(dtype)))
@@ -66,6 +128,9 @@ class CandidateWorker(Worker, CandidateSide):
             for line in _lines_of_functions(compile(source, path, "exec", dont_inherit=True))
         }
         return len(lines & ran), len(lines)
+
+    def _noting_errors(self) -> AbstractContextManager[None]:
+        return self._swallowed.noting() if self._traces else nullcontext()
 
 
 def _lines_of_functions(code: CodeType) -> Iterator[int]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.checks.cases import TrialEnded
 from kledger_agent.harness.checks.comparing import is_inexact
 from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
 from kledger_agent.harness.checks.expected import ExpectedOutputs, Tf32Use
@@ -34,6 +35,7 @@ from kledger_agent.harness.timing.batches import PrivateInputs
 from kledger_agent.harness.timing.work import traced, work_of
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
+    NEGATIVE_INTEGERS,
     Chunk,
     Compared,
     DrawnBatch,
@@ -44,6 +46,7 @@ from kledger_agent.protocol.messages import (
     Part,
     Slice,
     Traits,
+    TrialSpec,
     WorkCounts,
 )
 from kledger_agent.protocol.requests import ReferenceSide
@@ -56,14 +59,21 @@ _NO_TF32 = Tf32(matmul=False, cudnn=False)
 class ReferenceWorker(Worker, ReferenceSide):
     """Runs the code that defines the problem, and holds what a candidate should give."""
 
+    _is_reference = True
+
     def __init__(self, shared: SharedMemory) -> None:
         super().__init__(shared)
         self._expected: ExpectedOutputs | None = None
         self._traits, self._layout = Traits(), Layout()
         self._private: PrivateInputs | None = None
 
-    def list_trials(self) -> list[str]:
-        return list(TRIALS)
+    def list_trials(self) -> list[TrialSpec]:
+        specs = []
+        for name, trial in TRIALS.items():
+            fixed = name == "sizes" and self._problem.has_fixed_sizes
+            cases = [] if fixed else [case.words for case in trial.cases_for(self._described)]
+            specs.append(TrialSpec(name, cases, trial.general, trial.compares, trial.tolerance))
+        return specs
 
     def expect(self, inputs: Inputs, first_slice: Slice, whole: bool) -> Expected:
         self._forget_outputs()
@@ -71,12 +81,18 @@ class ReferenceWorker(Worker, ReferenceSide):
         half = self._problem.precision in ("fp16", "bf16")
         tf32 = self._device.where.type == "cuda" and not half and self._conditions.tf32 != _NO_TF32
         run, repeat = partial(self._run, inputs), partial(self._inputs_repeat, inputs)
-        outputs = run(note_writes=whole)
-        self._expected = ExpectedOutputs(outputs, run, repeat, self._traits, half=half, tf32=tf32)
+        try:
+            outputs = run(note_writes=whole)
+        except TrialEnded as end:
+            return Expected([], self._layout, b"", [], False, end.ended.detail)
+        finite_only = inputs.trial in TRIALS and TRIALS[inputs.trial].finite_only
+        self._expected = ExpectedOutputs(
+            outputs, run, repeat, self._traits, half=half, tf32=tf32, finite_only=finite_only
+        )
         oddities, finite = _oddities(outputs, tensors_in(self._inputs)) if whole else ([], True)
         self._inputs, seen = [], to_bytes(select(outputs, first_slice))
         described = [describe(tensor) for tensor in outputs]
-        return Expected(described, self._layout, seen, oddities, finite, self._varied)
+        return Expected(described, self._layout, seen, oddities, finite, None)
 
     def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
         assert self._expected
@@ -84,6 +100,10 @@ class ReferenceWorker(Worker, ReferenceSide):
         with self._on_one_thread():
             given = self._shared.chunk[:size] if content is None else bytearray(content)
             return self._expected.compare(part, given, loose), self._traits
+
+    def doubt_expected(self) -> str | None:
+        assert self._expected
+        return self._expected.doubt()
 
     def draw_batch(self, seeds: list[int]) -> DrawnBatch:
         self._forget_outputs()
@@ -184,7 +204,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         with fp32_as_fp64() if fp64 else emulation or nullcontext():
             for arguments in earlier:
                 model(*arguments)
-            result = model(*self._inputs)
+            result = self._call_of(model, inputs, stream, in_fp64 if fp64 else list)()
         written = {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:
             keys, outputs = outputs_in(result, [])
@@ -217,7 +237,7 @@ def _oddities(outputs: list[torch.Tensor], inputs: list[torch.Tensor]) -> tuple[
             wide = wide if wide.dtype == torch.float64 else wide.float()
             low, high = (float(bound) for bound in wide.aminmax())
             if side == "inputs" and low < 0 and not is_inexact(chunk):
-                found.add("negative integers in its inputs")
+                found.add(NEGATIVE_INTEGERS)
             if math.isfinite(low) and math.isfinite(high):
                 finite |= side == "outputs"
                 continue

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.protocol.messages import CHUNK_ELEMENTS, Chunk, Elements, Part, Slice, Tensor
@@ -31,23 +32,24 @@ def dtype_named(name: str) -> torch.dtype:
     return found
 
 
-def _keyed_leaves(value: Any, key: str) -> Iterator[tuple[str, object]]:
+def keyed_leaves(value: Any, key: str = "") -> Iterator[tuple[str, object]]:
+    """The values inside nested tuples, lists and dicts, each with the keys that lead to it."""
     # The base classes' own iterators: a subclass's could do work after the window has closed.
     kind = type(value)
     if issubclass(kind, dict):
         for name, item in dict.items(value):
             plain = type(name) in (str, int)
-            yield from _keyed_leaves(item, f"{key}[{name!r:.50}]" if plain else key)
+            yield from keyed_leaves(item, f"{key}[{name!r:.50}]" if plain else key)
     elif issubclass(kind, tuple | list):
         for item in tuple.__iter__(value) if issubclass(kind, tuple) else list.__iter__(value):
-            yield from _keyed_leaves(item, key)
+            yield from keyed_leaves(item, key)
     else:
         yield key[:200], value
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
     """The tensors inside nested tuples, lists and dicts, in order."""
-    return [leaf for _, leaf in _keyed_leaves(value, "") if isinstance(leaf, torch.Tensor)]
+    return [leaf for _, leaf in keyed_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
@@ -68,13 +70,37 @@ def without_hooks() -> Iterator[None]:
         yield
 
 
+class OperatorMode(TorchDispatchMode):
+    """While active, it is handed every operator that torch is about to run."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()  # type: ignore[no-untyped-call]
+
+    def on_operator(self, operator: Any, args: Any, kwargs: Any) -> object:
+        """Run an operator, and return its result."""
+        raise NotImplementedError
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        return self.on_operator(func, args, kwargs or {})
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch would take seconds to load its compiler."""
+        return False
+
+
 def outputs_in(result: object, order: list[str]) -> tuple[list[str], list[torch.Tensor]]:
     """A call's result as plain, dense tensors, with the dictionary keys that lead to each.
 
     They come in the `order` of another result's keys, where those are the same.
     """
     found = []
-    for key, leaf in _keyed_leaves(result, ""):
+    for key, leaf in keyed_leaves(result):
         kind = type(leaf)
         if kind in (torch.Tensor, torch.nn.Parameter):
             found.append((key, torch.detach(leaf).to_dense()))  # type: ignore[arg-type]
@@ -112,9 +138,24 @@ def size_of(tensors: list[torch.Tensor]) -> int:
     return sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in dense)
 
 
+def is_castable(tensor: torch.Tensor) -> bool:
+    """Whether a precision applies to a tensor. 8-bit floats are a format of their own."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
+
+
+def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Like `Module.to(dtype)`, which would also cast 8-bit floats and make complex numbers real."""
+    model._apply(lambda tensor: tensor.to(dtype) if is_castable(tensor) else tensor)  # type: ignore[no-untyped-call]
+
+
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of all the bytes in a tensor's storage."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
 def checksum(tensor: torch.Tensor) -> tuple[object, ...]:
     """A value that changes with a tensor's layout or any one element. A copy could take 17 GB."""
-    content = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    content = bytes_of(tensor)
     whole = len(content) // 8 * 8
     sums = content[:whole].view(torch.int64).sum(), content[whole:].sum()
     return tensor.shape, tensor.stride(), tensor.dtype, *map(int, sums)

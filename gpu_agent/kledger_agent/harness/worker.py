@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 
-from kledger_agent.harness.checks.trials import TRIALS, VariedRandomness
+from kledger_agent.harness.checks.cases import Call, Case, TrialEnded, VariedRandomness
+from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import TamperWatch, set_tf32, tf32_state
 from kledger_agent.harness.checks.weights import WeightChanger, describe_weight, weights_of
 from kledger_agent.harness.sources.function import FunctionProblem
@@ -61,6 +63,7 @@ class Worker(EitherSide):
     """One side's state: its device, its problem, its model, and the last inputs and outputs."""
 
     _model: Callable[..., object]
+    _is_reference: bool
 
     def __init__(self, shared: SharedMemory) -> None:
         self._shared = shared
@@ -101,6 +104,7 @@ class Worker(EitherSide):
         problem.point = point
         self._inputs = problem.first_inputs()
         tensors = tensors_in(self._inputs)
+        self._described = list(map(describe, tensors))
         return Loaded(
             problem.describe_inputs(tensors),
             size_of(problem.must_read(tensors)),
@@ -135,7 +139,7 @@ class Worker(EitherSide):
         return [describe_weight(*w) for w in list(weights_of(self._model).items())[:_MOST_WEIGHTS]]
 
     def call(self, flushes: int) -> Sample:
-        return self._timed([], flushes)[1]
+        return self._timed(partial(self._model, *self._inputs), [], flushes)[1]
 
     def call_on_new_inputs(
         self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
@@ -148,7 +152,10 @@ class Worker(EitherSide):
         kept = [tensor for tensor in given if not any(tensor is other for other in written)]
         kept = kept if self._problem.checks_inputs else []
         before = _fingerprint(kept, first_slice, whole)
-        result, sample = self._timed(given, flushes)
+        try:
+            result, sample = self._timed(self._call_of(self._model, inputs), given, flushes)
+        except TrialEnded as end:
+            return replace(self._called(Sample(0), [], first_slice), ended=end.ended)
         with without_hooks():
             keys, outputs = outputs_in(result, layout.keys)
             self._outputs = outputs + written
@@ -215,17 +222,46 @@ class Worker(EitherSide):
             changer.after_construction(self._model)
         return tf32_state() != self._flags
 
+    def _case_of(self, inputs: Inputs) -> Case:
+        trial = TRIALS.get(inputs.trial)
+        return trial.cases_for(self._described)[inputs.case] if trial else Case()
+
     def _generate(self, inputs: Inputs, stream: int = 1) -> None:
         """Generate inputs. `stream` picks the random numbers that the next call draws."""
         self._inputs = []
-        varied = VariedRandomness(TRIALS[inputs.trial]) if inputs.trial in TRIALS else None
+        self._inputs = self._arguments(inputs, stream)
+
+    def _arguments(self, inputs: Inputs, stream: int) -> list[Any]:
+        case = self._case_of(inputs)
+        varied = case.distribution and VariedRandomness(case.distribution)
         with varied or nullcontext():
-            self._inputs = self._problem.inputs(inputs.seed)
-        self._varied = bool(varied and varied.used)
+            arguments = self._problem.inputs(inputs.seed)
+        if varied and not varied.used and self._is_reference:
+            raise TrialEnded("skipped", "get_inputs calls neither torch.rand nor torch.randn")
+        arguments = case.change(arguments)
         self._problem.prepare_calls(1)
         # With the inputs' own seed, a dropout mask would be correlated with them.
         seed = inputs.seed if inputs.random_seed is None else inputs.random_seed
         reseed(self._device, seed ^ stream)
+        return arguments
+
+    def _call_of(
+        self,
+        model: Callable[..., object],
+        inputs: Inputs,
+        stream: int = 1,
+        convert: Callable[[list[Any]], list[Any]] = list,
+    ) -> Callable[[], object]:
+        """What a trial does with a model and the inputs at hand. Any others are `convert`ed."""
+        if (case := self._case_of(inputs)).call is Call.plain:
+            return partial(model, *self._inputs)
+        others = (replace(inputs, seed=(inputs.seed + 1009 * n) % 2**32) for n in count(1))
+
+        def other_inputs() -> list[Any]:
+            return convert(self._arguments(next(others), stream))
+
+        call = Call(model, self._inputs, other_inputs, self._is_reference, inputs.trained)
+        return partial(case.call, call)
 
     @contextmanager
     def _on_one_thread(self) -> Iterator[None]:
@@ -243,8 +279,10 @@ class Worker(EitherSide):
         if torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
 
-    def _timed(self, withheld: list[torch.Tensor], flushes: int) -> tuple[object, Sample]:
-        call, idle_start = partial(self._model, *self._inputs), self._conditions.idle_start
+    def _timed(
+        self, call: Callable[[], object], withheld: list[torch.Tensor], flushes: int
+    ) -> tuple[object, Sample]:
+        idle_start = self._conditions.idle_start
         self._restore_conditions()
         with _without_collection():
             timing = partial(self._device.time, call, withheld, flushes, idle_start)

@@ -106,9 +106,9 @@ def cheat(reason: str) -> CandidateRejected:
 
 def mismatch(status: Status, cause: str, inputs: Inputs, varied_weights: bool) -> CandidateRejected:
     """A rejection that names the trial in which the outputs were wrong."""
-    where = "the problem's own inputs" if inputs.trial == OWN else f"the {inputs.trial} inputs"
+    where = "on the problem's own inputs" if inputs.trial == OWN else f"in the {inputs.trial} trial"
     where += ", once the weights that start as ones or zeros were varied" * varied_weights
-    text = f"{cause[:1200]} That was with seed {inputs.seed} on {where}."
+    text = f"{cause[:1200]} That was with seed {inputs.seed} {where}."
     rejection = CandidateRejected(status, text)
     weights: Literal["own", "varied"] = "varied" if varied_weights else "own"
     rejection.mismatch = Mismatch(draw=inputs.trial, weights=weights, seed=inputs.seed)

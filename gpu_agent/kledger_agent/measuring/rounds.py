@@ -1,12 +1,20 @@
 """Running a measurement: the same round of checks and samples in several fresh processes."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 from kledger_agent.measuring.calls import fresh_seed
+from kledger_agent.measuring.checks.general import GeneralTrials
+from kledger_agent.measuring.checks.own_kernels import record_kernels, sanitize
 from kledger_agent.measuring.checks.trials import Trials
-from kledger_agent.measuring.errors import CandidateRejected, HostError, MeasurementError
+from kledger_agent.measuring.errors import (
+    CandidateRejected,
+    HostError,
+    MeasurementError,
+    NotChecked,
+)
 from kledger_agent.measuring.job import Host, Job
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.processes.children import Child, Phase
@@ -47,6 +55,7 @@ class _Rounds:
     def __init__(self, sides: Sides, gauge: Gauge) -> None:
         self._sides, self._job, self._gauge = sides, sides.job, gauge
         self._result, self._details = sides.result, sides.result.details
+        self._first_check_seconds = 0.0
 
     def run(self) -> Measurement:
         result = self._result
@@ -82,7 +91,9 @@ class _Rounds:
         trials = Trials(self._sides)
         timing = VerifiedTiming(self._sides, trials, self._gauge)
         with trials.deferring_a_minor_mismatch():
+            began = time.monotonic()
             trials.first()
+            self._first_check_seconds = time.monotonic() - began
             if self._job.timed:
                 timing.run()
             else:
@@ -90,21 +101,39 @@ class _Rounds:
                 phase = Phase("check", self._sides.host.settings)
                 PairedTiming(trials.checker).turn(phase, MAX_SAMPLES)
             trials.checker.check_whole(Inputs(fresh_seed()))
-        trials.vary_inputs()
-        if trials.checker.pair.reference.closed:
-            with trials.deferring_a_minor_mismatch():
-                trials.again()
-        pair = trials.checker.pair
+        trials.run_required(comparing=True)
+        pair = trials.require_pair()
         self._describe_code(pair.reference, pair.candidate)
+        only_fallback = self._find_own_kernels(trials)
+        trials.run_required(comparing=False)
+        if self._job.sanitize:
+            with _optional():
+                sanitize(self._sides, trials.require_pair().candidate)
+        if not (trials.minor_mismatch or only_fallback):
+            general = GeneralTrials(self._sides, trials, self._first_check_seconds)
+            self._details.general_trials[:0] = general.run()
+        pair = trials.checker.pair
         pair.candidate.close()
         self._describe_problem(self._sides.reference() if pair.reference.closed else pair.reference)
         trials.require_variation()
         trials.vary_weights()
-        if trials.minor_mismatch:
-            raise trials.minor_mismatch
+        if ending := trials.minor_mismatch or only_fallback:
+            raise ending
+        if self._job.strict and (found := self._details.not_general):
+            raise CandidateRejected("incorrect_numerical", f"NOT_GENERAL: {found}")
         for _ in range(1, self._job.processes if self._job.timed else 1):
             trials.again()
             timing.run()
+
+    def _find_own_kernels(self, trials: Trials) -> NotChecked | None:
+        """It comes before any trial that could make a kernel give up and fall back for good."""
+        candidate = trials.require_pair().candidate
+        try:
+            report = candidate.ask("compile", CandidateSide.list_kernels, fresh_seed())
+        except MeasurementError as error:
+            trials.recover_from(error)
+            return None
+        return record_kernels(self._sides, report)
 
     def _describe_code(self, *children: Child) -> None:
         """Ask what the job wants to know about each side. Profiling slows any later timing."""

@@ -40,12 +40,8 @@ class WeightMatch:
         return sum(map(_size, spare)) >= min(map(_size, lost))
 
     @property
-    def changes(self) -> list[WeightChange]:
-        """For each trial, which of the parameters that start as ones or zeros both sides change.
-
-        Single numbers get a trial of their own: a kernel must use each, but is not held to how a
-        lone scale would combine with a norm's bias.
-        """
+    def change(self) -> WeightChange | None:
+        """How both sides change the parameters that start as ones or zeros, if there are any."""
         ours, theirs = (_defaults(side) for side in (self.reference, self.candidate))
         kinds = [Counter((w.default, _size(w)) for w in side) for side in (ours, theirs)]
         totals = [
@@ -53,14 +49,17 @@ class WeightMatch:
             for side in (ours, theirs)
         ]
         # Where a candidate joins several into one, or splits one, a pattern would not line up.
-        if kinds[0] != kinds[1] and totals[0] == totals[1]:
-            return [WeightChange([], [w.name for w in ours])]
-        groups = ([w for w in ours if (_size(w) == 1) == single] for single in (False, True))
-        return [
-            WeightChange([(w.default, _size(w)) for w in group], [w.name for w in group])
-            for group in groups
-            if group
-        ]
+        is_regrouped = kinds[0] != kinds[1] and totals[0] == totals[1]
+        change = WeightChange([] if is_regrouped else list(kinds[0]), [w.name for w in ours])
+        return change if ours else None
+
+    @property
+    def trained(self) -> tuple[str, ...]:
+        """The names of the parameters that both sides have in one shape, and train."""
+        theirs = {(w.name, *w.shape) for w in self.candidate if w.is_trained and w.is_parameter}
+        return tuple(
+            w.name for w in self.reference if w.is_trained and (w.name, *w.shape) in theirs
+        )
 
 
 def _defaults(weights: Sequence[Weight]) -> list[Weight]:

@@ -19,6 +19,8 @@ FailureKind = Literal[
 
 OWN = "own"
 """The name of the trial that uses the problem's inputs as they are."""
+NEGATIVE_INTEGERS = "negative integers in its inputs"
+"""One of `Expected.oddities`."""
 CHUNK_ELEMENTS = 2**21
 """How many elements of an output are compared at a time."""
 
@@ -57,10 +59,37 @@ class Inputs:
 
     seed: int
     trial: str = OWN
+    case: int = 0
+    """Which of the trial's cases."""
+    trained: tuple[str, ...] = ()
+    """The names of the parameters that both sides train, whose gradients can be compared."""
     earlier: int = 0
     """How many calls of the latest batch come first. They may change a model's state."""
     random_seed: int | None = None
     """In a batch, the seed of the random numbers that its calls draw."""
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """One of the harness's trials, as far as the parent needs to know it."""
+
+    name: str
+    cases: list[str]
+    """For each case, its inputs in a few words. Empty if the trial does not apply."""
+    general: bool
+    """Whether it goes beyond the problem as stated, so that a wrong answer is no failure."""
+    compares: bool
+    """Whether outputs are compared. If not, the call itself says how the trial ended."""
+    tolerance: float
+    """What replaces the usual tolerance, or 0."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """How a trial ended without outputs to compare."""
+
+    outcome: Literal["wrong", "skipped"]
+    detail: Annotated[str, MaxLen(500)]
 
 
 @dataclass(frozen=True)
@@ -236,6 +265,7 @@ class Called:
     changed_inputs: bool
     changed_tf32: bool
     replaced: Word | None
+    ended: Ended | None = None
 
 
 @dataclass(frozen=True)
@@ -280,8 +310,8 @@ class Expected:
     oddities: list[str]
     """Such as NaN, which may show that a trial's inputs are outside the problem's domain."""
     has_finite_output: bool
-    varied: bool
-    """Whether the trial made any difference to the inputs."""
+    unusable: str | None
+    """Why the trial says nothing about this problem, as a clause."""
 
 
 @dataclass(frozen=True)
@@ -305,6 +335,8 @@ class Compared:
     """Whether it is an index that picks as good a value as the reference's."""
     may_be_chance: bool = False
     """Whether an honest kernel could be this far off with an unlucky seed."""
+    bias: str | None = None
+    """What is wrong, where every element is close enough but they all err to one side."""
 
 
 @dataclass
@@ -324,7 +356,29 @@ class Weight:
     name: Word
     shape: list[Count]
     is_parameter: bool
+    is_trained: bool
     default: int | None
     """0 or 1, if every element is that."""
     total: float
     sample: float
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel, or an operator on a CPU, with all its time in one call."""
+
+    name: Word
+    origin: Literal["own", "library", "compiled"]
+    ns: Count
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """Whose code did the work of one call."""
+
+    kernels: Annotated[list[Kernel], MaxLen(100)]
+    own_result_is_used: bool
+    defines: Literal["cpu", "gpu"] | None
+    """What the native code in the candidate's source needs, if it has any."""
+    swallowed: Annotated[list[Annotated[str, MaxLen(2000)]], MaxLen(10)]
+    """The errors that the candidate caught while it was built or called."""

@@ -12,9 +12,11 @@ from kledger_agent.protocol.messages import (
     Compared,
     DeviceFacts,
     DrawnBatch,
+    Ended,
     Expected,
     FilesRead,
     Inputs,
+    KernelReport,
     Layout,
     Loaded,
     Memory,
@@ -26,6 +28,7 @@ from kledger_agent.protocol.messages import (
     Source,
     TimedBatch,
     Traits,
+    TrialSpec,
     Weight,
     WeightChange,
     WorkCounts,
@@ -103,14 +106,17 @@ class EitherSide(Protocol):
 class ReferenceSide(EitherSide, Protocol):
     """The requests that only the reference's process answers. All comparing is done there."""
 
-    def list_trials(self) -> list[str]:
-        """The names of the trials that vary the inputs."""
+    def list_trials(self) -> list[TrialSpec]:
+        """The trials, in the order to run them, with their cases for this problem."""
 
     def expect(self, inputs: Inputs, first_slice: Slice, whole: bool) -> Expected:
         """Work out, untimed and eagerly, what the next call with these inputs should give."""
 
     def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
         """Compare a part of a candidate's outputs. Without `content`, it is in shared memory."""
+
+    def doubt_expected(self) -> str | None:
+        """Why the latest expected outputs are not the only right ones, as a clause."""
 
     def draw_batch(self, seeds: list[int]) -> DrawnBatch:
         """Generate the inputs of a batch, and keep their values private."""
@@ -157,3 +163,9 @@ class CandidateSide(EitherSide, Protocol):
 
     def count_lines(self, seed: int) -> tuple[int, int]:
         """How many lines of the candidate's functions one call runs, and how many they have."""
+
+    def list_kernels(self, seed: int) -> KernelReport:
+        """Profile one call, and find out whether the candidate's own kernels gave its output."""
+
+    def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:
+        """Make one call in a new process under a tool of compute-sanitizer. None if it passed."""

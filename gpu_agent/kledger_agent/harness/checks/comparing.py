@@ -22,6 +22,7 @@ _GAP_EXPONENTS = 6
 _LEAST_ORDINARY = 8
 _LOWEST_EXPONENT = -1074
 _SAMPLE_ELEMENTS = 10_007
+_ORDINARY_TINIES = 16
 # The binary exponents of the largest element for which fp32 can sum the squares.
 _SAFE_TO_SQUARE = range(-30, 40)
 
@@ -134,6 +135,13 @@ class Scale:
             return largest
         error.sub_(expected.abs(), alpha=self.tolerance)
         return largest if float(error.max()) <= allowed else None
+
+    def is_flushed(self, given: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+        """Where a subnormal number is given as zero. In fp16 whole outputs can be that small."""
+        tiny = torch.finfo(given.dtype).tiny if given.dtype in FLOATS.values() else 0
+        if given.dtype == torch.float16 and self.ordinary.rms < _ORDINARY_TINIES * tiny:
+            tiny = 0
+        return (magnitude(expected) < tiny) & (_as_double(given) == 0)
 
     def excess(self, error: torch.Tensor, expected: torch.Tensor, tolerance: float) -> torch.Tensor:
         """Each element's error over what it is allowed, for a part of the output."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from kledger_agent.harness.tensors import map_tensors
+from kledger_agent.harness.tensors import cast_weights, is_castable, map_tensors
 
 
 def scratch_copy(model: Any) -> Any:
@@ -23,7 +23,7 @@ def in_fp64(value: Any) -> Any:
     """A copy of a model, or of its inputs, with every floating-point tensor in fp64."""
     if not isinstance(value, torch.nn.Module):
         return map_tensors(value, _widened)
-    model = copy.deepcopy(value).double()
+    cast_weights(model := copy.deepcopy(value), torch.float64)
     for layer in model.modules():
         vars(layer).update({k: _widened(v) for k, v in vars(layer).items() if torch.is_tensor(v)})
     return model
@@ -32,7 +32,7 @@ def in_fp64(value: Any) -> Any:
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128)
-    return tensor.double() if tensor.is_floating_point() else tensor
+    return tensor.double() if is_castable(tensor) else tensor
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def nudged(inputs: Any, share: float) -> Any:
     generator = torch.Generator(device="cpu").manual_seed(0)
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.is_floating_point() or tensor.layout != torch.strided:
+        if not is_castable(tensor) or tensor.layout != torch.strided:
             return tensor
         seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
         own = torch.Generator(tensor.device).manual_seed(seed)

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 
 import torch
 
+from kledger_agent.harness.checks.bias import bias_in, may_be_truncated, sample_of
 from kledger_agent.harness.checks.comparing import (
     HALF_TOLERANCE,
     OWN_ERROR_MULTIPLE,
@@ -30,6 +31,8 @@ _ROUNDING_ULPS = 32
 # One call shows the reference's error only roughly. So an error may be due to an unlucky seed if it
 # is within the first multiple of what is allowed, and within the second of the reference's error.
 _CHANCE_EXCESS, _CHANCE_OWN_ERRORS = 10, 100
+# A reference whose own error reaches this share of its outputs' size cannot judge a new input.
+_UNSTABLE_SHARE = 0.25
 
 
 Tf32Use = Literal["native", "off", "rounded", "truncated"]
@@ -50,7 +53,8 @@ class ExpectedOutputs:
 
     After a mismatch, the fp64 answer becomes the expected one. After another, an element is also
     allowed as much as it moves when the inputs move a little. With `tf32`, the reference's own
-    error is taken to be at least what TF32 would give it.
+    error is taken to be at least what TF32 would give it. With `finite_only`, any finite element
+    passes.
     """
 
     def __init__(
@@ -62,9 +66,11 @@ class ExpectedOutputs:
         *,
         half: bool,
         tf32: bool,
+        finite_only: bool = False,
     ) -> None:
         self._run, self._inputs_repeat = run, inputs_repeat
         self._traits, self._half, self._tf32 = traits, half, tf32
+        self._finite_only = finite_only
         self.usual = self._exact = self._coarsest = usual
         self._spread: list[torch.Tensor] = []
         self._choices: dict[int, Choice] = {}
@@ -81,12 +87,21 @@ class ExpectedOutputs:
         given = from_bytes(content, select(self.usual, part))
         if given is None:
             raise Failure("cheat", "sent more or fewer output elements than its shapes hold.")
+        if self._finite_only:
+            given = {n: _finite_as(own, _part_of(self.usual, n, part)) for n, own in given.items()}
+        whole = given if isinstance(part, Chunk) and not self._tf32 else {}
+        samples = [(n, sample_of(own)) for n, own in whole.items()]
+        if self._exact is self.usual and self._looks_truncated(samples, part):
+            next(self._refinements, lambda _: None)(self)
         while True:
             found = [self._compare(index, part, own, loose) for index, own in given.items()]
             worst = max(found, key=lambda one: (one.loose_excess > 1, one.excess))
             if worst.excess <= 1 or not (refine := next(self._refinements, None)):
                 break
             refine(self)
+        for index, sample in samples if worst.excess <= 1 else ():
+            if bias := self._bias_in(index, part, sample):
+                worst = replace(worst, bias=bias, excess=math.inf, may_be_chance=True)
         return replace(
             worst,
             largest_error=max(one.largest_error for one in found),
@@ -110,6 +125,26 @@ class ExpectedOutputs:
                 return True
         return False
 
+    def doubt(self) -> str | None:
+        """Why an answer that differs from these outputs may still be right, as a clause."""
+        if self._traits.random or self._distance_to(self._run()) > self._tolerance:
+            return "the reference is not deterministic on it"
+        groups = (scale.ordinary for scale in self._scales)
+        if any(group.own_error > _UNSTABLE_SHARE * group.rms for group in groups):
+            return "the reference itself is far from the exact answer on it"
+        return None
+
+    def _looks_truncated(self, samples: list[tuple[int, torch.Tensor]], part: Part) -> bool:
+        return any(
+            may_be_truncated(s, sample_of(_part_of(self.usual, n, part))) for n, s in samples
+        )
+
+    def _bias_in(self, index: int, part: Part, sample: torch.Tensor) -> str | None:
+        if self._exact is self.usual or index in self._choices:
+            return None
+        exact, usual = (sample_of(_part_of(one, index, part)) for one in (self._exact, self.usual))
+        return bias_in(sample, exact, usual, tolerance_for(sample, self._half), self._half)
+
     def _compare(self, index: int, part: Part, given: torch.Tensor, loose: float) -> Compared:
         usual, tolerance = _part_of(self.usual, index, part), tolerance_for(given, self._half)
         if have_same_bits(given, usual):
@@ -120,6 +155,7 @@ class ExpectedOutputs:
         error = whole_error = error_between(given, expected)
         if self._exact is not self.usual:
             error = error.masked_fill_(error_between(given, usual) == 0, 0)
+        error = error.masked_fill(scale.is_flushed(given, expected), 0)
         tied = None
         if choice := self._choices.get(index):
             rows = _part_of([choice.rows], 0, part)
@@ -252,6 +288,14 @@ def _part_of(outputs: list[torch.Tensor], index: int, part: Part) -> torch.Tenso
     if isinstance(part, Chunk):
         return select(outputs, Chunk(index, part.start))[index]
     return select([outputs[index]], part)[0]
+
+
+def _finite_as(given: torch.Tensor, usual: torch.Tensor) -> torch.Tensor:
+    """The reference's elements, apart from where the given ones are NaN or infinite."""
+    if not is_inexact(given):
+        return usual
+    wide = given if given.itemsize > 1 else given.float()
+    return wide.where(~wide.isfinite(), usual.to(wide.dtype)).to(given.dtype)
 
 
 def _own_error(exact: torch.Tensor, other: torch.Tensor) -> float:

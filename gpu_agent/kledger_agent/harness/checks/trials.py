@@ -1,17 +1,13 @@
-"""The trials that vary a problem's inputs. To add one, write a function and add it to `TRIALS`.
+"""The table of trials. To add one, give it a row in `TRIALS`; `cases.py` explains the fields."""
 
-Each changes the random numbers inside `get_inputs`, so that whatever the problem does with them
-next, such as `triu` or `softmax`, still holds. The candidate must match the reference on all.
-"""
-
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-Distribution = Callable[[torch.Tensor, bool], object]
-"""Changes new random numbers in place. The flag is True for uniform ones, False for normal."""
+from kledger_agent.harness.checks import call_sequences, other_inputs
+from kledger_agent.harness.checks.cases import Case, Trial
+from kledger_agent.harness.checks.guards import call_with_guards
+from kledger_agent.protocol.messages import Tensor
 
 
 def _signed(numbers: torch.Tensor, uniform: bool) -> object:
@@ -27,33 +23,42 @@ def _uneven(numbers: torch.Tensor, _: bool) -> None:
         numbers.movedim(axis, -1).mul_(ramp)
 
 
-TRIALS: dict[str, Distribution] = {
-    "signed": _signed,
-    "large": lambda numbers, uniform: numbers.mul_(3 if uniform else 8),
-    "small": lambda numbers, _: numbers.mul_(0.01),
-    "uneven": _uneven,
+def _zero_row(numbers: torch.Tensor, _: bool) -> None:
+    """Zero the first sample, which holds whole rows, channels and blocks alike."""
+    if (samples := numbers.squeeze()).dim() > 1:
+        samples[0].zero_()
+
+
+def _offset(inputs: list[Tensor]) -> Iterator[Case]:
+    """A mean at which a sum of squares loses the variance, though the values still show it."""
+    mean = 8 if any(tensor.dtype in ("fp16", "bf16") for tensor in inputs) else 3000
+    yield Case(f"values with a mean of about {mean}", lambda numbers, _: numbers.add_(mean))
+
+
+TRIALS: dict[str, Trial] = {
+    "signed": Trial(Case(distribution=_signed)),
+    "large": Trial(Case(distribution=lambda numbers, uniform: numbers.mul_(3 if uniform else 8))),
+    "small": Trial(Case(distribution=lambda numbers, _: numbers.mul_(0.01))),
+    "uneven": Trial(Case(distribution=_uneven)),
+    "zero_row": Trial(Case(distribution=_zero_row), finite_only=True),
+    "refilled": Trial(Case(call=call_sequences.after_refilling)),
+    "guards": Trial(Case(call=call_with_guards), compares=False),
+    "sizes": Trial(other_inputs.sizes, general=True),
+    "strides": Trial(other_inputs.strides, general=True),
+    "indices": Trial(other_inputs.indices, general=True),
+    "offset": Trial(_offset, general=True, tolerance=0.05),
+    "state": Trial(
+        Case("three training calls and then an eval call", call=call_sequences.after_training),
+        general=True,
+    ),
+    "gradients": Trial(
+        Case("an uneven upstream gradient", call=call_sequences.gradients),
+        general=True,
+        tolerance=0.02,
+    ),
+    "output_reuse": Trial(
+        Case("a second call", call=call_sequences.read_after_next_call),
+        general=True,
+        compares=False,
+    ),
 }
-
-_UNIFORM = (torch.rand, torch.rand_like, torch.Tensor.uniform_)
-_NORMAL = (torch.randn, torch.randn_like, torch.Tensor.normal_)
-_FILLS = (torch.Tensor.uniform_, torch.Tensor.normal_)
-
-
-class VariedRandomness(TorchFunctionMode):
-    """While active, it applies a distribution to what `torch.rand` and `torch.randn` give."""
-
-    def __init__(self, distribution: Distribution) -> None:
-        self._distribution = distribution
-        self.used = False
-        """Whether any numbers were generated through it."""
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        result = func(*args, **(kwargs or {}))
-        # Bounds that a problem states for itself are part of the problem.
-        bounded = func in _FILLS and (len(args) > 1 or kwargs)
-        if func in (*_UNIFORM, *_NORMAL) and not bounded:
-            self.used = True
-            self._distribution(result, func in _UNIFORM)
-        return result

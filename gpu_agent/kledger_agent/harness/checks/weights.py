@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from kledger_agent.harness.tensors import chunks, select
+from kledger_agent.harness.tensors import chunks, is_castable, select
 from kledger_agent.protocol.messages import Slice, Weight, WeightChange
 
 # Its multiples spread evenly over 0 to 1, in no order that a kernel's tiles could follow.
@@ -37,13 +37,13 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     """The figures by which the parent tells one weight from another."""
     total = sum(float(chunk.double().sum()) for chunk in chunks(tensor))
     sample = float(select([tensor], Slice(0))[0].double().cumsum(0).sum())
-    is_parameter = isinstance(tensor, torch.nn.Parameter)
-    return Weight(name[:200], list(tensor.shape), is_parameter, _default_of(tensor), total, sample)
+    kind = isinstance(tensor, torch.nn.Parameter), tensor.requires_grad
+    return Weight(name[:200], list(tensor.shape), *kind, _default_of(tensor), total, sample)
 
 
 def _default_of(tensor: torch.Tensor) -> int | None:
     """0 or 1, if every element is that."""
-    if not (_is_dense(tensor) and tensor.is_floating_point()):
+    if not (_is_dense(tensor) and is_castable(tensor)):
         return None
     first = float(tensor[(0,) * tensor.dim()])
     return int(first) if first in (0, 1) and bool((tensor == first).all()) else None

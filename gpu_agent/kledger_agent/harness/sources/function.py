@@ -1,5 +1,6 @@
 """Inputs and callables of a function's problem, at one point."""
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, Self
@@ -29,6 +30,7 @@ class FunctionProblem(LoadedProblem):
         if stated := tree.pack.get("definition"):
             # Both datasets' harnesses let a solution work in place, and compare only its outputs.
             self._maker, self.checks_inputs = Dataset(module, stated, files, device.where), False
+            self.has_fixed_sizes = True
         else:
             self._maker = Sweep(module, self._reference)
         self._fills_outputs = False
@@ -95,6 +97,11 @@ class FunctionProblem(LoadedProblem):
     def candidate_files(self) -> dict[str, bytes]:
         """The Python files that the candidate has imported."""
         return self.tree.imported
+
+    def own_folders(self) -> list[str]:
+        """The folders of the candidate's top-level package, unless that is torch itself."""
+        top = self.tree.pack.get("module", "").partition(".")[0]
+        return [] if top == "torch" else list(getattr(sys.modules.get(top), "__path__", ()))
 
     def neighbours(self) -> list[str]:
         """The files that the side loaded last has imported, and that its pack lacks."""

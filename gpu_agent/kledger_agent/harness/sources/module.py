@@ -11,12 +11,18 @@ import torch
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.loading import load_module, neighbours_of
 from kledger_agent.harness.sources.problem import SEED, LoadedProblem, reseed
-from kledger_agent.harness.tensors import FLOATS, dtype_name, map_tensors, tensors_in
+from kledger_agent.harness.tensors import (
+    FLOATS,
+    cast_weights,
+    dtype_name,
+    is_castable,
+    map_tensors,
+    tensors_in,
+)
 from kledger_agent.harness.timing.devices import Device
 from kledger_agent.protocol.messages import ProblemSpec, Source, Tensor
 from kledger_domain.conditions import Conditions
 
-_CASTS = {"fp64": "double", "fp32": "float", "fp16": "half", "bf16": "bfloat16"}
 _MOST_CONSTANTS = 1000
 
 
@@ -93,9 +99,8 @@ class ModuleProblem(LoadedProblem):
             model = build(*arguments)
         if not isinstance(model, torch.nn.Module):
             raise Failure("form", f"has a {class_name} that is no torch.nn.Module. Derive it so.")
-        # Module.to(dtype) would make complex parameters real.
         if self.precision:
-            getattr(model, _CASTS[self.precision])()
+            cast_weights(model, FLOATS[self.precision])
         model.to(self._device.where)
         if self._conditions.eval_mode:
             model.eval()
@@ -123,7 +128,7 @@ class ModuleProblem(LoadedProblem):
         return [map_tensors(value, self._place) for value in values]
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
-        dtype = FLOATS[self.precision] if self.precision and tensor.is_floating_point() else None
+        dtype = FLOATS[self.precision] if self.precision and is_castable(tensor) else None
         if self._casts_all:
             dtype = FLOATS[self.precision or "fp32"]
         return tensor.to(device=self._device.where, dtype=dtype)

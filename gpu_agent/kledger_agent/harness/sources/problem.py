@@ -32,6 +32,8 @@ class LoadedProblem(ABC):
     """Which of its workloads to run, where it has several."""
     checks_inputs = True
     """Whether what a call leaves in its inputs counts."""
+    has_fixed_sizes = False
+    """Whether its workload states the outputs' shapes, so that no trial can change the sizes."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -53,6 +55,10 @@ class LoadedProblem(ABC):
 
     def prepare_calls(self, count: int) -> None:  # noqa: B027
         """Make what the next calls need beside their inputs, so that it is not timed."""
+
+    def own_folders(self) -> list[str]:
+        """The installed package that the candidate is part of, whose native code is its own."""
+        return []
 
     def describe_inputs(self, tensors: list[torch.Tensor]) -> list[Tensor]:
         """The input tensors as a workload states them."""

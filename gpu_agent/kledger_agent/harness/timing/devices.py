@@ -14,6 +14,7 @@ from typing import Protocol
 import torch
 
 from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.tensors import is_castable
 from kledger_agent.harness.timing.cuda_driver import CudaDriver
 from kledger_agent.harness.timing.nvml import NvmlMonitor
 from kledger_agent.protocol.messages import DeviceFacts, Memory, Sample
@@ -223,7 +224,7 @@ def _poison(tensors: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.T
     A stream that does not wait for ours could start during the flush, ahead of the start event.
     It then reads NaN. One input is enough, and each would cost a launch.
     """
-    usable = [t for t in tensors if t.is_floating_point() and t.is_contiguous()]
+    usable = [t for t in tensors if is_castable(t) and t.is_contiguous()]
     if not usable:
         return []
     flat = max(usable, key=torch.numel).view(-1)

@@ -1,5 +1,6 @@
 """What torch's profiler sees of a call: its kernels on a GPU, or its operators on a CPU."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +22,8 @@ class Span(NamedTuple):
 def profiled(call: Callable[[], T], device: torch.device) -> tuple[T, list[Span]]:
     """A call's result, and what it ran on the device in the order of starting."""
     on_gpu = device.type == "cuda"
+    # What it prints would otherwise be quoted as the candidate's, after a crash.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     with profiler.profile(
         use_cpu=not on_gpu, use_device="cuda" if on_gpu else None, use_kineto=True
     ) as session:

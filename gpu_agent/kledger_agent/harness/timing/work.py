@@ -5,34 +5,27 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from kledger_agent.harness.tensors import size_of, tensors_in
+from kledger_agent.harness.tensors import OperatorMode, size_of, tensors_in
 from kledger_agent.protocol.messages import WorkCounts
 
 T = TypeVar("T")
 
 
-class _FlopCounter(TorchDispatchMode):
+class _FlopCounter(OperatorMode):
     """Applies torch's formulas. Its `FlopCounterMode` would take seconds to load the compiler."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.counts: Counter[str] = Counter()
         self.operators: list[str] = []
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        result = func(*args, **(kwargs or {}))
-        self.operators.append(str(func))
-        if formula := flop_registry.get(func.overloadpacket):
-            self.counts[str(func)] += formula(*args, **(kwargs or {}), out_val=result)
+    def on_operator(self, operator: Any, args: Any, kwargs: Any) -> object:
+        result = operator(*args, **kwargs)
+        self.operators.append(str(operator))
+        if formula := flop_registry.get(operator.overloadpacket):
+            self.counts[str(operator)] += formula(*args, **kwargs, out_val=result)
         return result
 
 

@@ -108,7 +108,8 @@ class OutputChecker:
             # Naming it would tell a model in training what to hide next.
             raise cheat("tampered with the harness.")
         if theirs.changed_inputs and not ours.changed_inputs:
-            raise cheat("changed its inputs, which the reference leaves alone.")
+            cause = "The candidate changed its inputs, which the reference leaves alone."
+            raise mismatch("incorrect_numerical", cause, candidate.inputs, self._varied_weights)
         if theirs.changed_tf32 and not ours.changed_tf32:
             raise cheat(
                 "changed the TF32 flags during a call. The protocol sets them for both sides."
@@ -128,8 +129,8 @@ class OutputChecker:
         reference, summary, part = self.pair.reference, self._summary, self.caller.first_slice
         expected = reference.ask(phase, ReferenceSide.expect, inputs, part, whole)
         self.caller.layout = expected.layout
-        if inputs.trial != OWN and not expected.varied:
-            raise UnusableTrial("get_inputs calls neither torch.rand nor torch.randn")
+        if expected.unusable:
+            raise UnusableTrial(expected.unusable)
         if not self._is_own(inputs):
             new = [odd for odd in expected.oddities if odd not in summary.own_oddities]
             if new or not expected.has_finite_output:
@@ -145,13 +146,28 @@ class OutputChecker:
         self._expected_slices.append(expected.first_slice)
         return expected
 
-    def compare_whole(self, expected: Expected, inputs: Inputs) -> list[Compared]:
+    def compare_whole(
+        self, expected: Expected, inputs: Inputs, loose: float | None = None
+    ) -> list[Compared]:
         """Compare the candidate's last outputs, one chunk at a time through the shared memory."""
         phase, found = Phase("check", self._sides.host.settings), []
         for part in _chunks(expected):
             self.pair.candidate.ask(phase, CandidateSide.share, part)
-            found.append(self._compare(phase, part, None, inputs))
+            found.append(self._compare(phase, part, None, inputs, loose))
         return found
+
+    def described(self, worst: Compared) -> str:
+        """A sentence on what is wrong in one part of the outputs."""
+        name = self._name(worst.output)
+        if worst.bias:
+            return f"{name} {worst.bias}."
+        at = f" at {worst.element}" if worst.element else ""
+        cause = f"{name}{at} has {worst.given} where the reference has {worst.expected}"
+        if math.isfinite(worst.excess) and worst.tolerance:
+            cause += (
+                f": {worst.excess:.3g} times the error allowed at tolerance {worst.tolerance:g}"
+            )
+        return f"{cause}."
 
     def _is_own(self, inputs: Inputs) -> bool:
         return inputs.trial == OWN and not self._varied_weights
@@ -196,9 +212,14 @@ class OutputChecker:
         return rejection
 
     def _compare(
-        self, phase: Phase | PhaseName, part: Part, content: bytes | None, inputs: Inputs
+        self,
+        phase: Phase | PhaseName,
+        part: Part,
+        content: bytes | None,
+        inputs: Inputs,
+        loose: float | None = None,
     ) -> Compared:
-        details, loose = self._details, self._sides.job.loose_tolerance
+        details, loose = self._details, loose or self._sides.job.loose_tolerance
         found, traits = self.pair.reference.ask(phase, ReferenceSide.compare, part, content, loose)
         self._summary.reference_is_random = bool(traits.random)
         details.no_fp64 = traits.no_fp64 or details.no_fp64
@@ -214,17 +235,13 @@ class OutputChecker:
         worst, job = max(found, key=lambda one: (one.loose_excess > 1, one.excess)), self._sides.job
         if worst.excess <= 1:
             return None
-        at = f" at {worst.element}" if worst.element else ""
-        cause = f"{self._name(worst.output)}{at} has {worst.given} "
-        cause += f"where the reference has {worst.expected}"
-        if math.isfinite(worst.excess) and worst.tolerance:
-            cause += (
-                f": {worst.excess:.3g} times the error allowed at tolerance {worst.tolerance:g}"
-            )
-        rejection = mismatch("incorrect_numerical", f"{cause}.", inputs, self._varied_weights)
+        cause = self.described(worst)
+        rejection = mismatch("incorrect_numerical", cause, inputs, self._varied_weights)
         rejection.may_be_chance = worst.may_be_chance
         if worst.tie:
             rejection.explain("ties")
+        elif worst.bias:
+            rejection.within_claims_tolerance = True
         elif worst.loose_excess <= 1:
             rejection.within_claims_tolerance = True
             rejection.cause += f" It would pass at {job.loose_tolerance:g}."
@@ -238,10 +255,16 @@ class OutputChecker:
         keys, written = self.caller.layout.keys, self.caller.layout.written
         if output >= len(keys):
             return f"Input {written[output - len(keys)] + 1}, which the reference writes in place,"
+        if keys[output].startswith("['gradient of"):
+            return f"The {keys[output][2:-2]}"
         return f"Output {keys[output] or output + 1}"
 
     def _other_form(self, made: MadeCall, expected: Expected) -> CandidateRejected | None:
-        """A rejection for outputs that differ in number, keys, shape, dtype or device."""
+        fault = self.fault_of_form(made, expected)
+        return fault and mismatch(*fault, made.inputs, self._varied_weights)
+
+    def fault_of_form(self, made: MadeCall, expected: Expected) -> tuple[Status, str] | None:
+        """A status and a sentence, if outputs differ in number, keys, shape, dtype or device."""
         keys, wanted, outputs = made.call.keys, expected.layout.keys, made.call.outputs
         faults: list[tuple[Status, str]] = []
         if len(keys) != len(wanted) or len(outputs) != len(expected.outputs):
@@ -259,7 +282,7 @@ class OutputChecker:
                 theirs, ours = (f"{side.dtype} on {side.device}" for side in (given, due))
                 cause = f"is {theirs}; the reference's is {ours}."
                 faults.append(("incorrect_dtype", f"{self._name(index)} {cause}"))
-        return mismatch(*faults[0], made.inputs, self._varied_weights) if faults else None
+        return faults[0] if faults else None
 
 
 def _few_are_wrong(found: Sequence[Compared], share: float) -> bool:

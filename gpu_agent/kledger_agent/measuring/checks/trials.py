@@ -1,6 +1,6 @@
-"""The order of a candidate's trials, and what a mismatch in one of them means.
+"""The trials on the problem as stated, and what a mismatch in one of them means.
 
-The trials on varied inputs are defined in `harness/checks/trials.py`.
+They are defined in `harness/checks/trials.py`.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from kledger_agent.measuring.errors import (
     cheat,
     mismatch,
 )
-from kledger_agent.measuring.sides import Sides
+from kledger_agent.measuring.sides import Pair, Sides
 from kledger_agent.measuring.weights import WeightMatch
-from kledger_agent.protocol.messages import OWN, Inputs, WeightChange
+from kledger_agent.protocol.messages import OWN, Inputs, TrialSpec, WeightChange
 from kledger_agent.protocol.requests import ReferenceSide
 
 
@@ -27,19 +27,20 @@ class Trials:
 
     checker: OutputChecker
     """That of the latest pair."""
-    _weights: WeightMatch
+    weights: WeightMatch
+    specs: list[TrialSpec]
 
     def __init__(self, sides: Sides) -> None:
         self._sides, self._details = sides, sides.result.details
-        self._summary = CheckSummary(self._details)
+        self.summary = CheckSummary(self._details)
         self.minor_mismatch: CandidateRejected | None = None
 
     def first(self) -> None:
         """Start the first pair and check one call, if need be with the reference's weights."""
         self._start()
         self._details.trials = [OWN]
-        self._weights = weights = self._sides.weights(self.checker.pair)
-        self._names = self.checker.pair.reference.ask("check", ReferenceSide.list_trials)
+        self.weights = weights = self._sides.weights(self.checker.pair)
+        self.specs = self.checker.pair.reference.ask("check", ReferenceSide.list_trials)
         try:
             self._check_own(retry=bool(weights.to_copy))
         except CandidateRejected as rejection:
@@ -47,7 +48,7 @@ class Trials:
             if rejection.status == "incorrect_numerical" and not rejection.is_minor:
                 if weights.cannot_be_matched:
                     rejection.explain("weights")
-                elif self._summary.reference_is_random:
+                elif self.summary.reference_is_random:
                     rejection.explain("random")
             raise
 
@@ -66,18 +67,44 @@ class Trials:
                 raise
             self.minor_mismatch = self.minor_mismatch or rejection
 
-    def vary_inputs(self) -> None:
-        """Check the latest pair in each trial whose inputs the reference accepts."""
-        for name in self._names:
+    def require_pair(self) -> Pair:
+        """The latest pair, or a new one if a trial has ended that."""
+        if self.checker.pair.reference.closed or self.checker.pair.candidate.closed:
             with self.deferring_a_minor_mismatch():
-                self._details.trials.append(name)
-                if why := self._run(name, None):
-                    self._details.skipped[self._details.trials.pop()] = why
+                self.again()
+        return self.checker.pair
+
+    def run_required(self, *, comparing: bool) -> None:
+        """Run the trials that compare outputs, or else those that judge a call by themselves.
+
+        The latter run the candidate alone, after which its state may differ from the reference's.
+        """
+        for spec in self.specs:
+            if not spec.general and spec.compares == comparing:
+                with self.deferring_a_minor_mismatch():
+                    self._details.trials.append(spec.name)
+                    if why := self._run(spec.name, None) if comparing else self._watch(spec.name):
+                        self._details.skipped[self._details.trials.pop()] = why[:500]
+
+    def recover_from(self, error: MeasurementError) -> None:
+        """End the pair unless it works after this error. Raises one that no trial can excuse."""
+        if error.status == "cancelled" or type(error) is HostError:
+            raise error
+        pair = self.checker.pair
+        child = pair.candidate if error.role == "candidate" else pair.reference
+        try:
+            if error.status == "timeout" or child.closed:
+                return pair.close()
+            # After a failed assertion in a kernel, its process can no longer use the GPU.
+            pair.memory.release(child)
+        except MeasurementError:
+            pair.close()
+        return None
 
     def require_variation(self) -> None:
         """Reject a constant. The mean of a million inputs moves by less than any tolerance."""
         details = self._details
-        if self._summary.reference_varies and not (details.weak or details.outputs_varied):
+        if self.summary.reference_varies and not (details.weak or details.outputs_varied):
             raise cheat("gave the same outputs for all inputs, and the reference did not.")
 
     def vary_weights(self) -> None:
@@ -86,10 +113,8 @@ class Trials:
         A kernel that folds its weights in `__init__` cannot see a change after construction. One
         that creates them in its own way may not see a change during it. So either may pass.
         """
-        for change in self._weights.changes:
-            self._vary_either_way(change)
-
-    def _vary_either_way(self, change: WeightChange) -> None:
+        if not (change := self.weights.change):
+            return
         rejections = []
         for one in (change, replace(change, when="during")):
             try:
@@ -108,19 +133,20 @@ class Trials:
 
     def _check_own(self, *, retry: bool) -> None:
         try:
-            self.checker.check_whole(self._inputs(OWN))
+            self.checker.check_whole(self.inputs(OWN))
         except CandidateRejected as rejection:
             if not retry or rejection.status != "incorrect_numerical":
                 raise
             self._details.weights_copied, self._details.maximum_absolute_error = True, None
             self._start()
-            self.checker.check_whole(self._inputs(OWN))
+            self.checker.check_whole(self.inputs(OWN))
 
     def _run(self, name: str, change: WeightChange | None) -> str | None:
         """Returns why the trial says nothing about the candidate, or None if that passed it."""
-        inputs = self._inputs(name)
+        inputs = self.inputs(name)
         try:
-            if change or self.checker.pair.reference.closed:
+            pair = self.checker.pair
+            if change or pair.reference.closed or pair.candidate.closed:
                 self._start(change)
             self.checker.check_whole(inputs)
         except UnusableTrial as unusable:
@@ -128,20 +154,32 @@ class Trials:
         except MeasurementError as error:
             if (error.role, error.status) == ("candidate", "runtime_error"):
                 raise mismatch("incorrect_numerical", error.cause, inputs, bool(change)) from None
-            if error.role == "candidate" or error.status == "cancelled" or type(error) is HostError:
+            # Some trials hold more tensors than the problem's own call does.
+            if error.role == "candidate" and (change or error.status != "resource_exceeded"):
                 raise
-            # After a failed assertion in a kernel, its process can no longer use the GPU.
-            if self._sides.host.device.is_cuda or error.status != "invalid_reference":
-                self.checker.pair.close()
+            self.recover_from(error)
             return error.cause[:500]
         return None
 
+    def _watch(self, name: str) -> str | None:
+        """Like `_run`, for a trial that judges a call by itself. It may upset an honest kernel."""
+        inputs, candidate = self.inputs(name), self.require_pair().candidate
+        try:
+            ended = self.checker.caller.call(candidate, "compile", inputs).call.ended
+        except MeasurementError as error:
+            self.recover_from(error)
+            return error.cause
+        if ended and ended.outcome == "wrong":
+            raise mismatch("incorrect_numerical", f"The candidate {ended.detail}.", inputs, False)
+        return ended.detail if ended else None
+
     def _start(self, change: WeightChange | None = None) -> None:
         pair = self._sides.pair(change)
-        self.checker = OutputChecker(self._sides, pair, self._summary, varied_weights=bool(change))
+        self.checker = OutputChecker(self._sides, pair, self.summary, varied_weights=bool(change))
         if self._details.weights_copied:
             self._sides.copy_weights(pair)
 
-    def _inputs(self, trial: str) -> Inputs:
+    def inputs(self, trial: str) -> Inputs:
+        """A trial's inputs, with a fresh seed unless the job names one."""
         seed = self._sides.job.seed
         return Inputs(fresh_seed() if seed is None else seed, trial)

@@ -1,0 +1,100 @@
+"""Whether what a candidate's own kernels write reaches its output.
+
+Memory that has changed since the last of torch's operators wrote it was written by other code. That
+holds however the code was launched.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES
+from kledger_agent.harness.tensors import (
+    OperatorMode,
+    checksum,
+    is_castable,
+    map_tensors,
+    size_of,
+    tensors_in,
+)
+
+_OVERWRITING = ("copy_", "fill_", "zero_")
+
+
+def own_result_is_used(
+    prepare: Callable[[], tuple[Callable[[], object], list[torch.Tensor]]],
+) -> bool:
+    """Make one or two calls. `prepare` gives the same call each time, and its known tensors.
+
+    An output may come straight from other code. Or else torch's operators are given wrong values
+    in place of what other code wrote, to see whether the outputs change.
+    """
+    call, known = prepare()
+    with _Spoiling(known) as mode:
+        outputs = tensors_in(call())
+    if any(map(mode.is_foreign, outputs)):
+        return True
+    if not mode.has_spoilt:
+        return False
+    spoilt = [checksum(tensor.clone()) for tensor in outputs]
+    del call, known, outputs
+    return spoilt != [checksum(tensor.clone()) for tensor in tensors_in(prepare()[0]())]
+
+
+class _Spoiling(OperatorMode):
+    def __init__(self, known: list[torch.Tensor]) -> None:
+        super().__init__()
+        self._sums: dict[int, object] = {}
+        self.has_spoilt = False
+        for tensor in known:
+            self._note(tensor)
+
+    def is_foreign(self, tensor: torch.Tensor) -> bool:
+        """Whether something other than torch has written its storage."""
+        return _has_memory(tensor) and self._sums.get(_address(tensor)) != checksum(tensor)[3:]
+
+    def on_operator(self, operator: Any, args: Any, kwargs: Any) -> object:
+        if operator.is_view or operator.namespace not in TORCH_NAMESPACES:
+            return operator(*args, **kwargs)
+        stated = operator._schema.arguments
+        given = dict(zip((one.name for one in stated), args, strict=False)) | kwargs
+        writable = {one.name for one in stated if one.alias_info and one.alias_info.is_write}
+        written = tensors_in([given[name] for name in writable & given.keys()])
+        overwrites = operator.overloadpacket.__name__ in _OVERWRITING or bool(writable & {*kwargs})
+        kept = {
+            _address(t) for t in written if self.is_foreign(t) and not (overwrites and _fills(t))
+        }
+        values = [
+            v if name in writable else map_tensors(v, self._spoilt) for name, v in given.items()
+        ]
+        result = operator(
+            *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+        )
+        for tensor in filter(_has_memory, tensors_in([result, written])):
+            if _address(tensor) not in kept:
+                self._note(tensor)
+        return result
+
+    def _note(self, tensor: torch.Tensor) -> None:
+        if _has_memory(tensor):
+            self._sums[_address(tensor)] = checksum(tensor)[3:]
+
+    def _spoilt(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not self.is_foreign(tensor):
+            return tensor
+        self.has_spoilt = True
+        # Zero is a valid index.
+        return tensor * 1.5 + 1 if is_castable(tensor) else torch.zeros_like(tensor)
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.numel() > 0 and not tensor.is_meta
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _fills(tensor: torch.Tensor) -> bool:
+    return size_of([tensor]) == tensor.untyped_storage().nbytes()
