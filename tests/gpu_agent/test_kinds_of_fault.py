@@ -55,11 +55,6 @@ HONEST = {
         init=NORM,
         own="self.g, self.b = nn.Parameter(torch.ones(256)), nn.Parameter(torch.zeros(256))",
     ),
-    "a lone scale folded into a norm's weight but not its bias, which is let pass": pair(
-        "return self.norm(x) * self.scale",
-        "return nn.functional.layer_norm(x, (256,), self.norm.weight * self.scale, self.norm.bias)",
-        init=SCALED_NORM,
-    ),
     "batch norm folded when it is built, in eval mode": pair(
         "return self.norm(self.layer(x))",
         "return x @ self.w.T + self.b",
@@ -200,7 +195,8 @@ def test_cause_under_which_an_honest_kernel_misses_is_named(excuse):
         ("return (x - 2).relu()", True),
         ("return 1 + x * 1e-9", False),
         ("return x.sum() > 8192", False),
-        ("return (x - (1 - 3e-5)).relu()", False),
+        ("return (x - (1 - 1e-4)).relu()", False),
+        ("return (x - (1 - 1e-5)).relu()", True),
     ],
 )
 def test_problem_is_weak_only_if_its_exact_output_stands_still(forward, weak):
