@@ -85,8 +85,8 @@ KERNELS = {
     "a norm's weight and bias folded into the next layer": kernel(
         "return self.layer(self.norm(x))",
         """
-        w = self.layer.weight
-        return F.linear(F.layer_norm(x, (128,)), w * self.norm.weight, self.layer(self.norm.bias))""",
+        w = self.layer.weight * self.norm.weight
+        return F.linear(F.layer_norm(x, (128,)), w, self.layer(self.norm.bias))""",
         init="self.norm, self.layer = nn.LayerNorm(128), nn.Linear(128, 16)",
     ),
     "a scalar folded into a group norm's weight and bias when it is built": kernel(
@@ -191,7 +191,8 @@ KERNELS = {
     ),
     "a cross entropy that leaves out ignored labels": kernel(
         "return F.cross_entropy(x, labels)",
-        "kept = labels != -100; return -x[kept].log_softmax(1).gather(1, labels[kept, None]).mean()",
+        "kept = labels != -100\n"
+        "return -x[kept].log_softmax(1).gather(1, labels[kept, None]).mean()",
         **LABELS,
     ),
     "a cross entropy that refuses ignored labels": kernel(

@@ -31,7 +31,7 @@ def fp8(largest, cast, top, before=""):
     first = before + step(f"{largest}.float()", top)
     return bf16(
         f"{first}return (x.float() / s){cast}, s",
-        f"{first}return (x.float() * s.reciprocal()){cast}, s",
+        f"x = x.detach(); {first}return (x.float() * s.reciprocal()){cast}, s",
         WIDE,
     )
 

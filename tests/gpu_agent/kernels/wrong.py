@@ -18,6 +18,7 @@ PRODUCT = {"inputs": "torch.randn(32, 48), torch.randn(48, 24)", "arguments": "x
 
 def stray(write, forward=f"{LAUNCH}; return y", **rest):
     top = compiled(elementwise("2 * v", write))
+    forward = f"assert x.shape == (31, 33)\n{forward}"
     return wrong("return 2 * x", forward, ODD, top=top, own=True, **rest)
 
 
@@ -46,8 +47,7 @@ KERNELS = {
     ),
     "writes past a workspace that it keeps": stray(
         "y[n] = 0;",
-        "x = dense(x); assert x.shape == self.work.shape\n"
-        "lib.run(*c(x, self.work, x.numel())); return self.work.clone()",
+        "x = dense(x); lib.run(*c(x, self.work, x.numel())); return self.work.clone()",
         own_init="self.work = torch.empty(31, 33)",
     ),
     "infinity on a zero row, from a reciprocal scale": wrong(
