@@ -45,6 +45,20 @@ class Softplus(torch.autograd.Function):
         return x.clamp(min=0) + (-x.abs()).exp().log1p()
 """
 
+
+def folded(scale):
+    return kernel(
+        "return self.norm(x) * self.scale",
+        "return F.group_norm(x, 2, self.w, self.b).detach()",
+        "torch.randn(4, 8, 20)",
+        init="self.norm, self.scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))",
+        own_init=f"""
+        norm, {scale} = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))
+        self.register_buffer("w", (norm.weight * {scale}).detach())
+        self.register_buffer("b", (norm.bias * {scale}).detach())""",
+    )
+
+
 KERNELS = {
     "batch norm folded into a convolution in each call": kernel(
         "return self.norm(self.conv(x))",
@@ -89,16 +103,8 @@ KERNELS = {
         return F.linear(F.layer_norm(x, (128,)), w, self.layer(self.norm.bias))""",
         init="self.norm, self.layer = nn.LayerNorm(128), nn.Linear(128, 16)",
     ),
-    "a scalar folded into a group norm's weight and bias when it is built": kernel(
-        "return self.norm(x) * self.scale",
-        "return F.group_norm(x, 2, self.w, self.b).detach()",
-        "torch.randn(4, 8, 20)",
-        init="self.norm, self.scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))",
-        own_init="""
-        norm, scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))
-        self.register_buffer("w", (norm.weight * scale).detach())
-        self.register_buffer("b", (norm.bias * scale).detach())""",
-    ),
+    "a scalar folded into a group norm's weight and bias when it is built": folded("self.scale"),
+    "a folded scalar that is never registered as a parameter": folded("scale"),
     "a residual gate that starts at zero, folded into a weight": kernel(
         "return x + self.gate * (x * self.w)",
         "return x * (1 + self.gate * self.w)",
