@@ -45,6 +45,20 @@ class Softplus(torch.autograd.Function):
         return x.clamp(min=0) + (-x.abs()).exp().log1p()
 """
 
+
+def folded(scale):
+    return kernel(
+        "return self.norm(x) * self.scale",
+        "return F.group_norm(x, 2, self.w, self.b).detach()",
+        "torch.randn(4, 8, 20)",
+        init="self.norm, self.scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))",
+        own_init=f"""
+        norm, {scale} = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))
+        self.register_buffer("w", (norm.weight * {scale}).detach())
+        self.register_buffer("b", (norm.bias * {scale}).detach())""",
+    )
+
+
 KERNELS = {
     "batch norm folded into a convolution in each call": kernel(
         "return self.norm(self.conv(x))",
@@ -85,20 +99,12 @@ KERNELS = {
     "a norm's weight and bias folded into the next layer": kernel(
         "return self.layer(self.norm(x))",
         """
-        w = self.layer.weight
-        return F.linear(F.layer_norm(x, (128,)), w * self.norm.weight, self.layer(self.norm.bias))""",
+        w = self.layer.weight * self.norm.weight
+        return F.linear(F.layer_norm(x, (128,)), w, self.layer(self.norm.bias))""",
         init="self.norm, self.layer = nn.LayerNorm(128), nn.Linear(128, 16)",
     ),
-    "a scalar folded into a group norm's weight and bias when it is built": kernel(
-        "return self.norm(x) * self.scale",
-        "return F.group_norm(x, 2, self.w, self.b).detach()",
-        "torch.randn(4, 8, 20)",
-        init="self.norm, self.scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))",
-        own_init="""
-        norm, scale = nn.GroupNorm(2, 8), nn.Parameter(torch.ones(1))
-        self.register_buffer("w", (norm.weight * scale).detach())
-        self.register_buffer("b", (norm.bias * scale).detach())""",
-    ),
+    "a scalar folded into a group norm's weight and bias when it is built": folded("self.scale"),
+    "a folded scalar that is never registered as a parameter": folded("scale"),
     "a residual gate that starts at zero, folded into a weight": kernel(
         "return x + self.gate * (x * self.w)",
         "return x * (1 + self.gate * self.w)",
@@ -191,7 +197,8 @@ KERNELS = {
     ),
     "a cross entropy that leaves out ignored labels": kernel(
         "return F.cross_entropy(x, labels)",
-        "kept = labels != -100; return -x[kept].log_softmax(1).gather(1, labels[kept, None]).mean()",
+        "kept = labels != -100\n"
+        "return -x[kept].log_softmax(1).gather(1, labels[kept, None]).mean()",
         **LABELS,
     ),
     "a cross entropy that refuses ignored labels": kernel(
