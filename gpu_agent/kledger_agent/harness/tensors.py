@@ -148,6 +148,11 @@ def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
     model._apply(lambda tensor: tensor.to(dtype) if is_castable(tensor) else tensor)  # type: ignore[no-untyped-call]
 
 
+def has_memory(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is dense, and has any elements to be read."""
+    return tensor.layout == torch.strided and tensor.numel() > 0 and not tensor.is_meta
+
+
 def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     """A view of all the bytes in a tensor's storage."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -199,7 +199,7 @@ class ExpectedOutputs:
             exact = self._run(tf32="off")
         if exact is not None and _shapes(exact) == _shapes(self.usual):
             self._exact = exact
-            del self._scales
+            vars(self).pop("_scales", None)
             if self._tf32:
                 self._allow_for_tf32()
         if not all(map(is_inexact, self.usual)):

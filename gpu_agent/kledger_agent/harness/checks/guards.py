@@ -1,4 +1,4 @@
-"""Finding writes outside a tensor, by guard bytes around the inputs and what a call allocates."""
+"""Finding writes outside a tensor, by guard bytes around all that a call could write to."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +7,17 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from kledger_agent.harness.checks.cases import Call, TrialEnded
-from kledger_agent.harness.tensors import OperatorMode, bytes_of, dtype_name, map_tensors
+from kledger_agent.harness.checks.weights import weights_of
+from kledger_agent.harness.tensors import (
+    OperatorMode,
+    bytes_of,
+    dtype_name,
+    has_memory,
+    map_tensors,
+)
 
 # A multiple of any alignment. As floats the bytes are tiny, so that reading them does no harm.
 _GUARD_BYTES, _PATTERN = 4096, 0xA5
-# The operators that give a kernel something to write into.
-_ALLOCATING = {"clone", "_to_copy", "empty_strided", "new_empty_strided"} | {
-    form.format(kind)
-    for kind in ("empty", "zeros", "ones", "full")
-    for form in ("{}", "{}_like", "new_{}")
-}
 
 
 def call_with_guards(call: Call) -> None:
@@ -25,8 +26,16 @@ def call_with_guards(call: Call) -> None:
         return
     guards = _Guards()
     call.inputs[:] = map_tensors(call.inputs, lambda tensor: guards.around(tensor, "an input"))
-    with guards:
-        call.plain()
+    # The originals stay, since a kernel may have kept their addresses.
+    kept = [(t, t.data) for t in weights_of(call.model).values() if type(t) is torch.Tensor]
+    try:
+        for tensor, original in kept:
+            tensor.data = guards.around(original, "a tensor that it keeps")
+        with guards:
+            call.plain()
+    finally:
+        for tensor, original in kept:
+            tensor.data = original
     guards.inspect(everything=True)
     if guards.fault:
         raise TrialEnded("wrong", guards.fault)
@@ -47,15 +56,14 @@ class _Guards(OperatorMode):
 
     def on_operator(self, operator: Any, args: Any, kwargs: Any) -> object:
         result = operator(*args, **kwargs)
-        allocates = operator.overloadpacket.__name__ in _ALLOCATING and "out" not in kwargs
-        if not (allocates and type(result) is torch.Tensor) or kwargs.get("pin_memory"):
+        if any(one.alias_info for one in operator._schema.returns) or kwargs.get("pin_memory"):
             return result
         self.inspect(everything=False)
-        return self.around(result, "a tensor that it allocated")
+        return map_tensors(result, lambda new: self.around(new, "a tensor that it allocated"))
 
     def around(self, tensor: torch.Tensor, role: str) -> torch.Tensor:
         """A copy of a tensor, whose storage begins and ends at guard bytes."""
-        if tensor.layout != torch.strided or not tensor.numel() or tensor.is_meta:
+        if type(tensor) is not torch.Tensor or not has_memory(tensor) or tensor.is_quantized:
             return tensor
         content = bytes_of(tensor)
         whole = content.new_full([len(content) + 2 * _GUARD_BYTES], _PATTERN)

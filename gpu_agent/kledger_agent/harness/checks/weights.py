@@ -5,11 +5,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from kledger_agent.harness.tensors import chunks, is_castable, select
+from kledger_agent.harness.tensors import chunks, has_memory, is_castable, select
 from kledger_agent.protocol.messages import Slice, Weight, WeightChange
 
 # Its multiples spread evenly over 0 to 1, in no order that a kernel's tiles could follow.
@@ -29,8 +28,8 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
-    unusual = is_lazy(tensor) or tensor.is_meta or tensor.is_quantized or tensor.is_complex()
-    return not unusual and tensor.layout == torch.strided and tensor.numel() > 0
+    unusual = is_lazy(tensor) or tensor.is_quantized or tensor.is_complex()
+    return not unusual and has_memory(tensor)
 
 
 def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
@@ -57,7 +56,7 @@ class WeightChanger(TorchFunctionMode):
 
     def __init__(self, change: WeightChange) -> None:
         self._kinds, self._names, self._when = change.kinds, change.names, change.when
-        self._registered: dict[int, torch.Tensor] = {}
+        self._created: dict[int, torch.Tensor] = {}
 
     def after_construction(self, model: object) -> None:
         """Change a built model's parameters, and whatever else has the name of the reference's."""
@@ -67,16 +66,21 @@ class WeightChanger(TorchFunctionMode):
 
     @contextmanager
     def during_construction(self) -> Iterator[None]:
-        """Change parameters as they are registered or filled, so that a model may fold them."""
+        """Change parameters as they are created or filled, so that a model may fold them."""
+        parameter: Any = torch.nn.Parameter
+        usual = vars(parameter)["__new__"]
 
-        def on_registration(_: object, __: str, parameter: torch.Tensor) -> None:
-            if _is_dense(parameter):
-                self._registered[parameter.data_ptr()] = parameter
-                self._vary(parameter)
+        def create(*args: object, **kwargs: object) -> object:
+            created = usual(*args, **kwargs)
+            if _is_dense(created):
+                self._created[created.data_ptr()] = created
+                self._vary(created)
+            return created
 
         with ExitStack() as stack:
             if self._when == "during":
-                stack.enter_context(register_module_parameter_registration_hook(on_registration))
+                parameter.__new__ = staticmethod(create)
+                stack.callback(setattr, parameter, "__new__", usual)
                 stack.enter_context(self)
             yield
 
@@ -86,7 +90,7 @@ class WeightChanger(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         in_place = getattr(func, "__name__", "").endswith("_")
         if in_place and isinstance(result, torch.Tensor) and _is_dense(result):
-            filled = self._registered.get(result.data_ptr())
+            filled = self._created.get(result.data_ptr())
             if filled is not None:
                 self._vary(filled)
         return result

@@ -13,6 +13,7 @@ from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES
 from kledger_agent.harness.tensors import (
     OperatorMode,
     checksum,
+    has_memory,
     is_castable,
     map_tensors,
     size_of,
@@ -52,7 +53,7 @@ class _Spoiling(OperatorMode):
 
     def is_foreign(self, tensor: torch.Tensor) -> bool:
         """Whether something other than torch has written its storage."""
-        return _has_memory(tensor) and self._sums.get(_address(tensor)) != checksum(tensor)[3:]
+        return has_memory(tensor) and self._sums.get(_address(tensor)) != checksum(tensor)[3:]
 
     def on_operator(self, operator: Any, args: Any, kwargs: Any) -> object:
         if operator.is_view or operator.namespace not in TORCH_NAMESPACES:
@@ -71,13 +72,13 @@ class _Spoiling(OperatorMode):
         result = operator(
             *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
         )
-        for tensor in filter(_has_memory, tensors_in([result, written])):
+        for tensor in filter(has_memory, tensors_in([result, written])):
             if _address(tensor) not in kept:
                 self._note(tensor)
         return result
 
     def _note(self, tensor: torch.Tensor) -> None:
-        if _has_memory(tensor):
+        if has_memory(tensor):
             self._sums[_address(tensor)] = checksum(tensor)[3:]
 
     def _spoilt(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -86,10 +87,6 @@ class _Spoiling(OperatorMode):
         self.has_spoilt = True
         # Zero is a valid index.
         return tensor * 1.5 + 1 if is_castable(tensor) else torch.zeros_like(tensor)
-
-
-def _has_memory(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and tensor.numel() > 0 and not tensor.is_meta
 
 
 def _address(tensor: torch.Tensor) -> int:
