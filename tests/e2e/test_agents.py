@@ -1,8 +1,6 @@
 """Real agents, measuring on this machine's CPU for a real server."""
 
-import os
 import shutil
-import sys
 from contextlib import ExitStack
 from functools import cache
 
@@ -14,6 +12,7 @@ from kledger_agent.measuring import probe
 from tests.asking import run_of
 from tests.claims import MS, claim, module
 from tests.commands import COMMAND, eventually, kledger, kledger_json
+from tests.gpu_agent.sandboxes import unconfinable
 from tests.postgres import free_port
 from tests.quiet_host import QUIET_COMMAND
 from tests.runners import new_token
@@ -214,9 +213,9 @@ def test_agent_whose_disk_fills_gives_the_rerun_back_and_takes_no_more(
     assert agent.log.count("Measuring") == 1
 
 
-def test_agent_that_cannot_confine_as_it_was_told_fails_no_rerun(operator, server, start_agent):
+def test_agent_that_cannot_confine_fails_no_rerun(operator, server, start_agent, tmp_path):
     rerun = request(operator, claim(), any_hardware=True)
-    agent = start_agent(server.url, KLEDGER_CONFINE="on", PATH=os.path.dirname(sys.executable))
+    agent = start_agent(server.url, program=[*unconfinable(tmp_path), *COMMAND])
     assert agent.process.wait(120) == 1
-    assert "bubblewrap cannot be used" in agent.log
+    assert "nothing on this host can confine it" in agent.log
     assert operator.rerun(rerun).state == "QUEUED"

@@ -7,7 +7,6 @@ import pytest
 
 from kledger import Checker
 from kledger_agent.measuring import MeasurementError
-from kledger_agent.measuring.processes.confinement import find_bubblewrap
 from tests.commands import kledger, kledger_json
 from tests.gpu_agent.modules import candidate, measured, problem, written
 
@@ -77,8 +76,6 @@ def test_package_that_the_problem_needs_is_the_hosts_fault():
 def test_headers_that_a_variable_names_are_visible_in_the_sandbox(
     tmp_path, monkeypatch, name, flags
 ):
-    if not find_bubblewrap("auto", cuda=False):
-        pytest.skip("bubblewrap is absent or cannot work here")
     folder = written(tmp_path / "library" / "mine.h", "int mine;").parent
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(name, f"-O2 -I{folder}" if name == "CXXFLAGS" else "library")

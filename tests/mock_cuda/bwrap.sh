@@ -5,8 +5,8 @@ set -eu
 added=
 for argument; do
     shift
-    # Later mounts cover earlier ones, so these go last, just before the command.
-    if [ "$argument" = -- ] && [ -z "$added" ]; then
+    # Later mounts cover earlier ones, so these go last, while the root can still be written.
+    if [ "$argument" = --remount-ro ] && [ -z "$added" ]; then
         added=yes
         for file in "$CUDA_MOCK_CARD" ${CUDA_MOCK_TRACE:+"$CUDA_MOCK_TRACE"}; do
             touch "$file"

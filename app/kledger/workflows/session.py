@@ -23,7 +23,8 @@ class Session:
     """Holds one device, or with `all_devices` every free GPU, until it is closed.
 
     Measured code cannot read the signing keys, the default ledger, the one that KLEDGER_DB names,
-    or the `hidden` paths. Raises `Refusal` if the device cannot be used.
+    or the `hidden` paths. Only `own_code`, the user's own, runs where nothing can confine it.
+    Raises `Refusal` if the device cannot be used.
     """
 
     _open = 0
@@ -36,6 +37,7 @@ class Session:
         hidden: Iterable[os.PathLike[str]] = (),
         progress: Progress = SILENT,
         all_devices: bool = False,
+        own_code: bool = False,
     ) -> None:
         self.progress = progress
         self.left_out = 0
@@ -45,7 +47,7 @@ class Session:
         private, cancel = [*keys, *ledgers, *map(Path, hidden)], threading.Event()
         with ExitStack() as held:
             devices = held.enter_context(take_devices(device, None if all_devices else 1))
-            self.hosts = [Host(one, private, cancel) for one in devices]
+            self.hosts = [Host(one, private, cancel, own_code=own_code) for one in devices]
             self.host = self.hosts[0]
             self._scratch = held.enter_context(scratch_folder())
             self._count(+1)

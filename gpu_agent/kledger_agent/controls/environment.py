@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.errors import HostError
-from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import find_mechanism
 from kledger_agent.measuring.processes.toolchain import cuda_problem, cxx_path, cxx_problem
 from kledger_agent.measuring.processes.variables import nvcc_path
 from kledger_agent.measuring.settings import MeasuringSettings
@@ -58,15 +57,17 @@ def _version(program: object, line: int) -> str:
 
 
 def _sandbox(device: Probe) -> Fact:
-    advice = "Measured code then runs with your user's rights."
-    if MeasuringSettings.read().confine == "off":
-        return Fact("sandbox", "none", f"KLEDGER_CONFINE is off. {advice} Unset it.")
-    try:
-        find_bubblewrap("on", device.is_cuda)
-    except HostError as error:
-        why = error.cause.partition("but ")[2].removesuffix(" Fix that first.")
-        return Fact("sandbox", "none", f"{why} {advice} Install it, and allow user namespaces.")
-    return Fact("sandbox", "bubblewrap")
+    settings = MeasuringSettings.read()
+    found = find_mechanism(settings, device.is_cuda)
+    if not isinstance(found, str):
+        return Fact("sandbox", str(found))
+    consequence = {
+        "off": "Any measured code runs with your user's rights. Unset it.",
+        "on": "No code is run, since KLEDGER_CONFINE is on.",
+        "auto": "Your own files run with your user's rights. Other code is refused, unless you "
+        "set KLEDGER_CONFINE=off.",
+    }
+    return Fact("sandbox", "none", f"{found} {consequence[settings.confine]}")
 
 
 def _load() -> Fact:

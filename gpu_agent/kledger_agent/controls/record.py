@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 import kledger_agent
 from kledger_agent.controls.suite import controls_for, run_controls
 from kledger_agent.measuring import Host, Probe
-from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import find_mechanism
 from kledger_agent.measuring.processes.toolchain import cxx_path
 from kledger_agent.measuring.processes.variables import nvcc_path
 from kledger_agent.measuring.settings import MeasuringSettings
@@ -67,7 +67,7 @@ class ControlRecord:
 
 def _fingerprint(device: Probe) -> str:
     """A digest of the device, the harness's own code, and the software that runs kernels."""
-    confined = bool(find_bubblewrap(MeasuringSettings.read().confine, device.is_cuda))
+    confined = str(find_mechanism(MeasuringSettings.read(), device.is_cuda))
     tools = [Path(tool).stat().st_mtime for tool in (cxx_path(), nvcc_path()) if tool]
     triton = [found.version for found in importlib.metadata.distributions(name="triton")]
     digest = hashlib.sha256(repr((device.facts, confined, tools, triton)).encode())

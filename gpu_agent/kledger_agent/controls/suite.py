@@ -143,7 +143,7 @@ def run_controls(host: Host, *, skip: Collection[str] = ()) -> Iterator[ControlR
     """Run the controls one by one. Only a cancellation raises `MeasurementError`."""
     for control in controls_for(host.device):
         if control.name not in skip:
-            outcome, detail = _outcome_of(control, host)
+            outcome, detail = _outcome_of(control, replace(host, own_code=True))
             name, subject = control.name, control.subject
             yield ControlResult(name=name, subject=subject, outcome=outcome, detail=detail[:2000])
 

@@ -1,7 +1,6 @@
 """The requests that both sides answer. `protocol/requests.py` says what each does."""
 
 import gc
-import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -61,9 +60,7 @@ class Worker(EitherSide):
         self._inputs: list[Any] = []
         self._outputs: list[torch.Tensor] = []
 
-    def start(self, most_bytes: int) -> None:
-        if most_bytes:
-            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+    def start(self) -> None:
         torch.set_grad_enabled(False)
 
     def count_gpus(self) -> int:

@@ -28,6 +28,11 @@ def builtin_path(name: str) -> Path:
     return known[name]
 
 
+def is_builtin(source: bytes) -> bool:
+    """Whether a file is one of the built-in problems."""
+    return any(path.read_bytes() == source for path in _PROBLEMS.glob("[a-z]*.py"))
+
+
 class Code(NamedTuple):
     """The manifests that say what a source is, and whose."""
 
@@ -145,3 +150,5 @@ class Host:
     cancel: threading.Event | None = None
     """Setting it ends every job in progress."""
     settings: MeasuringSettings = field(default_factory=MeasuringSettings.read)
+    own_code: bool = False
+    """Whether the jobs run the user's own files, which may run where nothing can confine them."""

@@ -1,9 +1,9 @@
-"""Deadlines, budgets and confinement, from `KLEDGER_*` variables."""
+"""Deadlines, budgets, limits and confinement, from `KLEDGER_*` variables."""
 
 import os
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from kledger_domain.limits import from_variables
 
@@ -32,11 +32,27 @@ class MeasuringSettings(BaseModel, allow_inf_nan=False):
     warmup_seconds: NonNegativeFloat = Field(
         default=0.3, description="The least warm-up; up to five times this while clocks move."
     )
-    cpu_memory_gb: NonNegativeFloat = Field(
-        default=0, description="The most memory for each child that measures on a CPU. 0: no limit."
+    cpu_memory_gb: NonNegativeFloat | None = Field(
+        default=None,
+        description="The most main memory for each side, with all that it starts. "
+        "Unset, half of the host's or the container's. 0: no limit.",
+    )
+    scratch_gb: NonNegativeFloat | None = Field(
+        default=None,
+        description="The most that each side may keep on disk. "
+        "Unset, 8 or half of what is free, whichever is less. 0: no limit.",
+    )
+    max_processes: NonNegativeInt = Field(
+        default=256, description="The most processes that each side may run at once. 0: no limit."
     )
     confine: Literal["auto", "on", "off"] = Field(
-        default="auto", description="Run children in bubblewrap: where it works, always or never."
+        default="auto",
+        description="Where nothing can confine code, `auto` runs only your own files and `on` "
+        "runs none. `off` confines nothing and runs any code with your rights.",
+    )
+    readable: str = Field(
+        default="",
+        description="Further files and folders that confined code may read, separated by colons.",
     )
 
     @classmethod

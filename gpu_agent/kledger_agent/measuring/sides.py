@@ -11,12 +11,14 @@ from kledger_agent.measuring.errors import (
     NotChecked,
     blaming_the_host,
 )
-from kledger_agent.measuring.job import Host, Job, SourceFile
+from kledger_agent.measuring.job import Host, Job, SourceFile, is_builtin
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.memory import GpuMemory
 from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.processes.allow_list import AllowList, allow_list
 from kledger_agent.measuring.processes.children import Child, ChildOptions, ChildProcesses
-from kledger_agent.measuring.processes.confinement import find_bubblewrap
+from kledger_agent.measuring.processes.confinement import readable_paths, require_mechanism
+from kledger_agent.measuring.processes.project_files import ProjectFolder
 from kledger_agent.measuring.processes.scratch import require_room
 from kledger_agent.measuring.weights import WeightMatch
 from kledger_agent.protocol.messages import (
@@ -28,6 +30,7 @@ from kledger_agent.protocol.messages import (
     WeightChange,
 )
 from kledger_agent.protocol.requests import CandidateSide, EitherSide, ReferenceSide
+from kledger_domain.functions.packs import parse_pack
 from kledger_domain.verification.kinds import module
 
 
@@ -50,7 +53,7 @@ class Sides:
 
     def __init__(self, job: Job, host: Host, processes: ChildProcesses) -> None:
         self.job, self.host, self.processes = job, host, processes
-        self.result = Measurement(job, host.device, bool(processes.options.bubblewrap), {})
+        self.result = Measurement(job, host.device, bool(processes.options.sandbox), {})
         self.latest: Pair | None = None
 
     def reference(self) -> Child:
@@ -167,20 +170,43 @@ _EXCLUSIVE = (
 
 @contextmanager
 def sides_for(job: Job, host: Host) -> Iterator[Sides]:
-    """A job's sides, which can see the folders of its sources. They end with the block."""
+    """A job's sides, which can read the files that it needs. They end with the block."""
     require_room()
     files: dict[Role, SourceFile | None] = {"reference": job.reference, "candidate": job.candidate}
-    read = (*filter(None, files.values()), *job.input_files)
-    folders = dict.fromkeys(f.path.resolve().parent if f.path else f.root for f in read)
+    own_code = host.own_code or (not job.candidate and is_builtin(job.reference.content))
+    mechanism = require_mechanism(host.settings, host.device.is_cuda, own_code)
     options = ChildOptions(
         host.settings,
         architecture=host.device.facts.architecture if host.device.is_cuda else None,
-        bubblewrap=find_bubblewrap(host.settings.confine, host.device.is_cuda),
-        shown=[folder for folder in folders if folder],
-        hidden=host.hidden,
+        sandbox=(mechanism, _allow_list_of(job, host)) if mechanism else None,
         builds={role: file.builds for role, file in files.items() if file and file.builds},
         states_needs=job.kind != module.NAME,
         cancel=host.cancel,
     )
     with ChildProcesses(options) as processes:
         yield Sides(job, host, processes)
+        processes.require_within_limits()
+
+
+def _allow_list_of(job: Job, host: Host) -> AllowList:
+    paths, folders = readable_paths(host.settings.readable), []
+    paths += [str(file.path.resolve()) for file in job.input_files if file.path]
+    for source in filter(None, (job.reference, job.candidate)):
+        if source.path:
+            file, text, roots = source.path.resolve(), source.content, None
+            top = file.parent
+        elif source.root and (pack := parse_pack(source.content)).entry:
+            top = source.root.resolve()
+            file, roots = top / pack.entry, [str(top / folder) for folder in pack.folders]
+            text = file.read_bytes() if file.is_file() else b""
+            paths += [str(top / name) for name in (*pack.files, *pack.binary_files)]
+        else:
+            continue
+        is_reference = source is job.reference
+        found = ProjectFolder(str(top)).needed_by(
+            str(file), text, is_reference=is_reference, roots=roots
+        )
+        paths += found
+        if source.root or found != [str(file)]:
+            folders.append(str(top))
+    return allow_list(paths, folders, host.hidden)

@@ -33,8 +33,8 @@ from kledger_agent.protocol.messages import (
 class EitherSide(Protocol):
     """The requests that the reference's and the candidate's process both answer."""
 
-    def start(self, most_bytes: int) -> None:
-        """Switch off gradients, and set any limit on memory. A reply shows that torch loaded."""
+    def start(self) -> None:
+        """Switch off gradients. A reply shows that torch loaded."""
 
     def count_gpus(self) -> int:
         """How many CUDA devices torch can use."""

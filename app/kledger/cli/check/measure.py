@@ -131,6 +131,7 @@ def measure(
     from kledger.cli.check.measure_tables import Form, print_measured
     from kledger.cli.read.compare import share_in
     from kledger.workflows.check import plan_claim, plan_files
+    from kledger.workflows.datasets import is_dataset
     from kledger.workflows.gate import GateOptions, run_gate
     from kledger.workflows.recording import Recorder
     from kledger_domain.conditions import Conditions
@@ -170,7 +171,8 @@ def measure(
         named = modules or (), candidates or (), _narrowing_in(axes or ())
         plan = plan_files(*named, conditions, interface, TERMINAL)
     form: Form = "json" if common.as_json else "markdown" if markdown else "text"
-    with common.session(device) as session, ExitStack() as stack:
+    own_code = not run and not any(map(is_dataset, modules or ()))
+    with common.session(device, own_code=own_code) as session, ExitStack() as stack:
         recorder, found = None, session.host.device
         if submit:
             client = stack.enter_context(common.connect(create=True))

@@ -65,7 +65,7 @@ def _figures(result: MeasuredRun) -> Iterator[tuple[str, str]]:
 
 def _conditions(measurement: Measurement) -> str:
     timer = "CUDA events, L2 flushed" if measurement.device.is_cuda else "CPU timer"
-    confined = "in bubblewrap" if measurement.confined else "not confined"
+    confined = "confined" if measurement.confined else "not confined"
     mode = "eval mode; " if measurement.job.conditions.eval_mode else "training mode; "
     mode = "" if measurement.job.point else mode
     return f"{timer}; TF32 {measurement.job.conditions.tf32}; {mode}{confined}"

@@ -40,7 +40,8 @@ def demo(
             if port is not None:
                 raise
             listener = stack.enter_context(listen(_HOST, 0))
-        session, url = stack.enter_context(Common(db).session(device)), address_of(listener)
+        session = stack.enter_context(Common(db).session(device, own_code=True))
+        url = address_of(listener)
         # The tour prints what the agent does, from the ledger's events.
         session.progress, probe = SILENT, session.host.device
         ledger = stack.enter_context(open_ledger(db, create=True))

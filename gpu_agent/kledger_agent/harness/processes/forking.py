@@ -1,7 +1,7 @@
 """The fork server, and the keeper: a process that outlives each worker, to end all it started.
 
 The server never runs user code, never opens a GPU and is told no seed, so every fork starts clean.
-Each fork joins a sandbox of its own, in which neither the server nor the keeper can be seen.
+Each fork is confined on its own, and can reach neither the server nor the keeper.
 """
 
 import ctypes
@@ -18,12 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from kledger_agent.harness.processes import landlock, system_calls
 from kledger_agent.harness.processes.descendants import signal_descendants
 from kledger_agent.harness.processes.sandbox import join_sandbox
 from kledger_agent.protocol.wire import json_frame, read_frame
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 3
+_STACKS_FOR_A_CORE = 2 * 2**23
 
 
 def fork_on_request(
@@ -35,6 +37,9 @@ def fork_on_request(
     the shared memory. The worker is given the first and the last.
     """
     nowhere = os.open(os.devnull, os.O_RDWR)
+    # Each library is found by running a program, which a worker should not have to repeat.
+    for library in (system_calls.available, landlock.version):
+        library()
     signal.signal(signal.SIGCHLD, lambda *_: list(_reaped()))
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         channel, lifeline, output, shared = descriptors
@@ -85,10 +90,34 @@ def _fork_under_keeper(channel: socket.socket, lifeline: socket.socket) -> None:
     os.environ.update(place["variables"])
     os.chdir(place["folder"])
     tempfile.tempdir = None
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _set_limits(**place["limits"])
     # When memory runs out, the kernel should take the worker and not the agent.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    if place["landlock"]:
+        landlock.restrict(**place["landlock"])
+    elif place["in_bubblewrap"] and system_calls.available():
+        system_calls.restrict_in_bubblewrap()
+
+
+def _set_limits(data_bytes: int, file_bytes: int, tasks: int) -> None:
+    """Set the limits that the kernel enforces at once. 0 sets none. The parent watches the sums."""
+    limits = {resource.RLIMIT_CORE: 0}
+    if data_bytes:
+        # The kernel counts what is only reserved too: torch's buffers so far, and threads' stacks.
+        pages = [int(n) for n in Path("/proc/self/statm").read_text().split()]
+        reserved = max(0, pages[5] - (pages[1] - pages[2])) * resource.getpagesize()
+        stacks = _STACKS_FOR_A_CORE * len(os.sched_getaffinity(0))
+        limits[resource.RLIMIT_DATA] = data_bytes + reserved + stacks
+    if file_bytes:
+        limits[resource.RLIMIT_FSIZE] = file_bytes
+    if tasks:
+        # The kernel counts all of the user's threads, which are at most the host's.
+        running = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
+        limits[resource.RLIMIT_NPROC] = running + 2 * tasks
+    for kind, most in limits.items():
+        lowest = min(n for n in (most, *resource.getrlimit(kind)) if n != resource.RLIM_INFINITY)
+        resource.setrlimit(kind, (lowest, lowest))
 
 
 def _keep(worker: int, lifeline: socket.socket, sweep: bool) -> NoReturn:

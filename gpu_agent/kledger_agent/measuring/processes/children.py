@@ -23,11 +23,18 @@ from pydantic import ConfigDict, TypeAdapter
 from kledger_agent.harness.failures import MOST_DIAGNOSTICS, diagnostics_in, place_of_crash
 from kledger_agent.harness.processes.descendants import signal_descendants, signal_each
 from kledger_agent.measuring.errors import MeasurementError, NotChecked, cheat
-from kledger_agent.measuring.processes.confinement import Bubblewrap, confined
+from kledger_agent.measuring.processes.allow_list import AllowList
+from kledger_agent.measuring.processes.confinement import (
+    Bubblewrap,
+    Confinement,
+    Mechanism,
+)
 from kledger_agent.measuring.processes.forks import WorkerProcess
+from kledger_agent.measuring.processes.limits import ResourceLimits
 from kledger_agent.measuring.processes.scratch import scratch_folder
 from kledger_agent.measuring.processes.toolchain import lack_behind
 from kledger_agent.measuring.processes.variables import gpu_variables, scratch_variables
+from kledger_agent.measuring.processes.watchdog import Watchdog
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol import shared_memory
 from kledger_agent.protocol.messages import Failed, FailureKind, Role
@@ -68,9 +75,8 @@ class ChildOptions:
     settings: MeasuringSettings
     architecture: str | None = None
     """That of the job's GPU, such as `sm_90`, or None for a job on the CPU."""
-    bubblewrap: Bubblewrap | None = None
-    shown: Sequence[Path] = ()
-    hidden: Sequence[Path] = ()
+    sandbox: tuple[Mechanism, AllowList] | None = None
+    """What confines them, and what it lets them read."""
     builds: Mapping[Role, Path] = field(default_factory=dict)
     """For each role, a scratch folder that outlasts the job, if it has one."""
     states_needs: bool = False
@@ -81,9 +87,15 @@ class ChildOptions:
 class Child:
     """One harness process, running the reference or the candidate, and the channel to it."""
 
-    def __init__(self, role: Role, process: WorkerProcess, options: ChildOptions) -> None:
+    def __init__(
+        self, role: Role, process: WorkerProcess, options: ChildOptions, watchdog: Watchdog
+    ) -> None:
         self.role: Role = role
-        self.process, self._options = process, options
+        self.process, self._options, self._watchdog = process, options, watchdog
+        self.others: Sequence[Child] = ()
+        """Those that were started with it, which must keep to their limits while it works."""
+        self._excess: MeasurementError | None = None
+        self._excess_raised = False
         self._output = b""
         self._diagnostics: list[str] = []
         self.closed = False
@@ -121,6 +133,8 @@ class Child:
     ) -> Callable[[], R]:
         """Like `ask`, but without waiting. The function that it returns waits for the result."""
         self._phase = phase if isinstance(phase, Phase) else Phase(phase, self._options.settings)
+        if self._excess or self._phase.name not in ("start", "time"):
+            self._enforce_limits()
         # A call has the compile phase's deadline, since it may compile. Most faults in one do not.
         is_call = self._phase.name == "compile" and request in _CALLS
         self._step = "a call" if is_call else f"the {self._phase.name} phase"
@@ -151,7 +165,8 @@ class Child:
             if self.role == "candidate":
                 raise cheat(reason) from None
             raise MeasurementError("invalid_reference", f"The reference {reason}") from None
-        raise self._failure(failure)
+        self._enforce_limits(at_once=True)
+        raise self._explained(self._failure(failure))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -166,9 +181,31 @@ class Child:
         """End the child and every process that it started. A repeat does nothing."""
         if not self.closed:
             self.closed = True
+            self._excess = self._excess or self._watchdog.excess(self.process.pids, at_once=True)
             self._read_printed()
             self._selector.close()
             self.process.close()
+            self._watchdog.clean_up(everything=bool(self._excess))
+
+    def raise_unnoticed_excess(self) -> None:
+        """Raise `MeasurementError` if it went over a limit, and no request has said so."""
+        if not self._excess_raised:
+            self._enforce_limits()
+
+    def _enforce_limits(self, *, at_once: bool = False) -> None:
+        """End whichever child is over a limit, and raise `MeasurementError` if that is this one."""
+        # While this one is timed the others are paused, and a look at them would count as its time.
+        for child in (self, *(self.others if self._phase.name != "time" else ())):
+            if not child.closed:
+                child._excess = child._watchdog.excess(child.process.pids, at_once=at_once)
+                if child._excess:
+                    child.close()
+        if self._excess:
+            self._excess_raised = True
+            raise self._excess
+
+    def _explained(self, error: Exception) -> Exception:
+        return self._watchdog.explain(error) if type(error) is MeasurementError else error
 
     def _read_into(self, buffer: memoryview) -> int:
         self._wait_for(selectors.EVENT_READ)
@@ -179,6 +216,7 @@ class Child:
 
     def _wait_for(self, event: int) -> None:
         self._selector.modify(self._channel, event)
+        watched_from = time.monotonic() + _POLL_SECONDS
         while True:
             if self._options.cancel and self._options.cancel.is_set():
                 raise MeasurementError("cancelled", "The measurement was cancelled.", self.role)
@@ -192,6 +230,8 @@ class Child:
             if self.process.lifeline.fileno() in ready:
                 # The worker has ended, though a process that it started holds the channel open.
                 raise self._exit_error()
+            if time.monotonic() >= watched_from:
+                self._enforce_limits()
 
     def _read_printed(self) -> bool:
         """Read what the child has printed. Returns False once there can be no more."""
@@ -234,9 +274,10 @@ class Child:
             return NotChecked(f"{lack or ''} {cause}", self.role)
         return MeasurementError(_STATUS_OF.get(failed.kind, status), cause, self.role)
 
-    def _exit_error(self) -> MeasurementError:
+    def _exit_error(self) -> Exception:
         code = self.process.exit_code()
         self.close()
+        self._enforce_limits()
         status: Status = "runtime_error"
         number = -code if code else 0
         if number == signal.SIGKILL:
@@ -248,9 +289,8 @@ class Child:
         printed, _, report = self._output.decode(errors="replace").partition("Fatal Python error:")
         cause = f"The {self.role}'s process {how}{place_of_crash(report)} in {self._step}."
         shown = printed.strip()[-_SHOWN_OUTPUT_CHARS:]
-        return MeasurementError(
-            status, f"{cause} It printed: {shown}" if shown else cause, self.role
-        )
+        cause += f" It printed: {shown}" if shown else ""
+        return self._explained(MeasurementError(status, cause, self.role))
 
 
 @cache
@@ -267,11 +307,23 @@ class ChildProcesses(ExitStack):
         super().__init__()
         self.options = options
         self._folder = self.enter_context(scratch_folder())
+        self._limits = ResourceLimits.of(options.settings, self._folder)
+        self._confinement = options.sandbox and Confinement(*options.sandbox, self._folder)
+        self._started: list[Child] = []
+
+    def require_within_limits(self) -> None:
+        """End all children. Raises `MeasurementError` if the candidate's went over a limit."""
+        for child in self._started:
+            child.close()
+        for child in self._started:
+            if child.role == "candidate":
+                child.raise_unnoticed_excess()
 
     def _scratch(self, role: Role) -> Path:
         """A role's scratch folder, shared so that later processes find what the first compiled."""
         scratch = self.options.builds.get(role, self._folder / role)
         scratch.mkdir(exist_ok=True)
+        scratch.chmod(0o700)
         return scratch
 
     def new_folder(self, role: Role) -> Path:
@@ -281,30 +333,47 @@ class ChildProcesses(ExitStack):
     def start(self, roles: Sequence[Role], *, with_gpu: bool = True) -> list[Child]:
         """Start one child for each role, side by side, and wait until all are ready."""
         on_gpu = self.options.architecture is not None
-        most_bytes = 0 if on_gpu else round(self.options.settings.cpu_memory_gb * 1e9)
         shared = shared_memory.create()
         try:
             children = [self._spawn(role, on_gpu and with_gpu, shared) for role in roles]
         finally:
             os.close(shared)
-        replies = [child.send("start", EitherSide.start, most_bytes) for child in children]
+        replies = [child.send("start", EitherSide.start) for child in children]
         for child, reply in zip(children, replies, strict=True):
             reply()
             child.watch_for_exit()
+        for child in children:
+            child.others = [other for other in children if other is not child]
         return children
 
     def _spawn(self, role: Role, cuda: bool, shared: int) -> Child:
-        options, scratch, found = self.options, self._scratch(role), self.options.bubblewrap
-        variables = scratch_variables(scratch)
+        options, scratch, confinement = self.options, self._scratch(role), self._confinement
+        temporary = Path(tempfile.mkdtemp(dir=self._folder))
+        on_gpu, variables = options.architecture is not None, scratch_variables(scratch)
         if options.architecture is not None:
             variables |= gpu_variables(options.architecture, visible=cuda)
-        prefix = (
-            confined(found.program, scratch, options.shown, options.hidden, cuda) if found else ()
-        )
-        join, confine = bool(found and found.can_be_joined), options.settings.confine
+        prefix, join, rules = [], False, None
+        if confinement and isinstance(confinement.mechanism, Bubblewrap):
+            prefix = confinement.prefix(scratch, temporary, cuda)
+            join = confinement.mechanism.can_be_joined
+        elif confinement:
+            rules = confinement.rules(scratch, cuda)
+            # Inductor's pool of processes needs semaphores in /dev/shm, which is the host's.
+            variables["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        limits = self._limits.for_the_kernel(on_gpu)
+        place = {
+            "folder": str(scratch),
+            "variables": variables,
+            "limits": limits,
+            "landlock": rules,
+        }
         process = WorkerProcess(
-            scratch, variables, prefix, shared, join=join, cuda=cuda, confine=confine
+            place, prefix, shared, join=join, cuda=cuda, settings=options.settings
         )
-        child = Child(role, process, options)
+        watchdog = Watchdog(
+            role, self._limits, scratch, temporary, shared, on_gpu=on_gpu, has_tmp=not rules
+        )
+        child = Child(role, process, options, watchdog)
         self.callback(child.close)
+        self._started.append(child)
         return child

@@ -1,30 +1,25 @@
-"""Sandboxes by bubblewrap, in which a worker has no network, no home and a read-only system."""
+"""Choosing how to confine workers: by bubblewrap, or else by Landlock with seccomp."""
 
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
+from kledger_agent.harness.processes import landlock, system_calls
 from kledger_agent.measuring.errors import HostError
+from kledger_agent.measuring.processes import bubblewrap
+from kledger_agent.measuring.processes.allow_list import AllowList, allow_list, gpu_devices
 from kledger_agent.measuring.processes.scratch import scratch_folder
-from kledger_agent.measuring.processes.variables import (
-    PACKAGE_ROOT,
-    harness_variables,
-    toolchain_paths,
-)
+from kledger_agent.measuring.processes.variables import harness_variables
+from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_domain.digests import Json
 
-_ROOT = Path("/")
-# Sockets under /run and /tmp take connections even on a read-only mount.
-_PRIVATE = ("/tmp", "/var/tmp", "/run", "/home", "/root")
-_DRIVERS = ("/run/nvidia", "/run/opengl-driver")
-_MOST_ENTRIES = 500
 _TRIAL = "import importlib.util, kledger_agent; assert importlib.util.find_spec('torch')"
 _CUDA_TRIAL = "; import ctypes; assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0, 'no CUDA'"
 _JOIN_TRIAL = "from kledger_agent.harness.processes.sandbox import join_sandbox; join_sandbox({})"
@@ -38,67 +33,126 @@ class Bubblewrap:
     can_be_joined: bool
     """Whether a running process may enter its sandboxes."""
 
-
-class Sandbox:
-    """An idle sandbox for a fork to join. Closing it ends every process inside."""
-
-    def __init__(self, prefix: Sequence[str]) -> None:
-        reading, writing = os.pipe()
-        with open(reading, "rb") as info:
-            with closing(open(writing, "wb")):
-                self._process = process = subprocess.Popen(
-                    [prefix[0], "--info-fd", str(writing), *prefix[1:], "cat"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    bufsize=0,
-                    pass_fds=[writing],
-                    env=harness_variables(cuda=True),
-                    start_new_session=True,
-                )
-            assert process.stdin and process.stdout
-            # Its mounts are whole only once the command inside answers.
-            with suppress(BrokenPipeError):
-                process.stdin.write(b"\n")
-            if (answer := process.stdout.readline()) != b"\n":
-                process.communicate()
-                why = answer.decode(errors="replace")
-                raise HostError("runtime_error", f"bubblewrap could not make a sandbox. {why}")
-            self.pid: int = json.load(info)["child-pid"]
-
-    def close(self) -> None:
-        """Kill the sandbox's first process, which takes the others with it, and wait for that."""
-        if self._process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-        with self._process:
-            pass
+    def __str__(self) -> str:
+        return "bubblewrap"
 
 
-def find_bubblewrap(confine: str, cuda: bool) -> Bubblewrap | None:
-    """What to confine workers with, if the setting asks for it and it works here."""
-    if confine == "off":
+@dataclass(frozen=True)
+class Landlock:
+    """The kernel's Landlock, once a trial has shown that it works here."""
+
+    version: int
+
+    def __str__(self) -> str:
+        return f"Landlock {self.version} with seccomp"
+
+
+Mechanism = Bubblewrap | Landlock
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """A mechanism, what it lets a job read, and a folder that the job's code cannot write in."""
+
+    mechanism: Mechanism
+    allowed: AllowList
+    folder: Path
+
+    def prefix(self, scratch: Path, temporary: Path, cuda: bool) -> list[str]:
+        """What confines a command. `temporary` is a new folder, for what it writes in /tmp."""
+        if isinstance(self.mechanism, Bubblewrap):
+            program = self.mechanism.program
+            return list(bubblewrap.command(program, self._mounts, scratch, temporary, cuda))
+        (rules := temporary / "rules.json").write_text(json.dumps(self.rules(scratch, cuda)))
+        return [sys.executable, "-P", "-m", landlock.__name__, str(rules)]
+
+    def rules(self, scratch: Path, cuda: bool) -> Json | None:
+        """The arguments with which a process confines itself, if the mechanism is Landlock."""
+        if not isinstance(self.mechanism, Landlock):
+            return None
+        return {
+            # Landlock would follow a link, and allow all that it leads to.
+            "readable": [path for path in self.allowed.paths if not os.path.islink(path)],
+            "listed": self.allowed.folders,
+            "devices": gpu_devices() if cuda else [],
+            "scratch": str(scratch),
+            "abi": self.mechanism.version,
+        }
+
+    @cached_property
+    def _mounts(self) -> tuple[list[str], list[str]]:
+        return bubblewrap.mounts_for(self.allowed, self.folder / "copies")
+
+
+def find_mechanism(settings: MeasuringSettings, cuda: bool) -> Mechanism | str:
+    """What confines workers here, or else why nothing does."""
+    if settings.confine == "off":
+        return "KLEDGER_CONFINE is off."
+    first = find_bubblewrap(settings, cuda)
+    if not isinstance(first, str):
+        return first
+    second = _tried_landlock(landlock.version(), settings.readable, cuda)
+    if not isinstance(second, str):
+        return second
+    return f"bubblewrap cannot be used: {first}. Landlock cannot be used: {second}."
+
+
+def require_mechanism(settings: MeasuringSettings, cuda: bool, own_code: bool) -> Mechanism | None:
+    """What confines a job; None if it may run unconfined. Raises `HostError` if it may not."""
+    found = find_mechanism(settings, cuda)
+    if not isinstance(found, str):
+        return found
+    if settings.confine == "off" or (own_code and settings.confine == "auto"):
         return None
+    refused = "KLEDGER_CONFINE is on" if settings.confine == "on" else "This code is not your own"
+    raise HostError(
+        "runtime_error",
+        f"{refused}, and nothing on this host can confine it. {found} Fix one of those, or set "
+        "KLEDGER_CONFINE=off to run the code with all of your user's rights.",
+    )
+
+
+def find_bubblewrap(settings: MeasuringSettings, cuda: bool) -> Bubblewrap | str:
+    """The program, or why it does not work."""
     program = shutil.which("bwrap")
-    found = _tried(program, cuda) if program else "it is not installed"
-    if isinstance(found, str) and confine == "on":
-        cause = f"KLEDGER_CONFINE is on, but bubblewrap cannot be used: {found}. Fix that first."
-        raise HostError("runtime_error", cause)
-    return None if isinstance(found, str) else found
+    return _tried_bubblewrap(program, settings.readable, cuda) if program else "it is not installed"
+
+
+def readable_paths(setting: str) -> list[str]:
+    """The paths that KLEDGER_READABLE names."""
+    return [os.path.abspath(os.path.expanduser(path)) for path in setting.split(":") if path]
+
+
+def plain_prefix(mechanism: Mechanism, readable: str, folder: Path, cuda: bool) -> list[str]:
+    """What confines a command that needs no job's files. It can write in `folder/scratch`."""
+    for name in ("scratch", "temporary"):
+        (folder / name).mkdir()
+    confinement = Confinement(mechanism, allow_list(readable_paths(readable)), folder)
+    return confinement.prefix(folder / "scratch", folder / "temporary", cuda)
 
 
 @cache
-def _tried(program: str, cuda: bool) -> Bubblewrap | str:
-    """The program, or why it does not work.
-
-    Containers and AppArmor often leave it installed but unable to make namespaces.
-    """
-    with scratch_folder() as scratch:
-        prefix = confined(program, scratch, (), (), cuda)
-        if fault := _fault_of(prefix, _TRIAL + (_CUDA_TRIAL if cuda else "")):
+def _tried_bubblewrap(program: str, readable: str, cuda: bool) -> Bubblewrap | str:
+    """Containers often leave it unable to make namespaces, or to mount /proc."""
+    with scratch_folder() as folder:
+        prefix = plain_prefix(Bubblewrap(program, False), readable, folder, cuda)
+        if fault := _fault_of(prefix, _TRIAL + _CUDA_TRIAL * cuda):
             return fault
-        with closing(Sandbox(prefix)) as sandbox:
+    with scratch_folder() as folder:
+        prefix = plain_prefix(Bubblewrap(program, False), readable, folder, cuda)
+        with closing(bubblewrap.Sandbox(prefix)) as sandbox:
             return Bubblewrap(program, not _fault_of((), _JOIN_TRIAL.format(sandbox.pid)))
+
+
+@cache
+def _tried_landlock(version: int, readable: str, cuda: bool) -> Landlock | str:
+    if not version:
+        return "it needs Linux 5.13 or later, with Landlock switched on and allowed in containers"
+    if not system_calls.available():
+        return "it needs seccomp, and the library libseccomp2"
+    with scratch_folder() as folder:
+        prefix = plain_prefix(Landlock(version), readable, folder, cuda)
+        return _fault_of(prefix, _TRIAL + _CUDA_TRIAL * cuda) or Landlock(version)
 
 
 def _fault_of(prefix: Sequence[str], code: str) -> str | None:
@@ -106,6 +160,7 @@ def _fault_of(prefix: Sequence[str], code: str) -> str | None:
         done = subprocess.run(
             [*prefix, sys.executable, "-P", "-c", code],
             env=harness_variables(cuda=True),
+            cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=60,
@@ -113,86 +168,4 @@ def _fault_of(prefix: Sequence[str], code: str) -> str | None:
     except (OSError, subprocess.TimeoutExpired) as error:
         return type(error).__name__
     lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
-    return lines[-1] if done.returncode else None
-
-
-def confined(
-    program: str, scratch: Path, shown: Iterable[Path], hidden: Iterable[Path], cuda: bool
-) -> list[str]:
-    """The bubblewrap prefix for a command, whose only lasting writes are then in `scratch`."""
-    command = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
-    command += ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
-    if cuda:
-        for node in (*Path("/dev").glob("nvidia*"), Path("/dev/dxg")):
-            command += ["--dev-bind-try", str(node), str(node)]
-    private = (Path(path).resolve() for path in (*_PRIVATE, os.path.expanduser("~")))
-    visible = {path: False for path in private if path.is_dir() and path != _ROOT}
-    for path in _with_links([*_toolchain(), *shown]):
-        if not _is_visible(path, visible):
-            visible[path] = True
-    _hide([path.resolve() for path in hidden], visible)
-    for path in sorted(visible):
-        command += _mount(path, visible[path])
-    return [*command, "--bind", str(scratch), str(scratch), "--chdir", str(scratch), "--"]
-
-
-def _toolchain() -> Iterator[Path]:
-    # The first entry of sys.path is the script's or the working folder, which a child lacks.
-    imported = sys.path if sys.flags.safe_path else sys.path[1:]
-    for path in (sys.prefix, sys.base_prefix, sys.executable, *_DRIVERS, *imported):
-        if os.path.isabs(path):
-            yield Path(path)
-    yield from toolchain_paths()
-    yield PACKAGE_ROOT
-
-
-def _with_links(paths: Iterable[Path]) -> list[Path]:
-    """The real paths, and each symbolic link on the way to them, parents first."""
-    found: set[Path] = set()
-    pending = [path for path in paths if os.path.exists(path)]
-    while pending:
-        path = pending.pop()
-        found.add(path.resolve())
-        for step in (path, *path.parents):
-            link = step.parent.resolve() / step.name
-            if link not in found and link.is_symlink():
-                found.add(link)
-                pending.append(link.parent / link.readlink() / path.relative_to(step))
-    return sorted(found)
-
-
-def _is_visible(path: Path, visible: dict[Path, bool]) -> bool:
-    return next((visible[step] for step in (path, *path.parents) if step in visible), True)
-
-
-def _hide(hidden: Sequence[Path], visible: dict[Path, bool]) -> None:
-    """Mark paths as hidden, each with its companions, such as a `-wal`, present or yet to come."""
-    for path in hidden:
-        if path.is_dir():
-            visible[path] = False
-        if not _is_visible(path.parent, visible):
-            continue
-        entries: list[Path] = []
-        with suppress(OSError):
-            entries = list(path.parent.iterdir())
-        private = {e for e in entries if any(_goes_with(e, other) for other in hidden)}
-        if path.parent != _ROOT and 0 < len(entries) <= _MOST_ENTRIES:
-            # A mount cannot take a name away, so the folder is rebuilt without it.
-            visible[path.parent] = False
-            visible.update({e: visible.get(e, True) for e in entries if e not in private})
-        else:
-            visible.update({entry: False for entry in private if not entry.is_symlink()})
-
-
-def _goes_with(entry: Path, hidden: Path) -> bool:
-    if entry == hidden or entry.parent != hidden.parent:
-        return entry == hidden
-    return not hidden.is_dir() and entry.name.startswith((f"{hidden.name}-", f"{hidden.name}."))
-
-
-def _mount(path: Path, visible: bool) -> list[str]:
-    if not visible:
-        return ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
-    if path.is_symlink():
-        return ["--symlink", str(path.readlink()), str(path)]
-    return ["--ro-bind-try", str(path), str(path)]
+    return lines[-1].rstrip(".") if done.returncode else None

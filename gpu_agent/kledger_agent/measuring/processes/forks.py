@@ -10,12 +10,14 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 
 from kledger_agent.harness.processes.descendants import signal_descendants
-from kledger_agent.measuring.processes.confinement import Bubblewrap, Sandbox, find_bubblewrap
+from kledger_agent.measuring.processes.bubblewrap import Sandbox
+from kledger_agent.measuring.processes.confinement import Bubblewrap, find_bubblewrap
 from kledger_agent.measuring.processes.variables import harness_variables
+from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol.wire import Closed, json_frame, read_frame
+from kledger_domain.digests import Json
 
 # Freeing tens of gigabytes on a GPU takes a while, and the next worker must find it empty.
 _EXIT_SECONDS = 30
@@ -79,9 +81,12 @@ _servers: dict[bool, ForkServer] = {}
 _lock = threading.Lock()
 
 
-def _fork_from_shared_server(descriptors: Sequence[int], cuda: bool, confine: str) -> None:
-    found = find_bubblewrap(confine, cuda=False)
-    wanted = harness_variables(cuda), found if found and found.can_be_joined else None
+def _fork_from_shared_server(
+    descriptors: Sequence[int], cuda: bool, settings: MeasuringSettings
+) -> None:
+    found = None if settings.confine == "off" else find_bubblewrap(settings, cuda=False)
+    joined = found if isinstance(found, Bubblewrap) and found.can_be_joined else None
+    wanted = harness_variables(cuda), joined
     with _lock:
         server = _servers.get(cuda)
         if server and (server.started_with != wanted or server.process.poll() is not None):
@@ -102,20 +107,20 @@ def close_fork_servers() -> None:
 class WorkerProcess:
     """One worker with all that it starts: its channel, its output and its end.
 
-    `prefix` is bubblewrap's command for it. Where no fork can `join` that sandbox, as under a
-    setuid bubblewrap, it gets a server of its own inside.
+    `place` has its folder, variables, limits and any rules for Landlock. `prefix` is bubblewrap's
+    command for it. Where no fork can `join` that sandbox, as under a setuid bubblewrap, it gets a
+    server of its own inside.
     """
 
     def __init__(
         self,
-        scratch: Path,
-        variables: dict[str, str],
+        place: Json,
         prefix: Sequence[str],
         shared: int,
         *,
         join: bool,
         cuda: bool,
-        confine: str,
+        settings: MeasuringSettings,
     ) -> None:
         with ExitStack() as stack, ExitStack() as theirs:
             (self.channel, channel), (self.lifeline, lifeline) = (
@@ -139,10 +144,11 @@ class WorkerProcess:
                 if prefix:
                     sandbox = stack.enter_context(closing(Sandbox(prefix))).pid
                     self.pids.append(sandbox)
-                _fork_from_shared_server(descriptors, cuda, confine)
-            place = {"folder": str(scratch), "variables": variables}
+                _fork_from_shared_server(descriptors, cuda, settings)
             with suppress(ConnectionError):
-                self.lifeline.sendall(json_frame(place | {"sandbox": sandbox}))
+                self.lifeline.sendall(
+                    json_frame(place | {"sandbox": sandbox, "in_bubblewrap": bool(prefix)})
+                )
             self._stack = stack.pop_all()
         self._keeper: int | None = None
 
@@ -167,6 +173,7 @@ class WorkerProcess:
         while self._keeper and self._from_keeper(_EXIT_SECONDS):
             pass
         self._stack.close()
+        self.pids = []
 
     def _from_keeper(self, seconds: float) -> dict[str, int]:
         self.lifeline.settimeout(seconds)

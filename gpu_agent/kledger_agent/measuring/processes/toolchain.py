@@ -13,8 +13,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from kledger_agent.harness.failures import diagnostics_in
+from kledger_agent.measuring.processes.confinement import Mechanism, find_mechanism, plain_prefix
 from kledger_agent.measuring.processes.scratch import scratch_folder
-from kledger_agent.measuring.processes.variables import harness_variables, nvcc_path
+from kledger_agent.measuring.processes.variables import (
+    harness_variables,
+    nvcc_path,
+    scratch_variables,
+)
+from kledger_agent.measuring.settings import MeasuringSettings
 
 # What kernels are written with. Any other missing package is the candidate's own mistake.
 _KERNEL_PACKAGES = {
@@ -48,6 +54,7 @@ _NEEDS_GPU = re.compile(
     re.IGNORECASE,
 )
 _TRIAL_SECONDS = 120
+_UNSEEN = "If it builds outside the sandbox, name the missing folder in KLEDGER_READABLE."
 
 
 def lack_behind(failure: str, architecture: str | None) -> str | None:
@@ -85,7 +92,7 @@ def cxx_problem() -> str | None:
         return "This host lacks ninja, which torch builds with. Run: pip install ninja"
     command = (compiler, "-fsyntax-only", f"-I{sysconfig.get_path('include')}", "-xc++")
     if error := _compile_error(command, "#include <Python.h>\n#include <vector>"):
-        return f"This host cannot build C++ ({error}). Install g++ and Python's headers."
+        return f"This host cannot build C++ ({error}). Install g++ and Python's headers. {_UNSEEN}"
     return None
 
 
@@ -95,7 +102,8 @@ def cuda_problem(architecture: str | None) -> str | None:
         return "This host has no CUDA toolkit. Install it, and put nvcc on PATH or set CUDA_HOME."
     target = [f"-arch={architecture}"] if architecture else []
     if error := _compile_error((str(nvcc), *target, "-ptx", "-x", "cu"), "__global__ void k() {}"):
-        return f"This host's nvcc cannot build for it ({error}). Install a toolkit that can."
+        advice = f"Install a toolkit that can. {_UNSEEN}"
+        return f"This host's nvcc cannot build for it ({error}). {advice}"
     return None
 
 
@@ -109,20 +117,30 @@ def _has_header(header: str, variable: str) -> bool:
 
 def _compile_error(command: Sequence[str], source: str) -> str | None:
     variables = tuple(harness_variables(cuda=True).items())
-    return _cached_compile_error(tuple(command), source, variables)
+    settings = MeasuringSettings.read()
+    found = find_mechanism(settings, cuda=False)
+    mechanism = None if isinstance(found, str) else found
+    return _cached_compile_error(tuple(command), source, variables, mechanism, settings.readable)
 
 
 @lru_cache(maxsize=32)
 def _cached_compile_error(
-    command: tuple[str, ...], source: str, variables: tuple[tuple[str, str], ...]
+    command: tuple[str, ...],
+    source: str,
+    variables: tuple[tuple[str, str], ...],
+    mechanism: Mechanism | None,
+    readable: str,
 ) -> str | None:
+    """Compile as a worker would, so that a part which the sandbox lacks counts as lacking."""
     with scratch_folder() as folder:
-        (folder / "trial").write_text(f"{source}\n")
+        prefix = plain_prefix(mechanism, readable, folder, cuda=False) if mechanism else []
+        (scratch := folder / "scratch").mkdir(exist_ok=True)
+        (scratch / "trial").write_text(f"{source}\n")
         try:
             done = subprocess.run(
-                [*command, "trial"],
-                cwd=folder,
-                env=dict(variables),
+                [*prefix, *command, "trial"],
+                cwd=scratch,
+                env=dict(variables) | scratch_variables(scratch),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 errors="replace",

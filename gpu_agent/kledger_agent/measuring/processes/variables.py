@@ -23,6 +23,7 @@ _FOLDER_LISTS = re.compile(
     r"|(CUDA|CUDNN|CUTLASS|THUNDERKITTENS)_(\w+_)?(HOME|ROOT|DIR|PATH)"
 )
 _COMMAND_WORDS = re.compile(r"CC|CXX|CUDAHOSTCXX|\w*FLAGS|NVCC_CCBIN|PYTORCH_NVCC|TRITON_\w+_PATH")
+# An address may hold a password too, and is of no use without a network.
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY")
 # These would make the recorded conditions untrue.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TORCH_COMPILE_DISABLE")
@@ -39,7 +40,8 @@ def harness_variables(cuda: bool) -> dict[str, str]:
     variables = {
         name: value
         for name, value in os.environ.items()
-        if _PASSED.fullmatch(name) and not _SECRET.search(name) and name not in _OVERRIDES
+        if _PASSED.fullmatch(name) and name not in _OVERRIDES
+        if not _SECRET.search(name) and "://" not in value
     }
     for name in filter(_FOLDER_LISTS.fullmatch, variables):
         # A worker starts in another folder. An empty entry would mean that one.
@@ -73,12 +75,10 @@ def nvcc_path() -> Path | None:
 def toolchain_paths() -> Iterator[Path]:
     """The folders and programs that the variables name for building and loading code."""
     for name, value in harness_variables(cuda=True).items():
-        if name in ("PATH", "PYTHONPATH") or _FOLDER_LISTS.fullmatch(name):
+        if _FOLDER_LISTS.fullmatch(name):
             yield from (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part))
         elif _COMMAND_WORDS.fullmatch(name):
             yield from map(Path, re.findall(r"(?:^|[\s=,]|-[IL]|-isystem)(/[^\s,:\"']+)", value))
-    if (nvcc := nvcc_path()) and (toolkit := nvcc.resolve().parents[1]).joinpath("nvvm").is_dir():
-        yield toolkit
 
 
 def scratch_variables(scratch: Path) -> dict[str, str]:

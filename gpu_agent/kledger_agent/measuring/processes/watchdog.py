@@ -1,0 +1,84 @@
+"""Watching what one child uses, and charging it when that is too much."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from kledger_agent.measuring.errors import MeasurementError, NotChecked
+from kledger_agent.measuring.processes.limits import ResourceLimits
+from kledger_agent.measuring.processes.scratch import AMPLE_BYTES, empty, no_room
+from kledger_agent.protocol.messages import Role
+from kledger_domain.units import size
+
+_INTERVAL_SECONDS = 0.1
+# The parent spends at most a fifth of its time looking.
+_REST_FOR_A_LOOK = 4
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
+_LARGE_FILE = re.compile("File too large|File size limit exceeded")
+_FULL_BYTES = 2**20
+_IN_SHARED_FOLDER = re.compile(r"Permission denied: '((?:/tmp|/var/tmp|/dev/shm)/[^/']+)")
+
+
+class Watchdog:
+    """One child's account. `has_tmp` is false if its sandbox has no /tmp that it can write in."""
+
+    def __init__(
+        self,
+        role: Role,
+        limits: ResourceLimits,
+        scratch: Path,
+        temporary: Path,
+        shared: int,
+        *,
+        on_gpu: bool,
+        has_tmp: bool,
+    ) -> None:
+        self._role, self._limits, self._on_gpu, self._has_tmp = role, limits, on_gpu, has_tmp
+        self._scratch, self._temporary = scratch, temporary
+        # Else a candidate could fill the memory that they share, and have the reference charged.
+        self._unowned = os.fstat(shared).st_ino if role == "reference" else None
+        self._free_at_start = shutil.disk_usage(scratch).free
+        self._due = time.monotonic() + _INTERVAL_SECONDS
+
+    def excess(self, roots: Sequence[int], *, at_once: bool) -> MeasurementError | None:
+        """The error for a limit that the child is over. It looks only when due, or `at_once`."""
+        began = time.monotonic()
+        if began < self._due and not at_once:
+            return None
+        found = self._limits.exceeded(roots, (self._scratch, self._temporary), self._unowned)
+        now = time.monotonic()
+        self._due = now + max(_INTERVAL_SECONDS, _REST_FOR_A_LOOK * (now - began))
+        return self._charge(found) if found else None
+
+    def explain(self, error: MeasurementError) -> MeasurementError:
+        """The error to give for a child's failure, which may be how it met a limit."""
+        cause, limits = error.cause, self._limits
+        if _FULL_DISK.search(cause) and self._disk_is_full():
+            return NotChecked(f"Something else filled this host's disk. {cause}", self._role)
+        if limits.disk_bytes and (_FULL_DISK.search(cause) or _LARGE_FILE.search(cause)):
+            return self._charge(limits.over_disk)
+        if limits.memory_bytes and error.status == "resource_exceeded" and not self._on_gpu:
+            return MeasurementError(error.status, f"{cause} {limits.on_memory}", self._role)
+        written = None if self._has_tmp else _IN_SHARED_FOLDER.search(cause)
+        if written and not os.path.lexists(written[1]):
+            lack = "This host's sandbox lets code write only under TMPDIR. Install bubblewrap."
+            return NotChecked(f"{lack} {cause}", self._role)
+        return error
+
+    def clean_up(self, *, everything: bool) -> None:
+        """Remove an ended child's temporary files, or `everything` that its side wrote."""
+        for folder in (self._temporary, *[self._scratch] * everything):
+            empty(folder)
+
+    def _charge(self, excess: str) -> MeasurementError:
+        if excess == self._limits.over_disk and self._free_at_start < AMPLE_BYTES:
+            return no_room(f"only {size(self._free_at_start)} was free")
+        return MeasurementError("resource_exceeded", f"The {self._role} {excess}", self._role)
+
+    def _disk_is_full(self) -> bool:
+        free = os.statvfs(self._scratch)
+        no_inodes = bool(free.f_files and not free.f_favail)
+        return no_inodes or free.f_bavail * free.f_frsize < _FULL_BYTES
