@@ -150,5 +150,7 @@ class Host:
     cancel: threading.Event | None = None
     """Setting it ends every job in progress."""
     settings: MeasuringSettings = field(default_factory=MeasuringSettings.read)
+    shown: Sequence[Path] = ()
+    """Files that the user has named for jobs to read."""
     own_code: bool = False
     """Whether the jobs run the user's own files, which may run where nothing can confine them."""

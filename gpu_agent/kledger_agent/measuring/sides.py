@@ -1,7 +1,8 @@
 """Starting a job's two sides, the reference and the candidate, with their models built."""
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -117,6 +118,12 @@ class Sides:
         if child.ask("load", EitherSide.build_reference, how.backend, how.mode, on_device, change):
             details.tf32_set_by = "reference"
 
+    def readable(self, role: Role, names: Iterable[str]) -> list[str]:
+        """Those of a side's files that it can read, whatever it says that it has read."""
+        source = self.job.candidate if role == "candidate" else self.job.reference
+        root, sandbox = source and source.root, self.processes.options.sandbox
+        return [name for name in names if not (root and sandbox) or sandbox[1].allows(root / name)]
+
     def weights(self, pair: Pair) -> WeightMatch:
         """Each side's account of its weights. Ask before any call, which may change its state."""
         sides = (pair.reference, pair.candidate)
@@ -184,12 +191,14 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
         cancel=host.cancel,
     )
     with ChildProcesses(options) as processes:
-        yield Sides(job, host, processes)
-        processes.require_within_limits()
+        yield (sides := Sides(job, host, processes))
+        if sides.latest:
+            processes.require_within_limits()
 
 
 def _allow_list_of(job: Job, host: Host) -> AllowList:
     paths, folders = readable_paths(host.settings.readable), []
+    paths += map(os.path.abspath, host.shown)
     paths += [str(file.path.resolve()) for file in job.input_files if file.path]
     for source in filter(None, (job.reference, job.candidate)):
         if source.path:

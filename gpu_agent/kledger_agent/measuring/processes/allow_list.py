@@ -52,12 +52,16 @@ print("\\n" + json.dumps([sys.path, list(filter(None, packages)), list(libraries
 class AllowList:
     """What a sandbox holds. No path has a symbolic link in it, or lies under another."""
 
-    paths: Sequence[str]
+    paths: Collection[str]
     """Files, and folders with all that is in them."""
     links: dict[str, str]
     """The symbolic links on the way to those, with their targets."""
     folders: Sequence[str]
     """The folders of which only some entries are allowed, and that imports must list."""
+
+    def allows(self, path: Path) -> bool:
+        """Whether a file can be read."""
+        return _is_under(os.path.realpath(path), self.paths)
 
 
 def allow_list(
@@ -97,7 +101,7 @@ def allow_list(
     wanted = {path for path in wanted if not _is_under(path, private)}
     paths = set(_without(private, _outermost(installed | wanted)))
     return AllowList(
-        sorted(paths),
+        paths,
         {link: to for link, to in links.items() if not _is_under(link, paths)},
         sorted(f for f in _outermost(partly) if os.path.isdir(f) and not _is_under(f, paths)),
     )

@@ -353,9 +353,9 @@ class ChildProcesses(ExitStack):
         if options.architecture is not None:
             variables |= gpu_variables(options.architecture, visible=cuda)
         prefix, join, rules = [], False, None
-        if confinement and isinstance(confinement.mechanism, Bubblewrap):
-            prefix = confinement.prefix(scratch, temporary, cuda)
-            join = confinement.mechanism.can_be_joined
+        mechanism = confinement.mechanism if confinement else None
+        if confinement and isinstance(mechanism, Bubblewrap):
+            prefix, join = confinement.prefix(scratch, temporary, cuda), mechanism.can_be_joined
         elif confinement:
             rules = confinement.rules(scratch, cuda)
             # Inductor's pool of processes needs semaphores in /dev/shm, which is the host's.
@@ -371,7 +371,7 @@ class ChildProcesses(ExitStack):
             place, prefix, shared, join=join, cuda=cuda, settings=options.settings
         )
         watchdog = Watchdog(
-            role, self._limits, scratch, temporary, shared, on_gpu=on_gpu, has_tmp=not rules
+            role, self._limits, scratch, temporary, shared, on_gpu=on_gpu, mechanism=mechanism
         )
         child = Child(role, process, options, watchdog)
         self.callback(child.close)

@@ -49,14 +49,15 @@ class _Entry(NamedTuple):
     def is_open(self) -> bool:
         """Whether nothing marks it as private. What a build wrote is ignored, but not private."""
         ignored = self.ignored and not _BUILT.fullmatch(self.name)
-        return not (ignored or _looks_secret(self.name, self.is_folder))
+        return not (ignored or looks_secret(self.name, self.is_folder))
 
 
 def _is_code(name: str) -> bool:
     return bool(_SOURCE.fullmatch(name) or _BUILT.fullmatch(name))
 
 
-def _looks_secret(name: str, is_folder: bool = False) -> bool:
+def looks_secret(name: str, is_folder: bool = False) -> bool:
+    """Whether a name is hidden, or is like that of a token, a key or a database."""
     if is_folder:
         return name.startswith(".") or name.lower() in ("secrets", "credentials", "tokens", "keys")
     if _HARMLESS.fullmatch(name):
@@ -111,7 +112,7 @@ class ProjectFolder:
             in_package = os.path.dirname(entry.path) in packages
             if not entry.is_folder:
                 return entry.is_open and (entry.is_code or in_package)
-            if _looks_secret(entry.name, True):
+            if looks_secret(entry.name, True):
                 return False
             marked = os.path.exists(f"{entry.path}/__init__.py") and not entry.ignored
             if in_package or marked or entry.name.endswith(".egg-info"):
@@ -154,7 +155,7 @@ class ProjectFolder:
                 return False
             if entry.is_folder or entry.is_code:
                 return entry.is_open or (own and not entry.name.startswith("."))
-            if _looks_secret(entry.name):
+            if looks_secret(entry.name):
                 return own and entry.name in names.quoted and self._tracks(entry.path)
             return own or (committed and self._tracks(entry.path))
 
@@ -170,9 +171,9 @@ class ProjectFolder:
 
         def wanted(entry: _Entry) -> bool:
             parent = os.path.dirname(entry.path)
-            is_data = parent in data_folders and not _looks_secret(entry.name, entry.is_folder)
+            is_data = parent in data_folders and not looks_secret(entry.name, entry.is_folder)
             quoted = own and entry.name in names.quoted and entry.path not in ways
-            if entry.is_folder and (is_data or quoted) and not _looks_secret(entry.name, True):
+            if entry.is_folder and (is_data or quoted) and not looks_secret(entry.name, True):
                 data_folders.add(entry.path)
             if named(entry) or (is_data and not (entry.is_code and entry.ignored)):
                 return True
@@ -222,7 +223,7 @@ class ProjectFolder:
         """Whether a link's name is no disguise for something more private."""
         real = os.path.realpath(link.path)
         name = os.path.basename(real)
-        if _looks_secret(name, link.is_folder) or self._top.path.startswith(f"{real}/"):
+        if looks_secret(name, link.is_folder) or self._top.path.startswith(f"{real}/"):
             return False
         return link.is_folder or _is_code(name) or not (link.is_code or self._tracks(link.path))
 

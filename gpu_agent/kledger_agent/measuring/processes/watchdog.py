@@ -1,4 +1,4 @@
-"""Watching what one child uses, and charging it when that is too much."""
+"""Watching what one child uses, and saying which limit it has met."""
 
 import os
 import re
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kledger_agent.measuring.errors import MeasurementError, NotChecked
+from kledger_agent.measuring.processes.confinement import Landlock, Mechanism
 from kledger_agent.measuring.processes.limits import ResourceLimits
-from kledger_agent.measuring.processes.scratch import AMPLE_BYTES, empty, no_room
+from kledger_agent.measuring.processes.scratch import AMPLE_BYTES, empty, is_scratch, no_room
 from kledger_agent.protocol.messages import Role
 from kledger_domain.units import size
 
@@ -19,11 +20,12 @@ _REST_FOR_A_LOOK = 4
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _LARGE_FILE = re.compile("File too large|File size limit exceeded")
 _FULL_BYTES = 2**20
+_UNREADABLE = re.compile(r"(?:No such file or directory|Permission denied): '(/[^']+)")
 _IN_SHARED_FOLDER = re.compile(r"Permission denied: '((?:/tmp|/var/tmp|/dev/shm)/[^/']+)")
 
 
 class Watchdog:
-    """One child's account. `has_tmp` is false if its sandbox has no /tmp that it can write in."""
+    """One child's account. `mechanism` is what confines it."""
 
     def __init__(
         self,
@@ -34,9 +36,9 @@ class Watchdog:
         shared: int,
         *,
         on_gpu: bool,
-        has_tmp: bool,
+        mechanism: Mechanism | None,
     ) -> None:
-        self._role, self._limits, self._on_gpu, self._has_tmp = role, limits, on_gpu, has_tmp
+        self._role, self._limits, self._on_gpu, self._mechanism = role, limits, on_gpu, mechanism
         self._scratch, self._temporary = scratch, temporary
         # Else a candidate could fill the memory that they share, and have the reference charged.
         self._unowned = os.fstat(shared).st_ino if role == "reference" else None
@@ -62,10 +64,19 @@ class Watchdog:
             return self._charge(limits.over_disk)
         if limits.memory_bytes and error.status == "resource_exceeded" and not self._on_gpu:
             return MeasurementError(error.status, f"{cause} {limits.on_memory}", self._role)
-        written = None if self._has_tmp else _IN_SHARED_FOLDER.search(cause)
-        if written and not os.path.lexists(written[1]):
+        written = _IN_SHARED_FOLDER.search(cause)
+        if isinstance(self._mechanism, Landlock) and written and not os.path.lexists(written[1]):
             lack = "This host's sandbox lets code write only under TMPDIR. Install bubblewrap."
             return NotChecked(f"{lack} {cause}", self._role)
+        if (
+            self._mechanism
+            and (file := _UNREADABLE.search(cause))
+            and not is_scratch(Path(file[1]))
+        ):
+            advice = (
+                "Confined code reads only the files that its job needs, and KLEDGER_READABLE's."
+            )
+            return MeasurementError(error.status, f"{cause.rstrip('.')}. {advice}", self._role)
         return error
 
     def clean_up(self, *, everything: bool) -> None:

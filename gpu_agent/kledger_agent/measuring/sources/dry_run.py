@@ -52,8 +52,9 @@ class DryRun:
         if not self.child.closed:
             with suppress(MeasurementError, CandidateRejected):
                 found = self.child.ask("check", EitherSide.files_read)
-                self.imported.update(found.imported)
-                self.opened.update(found.opened)
+                # They go into the side's pack, which it is sent and which may be published.
+                self.imported.update(self._sides.readable(self._role, found.imported))
+                self.opened.update(self._sides.readable(self._role, found.opened))
         if failed and self._sides.host.device.is_cuda:
             # After a failed kernel, its process can no longer use the GPU.
             self.child.close()
