@@ -33,7 +33,7 @@ spec:
                 claimName: kledger-agent
           containers:
             - name: agent
-              image: YOUR_IMAGE # With this package, its agent extra and bubblewrap.
+              image: YOUR_IMAGE # With this package, its agent extra and libseccomp2.
               command: [kledger, agent, --device, cuda, --drain, --state-dir, /state]
               envFrom:
                 - secretRef:

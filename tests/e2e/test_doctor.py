@@ -10,6 +10,8 @@ def test_doctor_reports_the_host_and_passes_on_a_cpu():
     report = json.loads(done.stdout)
     assert (done.returncode, report["passed"]) == (0, True), report
     assert {"torch", "sandbox", "C++ compiler"} <= {fact["name"] for fact in report["environment"]}
+    (sandbox,) = (fact for fact in report["environment"] if fact["name"] == "sandbox")
+    assert sandbox["value"].startswith(("bubblewrap", "Landlock")) or sandbox["problem"]
     outcomes = {control["name"]: control["outcome"] for control in report["controls"]}
     assert {outcomes[name] for name in ("lstm", "one-wrong-element", "cached-output")} == {"passed"}
     assert {"short-kernel", "long-kernel", "reference-against-itself"} <= outcomes.keys()

@@ -1,6 +1,5 @@
 """Hosts with one way to confine code or none, and a project with dummy secrets in it."""
 
-import os
 import sys
 from dataclasses import replace
 
@@ -46,7 +45,7 @@ def require(name):
         pytest.skip(f"{name} is absent or cannot work here")
 
 
-def _broken_bubblewrap(folder):
+def broken_bubblewrap(folder):
     script = written(folder / "broken/bwrap", "#!/bin/sh\necho 'no namespaces' >&2; exit 1\n")
     script.chmod(0o755)
     return script.parent
@@ -54,17 +53,16 @@ def _broken_bubblewrap(folder):
 
 def unconfinable(folder):
     """The prefix for a command that finds a kernel with neither namespaces nor Landlock."""
-    return [sys.executable, "-c", _WITHOUT_LANDLOCK, str(_broken_bubblewrap(folder))]
+    return [sys.executable, "-c", _WITHOUT_LANDLOCK, str(broken_bubblewrap(folder))]
 
 
 @pytest.fixture(params=["bubblewrap", "Landlock"])
-def sandbox(request, monkeypatch, tmp_path_factory):
+def sandbox(request, monkeypatch):
     """Leaves the host only this mechanism. `Landlock 1` is that of Linux 5.13 to 5.18."""
     name = request.param
     require("Landlock" if "Landlock" in name else "bubblewrap")
     if "Landlock" in name:
-        broken = _broken_bubblewrap(tmp_path_factory.getbasetemp())
-        monkeypatch.setenv("PATH", f"{broken}:{os.environ['PATH']}")
+        monkeypatch.setattr(confinement, "find_bubblewrap", lambda *_: "it is not installed")
     if name == "Landlock 1":
         monkeypatch.setattr(landlock, "version", lambda: 1)
     if name == "setuid bubblewrap":

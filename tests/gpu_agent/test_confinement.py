@@ -17,7 +17,15 @@ from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, mea
 from kledger_agent.measuring.sides import sides_for
 from tests.commands import COMMAND, environment, kledger
 from tests.gpu_agent.modules import candidate, device, measured, problem, written
-from tests.gpu_agent.sandboxes import SECRET, commit_all, require, sandbox, secrets_in, unconfinable
+from tests.gpu_agent.sandboxes import (
+    SECRET,
+    broken_bubblewrap,
+    commit_all,
+    require,
+    sandbox,
+    secrets_in,
+    unconfinable,
+)
 
 __all__ = ["sandbox"]
 
@@ -160,7 +168,7 @@ def test_evaluation_is_confined_under_a_mount_over_proc_driver(tmp_path):
     )
     assert done.stderr.startswith("Landlock"), done.stderr
     assert "Read: ." in done.stderr and "sample_1_kernel.py: passed" in done.stderr
-    assert json.loads(done.stdout)["claimed"]
+    assert done.returncode == 0 and SECRET.encode() not in (tmp_path / "new.db").read_bytes()
 
 
 def test_where_nothing_confines_only_the_users_own_files_run(tmp_path):
@@ -204,10 +212,25 @@ def test_function_keeps_its_repositorys_data_and_imports(tmp_path, sandbox):
     written(tmp_path / "lib/generated.py", ""), written(tmp_path / "lib/scale.out", "1")
     written(tmp_path / "new.py", reading(private))
     given = ("--candidate", "lib/ops.py:add", "--candidate", "new.py:f", "--processes", "1")
-    done = kledger("measure", "bench.py", *given, "--json", cwd=tmp_path, check=False)
+    path = f"{broken_bubblewrap(tmp_path)}:" * (sandbox == "Landlock") + os.environ["PATH"]
+    done = kledger(
+        "measure", "bench.py", *given, "--json", cwd=tmp_path, env={"PATH": path}, check=False
+    )
     runs = [json.loads(line)["run"]["spec"] for line in done.stdout.splitlines()]
     assert [run["status"] for run in runs] == ["passed", "passed", "runtime_error"], done.stderr
     assert "Read: ." in done.stdout + done.stderr
+
+
+def test_editable_project_is_importable_with_its_data(tmp_path, monkeypatch, sandbox):
+    private = secrets_in(tmp_path) + secrets_in(tmp_path / "lib")
+    written(tmp_path / "lib/__init__.py", "from ._version import HERE")
+    written(tmp_path / "lib/tuning/one.json", "1")
+    commit_all(tmp_path, "*.csv\nlocal_settings.py\n_version.py\n")
+    written(tmp_path / "lib/_version.py", "HERE = __file__.rpartition('/')[0]")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    top = "import lib; assert open(lib.HERE + '/tuning/one.json').read() == '1'\n"
+    with pytest.raises(MeasurementError, match=r"Read: \.$"):
+        measured(ADD, top + reading(private), timed=False)
 
 
 def test_compiler_builds_a_library_that_loads(sandbox):
@@ -224,9 +247,17 @@ def test_compiler_builds_a_library_that_loads(sandbox):
     assert measured(ADD, candidate("return x + one", top=top), timed=False).status == "passed"
 
 
-def test_kernel_that_needs_tmp_passes_or_is_not_checked(tmp_path, sandbox):
+NEEDS = {
+    "/tmp": "os.makedirs('{}', exist_ok=True)",
+    "a semaphore": "import multiprocessing; multiprocessing.Lock()",
+    "a program": "open('p', 'w').write('#!/bin/sh'); os.chmod('p', 0o700); subprocess.run('./p')",
+}
+
+
+@pytest.mark.parametrize("need", NEEDS)
+def test_honest_kernel_is_not_charged_for_what_the_sandbox_lacks(sandbox, need):
     path = f"/tmp/kledger-test-{os.getpid()}"
-    kernel = candidate("return x + 1", top=f"os.makedirs('{path}', exist_ok=True)")
+    kernel = candidate("return x + 1", top=f"import subprocess; {NEEDS[need].format(path)}")
     try:
         status = measured(ADD, kernel, timed=False).status
     except MeasurementError as error:

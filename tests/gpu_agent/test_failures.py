@@ -29,6 +29,9 @@ def survivors():
     kept = {os.getpid(), *(server.process.pid for server in forks._servers.values())}
     for child in psutil.Process().children():
         with suppress(psutil.Error):
+            # What an earlier test's commands were forked from.
+            if "from multiprocessing." in " ".join(child.cmdline()):
+                kept.add(child.pid)
             if child.cmdline()[-4:] == ["--ro-bind", "/", "/", "cat"]:
                 kept |= {child.pid, *(inner.pid for inner in child.children(recursive=True))}
     return [

@@ -125,7 +125,7 @@ class RecordedConditions(Strict):
     tf32_cudnn: bool
     cache_flush: bool
     confined: bool
-    """Whether the child processes ran in bubblewrap."""
+    """Whether the child processes were confined."""
 
 
 class Executed(Strict):

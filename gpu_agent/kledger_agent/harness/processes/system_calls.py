@@ -98,9 +98,9 @@ def restrict_beside_landlock(*, signals: bool, truncation: bool) -> None:
         calls.answer(errno.EPERM, "ioctl", calls.has(1, request))
 
     # CUDA listens on a Unix socket, and expects that of its optional daemon to be missing.
-    calls.answer(errno.EACCES, "socket socketpair", calls.is_not(0, socket.AF_UNIX))
+    calls.answer(errno.ENETDOWN, "socket socketpair", calls.is_not(0, socket.AF_UNIX))
     for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-        calls.answer(errno.EACCES, "socket socketpair", calls.has(1, kind, _SOCKET_TYPE))
+        calls.answer(errno.ENETDOWN, "socket socketpair", calls.has(1, kind, _SOCKET_TYPE))
     calls.answer(errno.ENOENT, "connect")
 
     # Thread libraries name their own threads by id here, and give up on an error.

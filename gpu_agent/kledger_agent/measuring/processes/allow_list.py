@@ -99,6 +99,7 @@ def allow_list(
     private = {os.path.realpath(path) for path in hidden}
     # Python stays, even in a hidden folder: nothing could run without it.
     wanted = {path for path in wanted if not _is_under(path, private)}
+    partly = {folder for folder in partly if not _is_under(folder, private)}
     paths = set(_without(private, _outermost(installed | wanted)))
     return AllowList(
         paths,

@@ -28,6 +28,7 @@ _HARMLESS = re.compile(r".*\.(pt|npy|npz|safetensors)|\.git(ignore|keep|attribut
 _IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]+)[ \t]+)?\bimport[ \t]+(\([^()]*\)|[^\n#;]+)")
 _QUOTED = [re.compile(text) for text in (r'"([^"\n]*)"', r"'([^'\n]*)'", r"include *<(.*)>")]
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%\d*[sd]")
+_WITH_PACKAGES = (".egg-info", ".dist-info", ".libs")
 _MOST_ENTRIES, _MOST_DEPTH, _MOST_SOURCE_BYTES = 200_000, 32, 2**20
 # How deep a package may lie under folders that are none themselves.
 _NAMESPACE_DEPTH = 3
@@ -115,7 +116,7 @@ class ProjectFolder:
             if looks_secret(entry.name, True):
                 return False
             marked = os.path.exists(f"{entry.path}/__init__.py") and not entry.ignored
-            if in_package or marked or entry.name.endswith(".egg-info"):
+            if in_package or marked or entry.name.endswith(_WITH_PACKAGES):
                 packages.add(entry.path)
                 return True
             near = entry.path.count("/") - self._top.path.count("/") <= _NAMESPACE_DEPTH
@@ -233,7 +234,7 @@ class ProjectFolder:
             depth = folder.path.count("/") - self._top.path.count("/")
             is_environment = depth and os.path.exists(f"{folder.path}/pyvenv.cfg")
             is_another_jobs = depth == 1 and is_scratch(Path(folder.name))
-            if is_environment or is_another_jobs:
+            if is_environment or is_another_jobs or folder.path in ("/proc", "/sys", "/dev"):
                 return found
             if self._count < _MOST_ENTRIES and depth < _MOST_DEPTH:
                 with suppress(OSError), os.scandir(folder.path) as listing:

@@ -22,6 +22,11 @@ _LARGE_FILE = re.compile("File too large|File size limit exceeded")
 _FULL_BYTES = 2**20
 _UNREADABLE = re.compile(r"(?:No such file or directory|Permission denied): '(/[^']+)")
 _IN_SHARED_FOLDER = re.compile(r"Permission denied: '((?:/tmp|/var/tmp|/dev/shm)/[^/']+)")
+_SEMAPHORE_OR_PROGRAM = re.compile(r"\[Errno 13\] Permission denied($|: '\./)|exit status 126")
+_LANDLOCKS_LACK = (
+    "This host confines code by Landlock, which has no /tmp or /dev/shm for it, and cannot make a "
+    "file executable. It needs a host on which bubblewrap works."
+)
 
 
 class Watchdog:
@@ -59,23 +64,16 @@ class Watchdog:
         """The error to give for a child's failure, which may be how it met a limit."""
         cause, limits = error.cause, self._limits
         if _FULL_DISK.search(cause) and self._disk_is_full():
-            return NotChecked(f"Something else filled this host's disk. {cause}", self._role)
+            return NotChecked(f"This host's disk is full. {cause}", self._role)
         if limits.disk_bytes and (_FULL_DISK.search(cause) or _LARGE_FILE.search(cause)):
             return self._charge(limits.over_disk)
         if limits.memory_bytes and error.status == "resource_exceeded" and not self._on_gpu:
             return MeasurementError(error.status, f"{cause} {limits.on_memory}", self._role)
-        written = _IN_SHARED_FOLDER.search(cause)
-        if isinstance(self._mechanism, Landlock) and written and not os.path.lexists(written[1]):
-            lack = "This host's sandbox lets code write only under TMPDIR. Install bubblewrap."
-            return NotChecked(f"{lack} {cause}", self._role)
-        if (
-            self._mechanism
-            and (file := _UNREADABLE.search(cause))
-            and not is_scratch(Path(file[1]))
-        ):
-            advice = (
-                "Confined code reads only the files that its job needs, and KLEDGER_READABLE's."
-            )
+        if isinstance(self._mechanism, Landlock) and _needs_namespaces(cause):
+            return NotChecked(f"{_LANDLOCKS_LACK} {cause}", self._role)
+        file = _UNREADABLE.search(cause)
+        if self._mechanism and file and not is_scratch(Path(file[1])):
+            advice = "Confined code reads only what its job needs, and what KLEDGER_READABLE names."
             return MeasurementError(error.status, f"{cause.rstrip('.')}. {advice}", self._role)
         return error
 
@@ -93,3 +91,10 @@ class Watchdog:
         free = os.statvfs(self._scratch)
         no_inodes = bool(free.f_files and not free.f_favail)
         return no_inodes or free.f_bavail * free.f_frsize < _FULL_BYTES
+
+
+def _needs_namespaces(cause: str) -> bool:
+    """Whether code failed on something harmless, which bubblewrap allows and Landlock cannot."""
+    if written := _IN_SHARED_FOLDER.search(cause):
+        return not os.path.lexists(written[1]) or is_scratch(Path(written[1]))
+    return bool(_SEMAPHORE_OR_PROGRAM.search(cause))
