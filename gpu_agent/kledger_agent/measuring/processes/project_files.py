@@ -157,7 +157,8 @@ class ProjectFolder:
             if entry.is_folder or entry.is_code:
                 return entry.is_open or (own and not entry.name.startswith("."))
             if looks_secret(entry.name):
-                return own and entry.name in names.quoted and self._tracks(entry.path)
+                unmarked = committed and is_function and not (entry.ignored or entry.name[0] == ".")
+                return own and entry.name in names.quoted and (unmarked or self._tracks(entry.path))
             return own or (committed and self._tracks(entry.path))
 
         read = {file}
