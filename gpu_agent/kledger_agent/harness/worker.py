@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -71,9 +70,7 @@ class Worker(EitherSide):
         self._outputs: list[torch.Tensor] = []
         self._batch: Batch | None = None
 
-    def start(self, most_bytes: int) -> None:
-        if most_bytes:
-            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+    def start(self) -> None:
         torch.set_grad_enabled(False)
 
     def count_gpus(self) -> int:
