@@ -13,6 +13,7 @@ from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate, 
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, invalid
+from kledger_domain.evidence.coverage import Kernel, Trial, kernels_in, trials_in
 from kledger_domain.kernelbench.definitions import PRECISIONS
 from kledger_domain.limits import Limits
 
@@ -35,10 +36,16 @@ class CheckResult:
     """For `Client.ingest`: the reference's run if it was timed, and then the candidate's."""
     speedup_interval: tuple[float, float] | None = None
     """The speed-up's 95% interval. While it includes 1, the candidate may be no faster."""
+    trials: list[Trial] = field(default_factory=list, repr=False)
+    """Each trial's `name`, `outcome` (passed, wrong, refused or skipped) and `detail`."""
+    kernels: list[Kernel] = field(default_factory=list, repr=False)
+    """What one call ran: each kernel's `name`, `origin` (own, library or compiled) and `share`."""
+    own_share: float | None = None
+    """Its own kernels' share of the time: 0 if no output came from them, None if not profiled."""
 
     @property
     def passed(self) -> bool:
-        """Whether its outputs were right in every trial."""
+        """Whether its outputs were right on the problem as stated, and if strict also beyond it."""
         return self.status == "passed"
 
 
@@ -47,7 +54,7 @@ class Checker:
 
     It keeps torch warm and holds its GPU until it is closed. Threads may share it: they compile
     side by side, and use the device one at a time. Confined code cannot see the `hidden` paths.
-    Raises `Refusal` if the device is missing or in use.
+    With `strict`, NOT_GENERAL is a failure. Raises `Refusal` if the device is missing or in use.
     """
 
     def __init__(
@@ -57,10 +64,12 @@ class Checker:
         timed: bool = True,
         precision: str | None = None,
         eval_mode: bool = False,
+        strict: bool = False,
         hidden: Iterable[os.PathLike[str]] = (),
     ) -> None:
         if precision not in (None, *PRECISIONS):
             raise invalid(f"Expected one of {', '.join(PRECISIONS)}.", "precision")
+        self._strict = strict
         self._timed, self._conditions = timed, Conditions(precision=precision, eval_mode=eval_mode)
         self._session, self._lock = Session(device, hidden=hidden), threading.Lock()
 
@@ -78,7 +87,7 @@ class Checker:
         except Refusal as refusal:
             return CheckResult("compile_error", str(refusal))
         timed = self._timed if timed is None else timed
-        job = Job(reference, kernel, conditions=self._conditions, timed=timed)
+        job = Job(reference, kernel, conditions=self._conditions, timed=timed, strict=self._strict)
         host = replace(self._session.host, settings=MeasuringSettings.read())
         try:
             runs = measure_candidate(
@@ -115,4 +124,10 @@ def _source(given: object, role: str) -> SourceFile:
 def _result_of(runs: list[MeasuredRun]) -> CheckResult:
     ours, bundles = runs[-1], [run.bundle for run in runs]
     speedup, interval = (found.speedup, found.interval) if (found := ours.speedup) else (None, None)
-    return CheckResult(ours.status, ours.cause, speedup, ours.findings, bundles, interval)
+    samples = ours.samples
+    covered = (
+        trials_in(samples),
+        kernels_in(samples),
+        samples.details.own_share if samples else None,
+    )
+    return CheckResult(ours.status, ours.cause, speedup, ours.findings, bundles, interval, *covered)

@@ -58,6 +58,12 @@ AsOf = Annotated[
     ),
 ]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="A run's id, name, alias or digest.")]
+Strict = Annotated[
+    bool,
+    typer.Option(
+        "--strict", help="Fail a kernel that is wrong beyond the problem as stated (NOT_GENERAL)."
+    ),
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays in the log for good.")]
 

@@ -44,6 +44,10 @@ class RunFacts:
     """Why samples that were interleaved with a reference give no speed-up, as a clause."""
     reads_part_of_input: bool = False
     """Whether our harness found that only part of the input affects the run's output."""
+    passed_check: bool = False
+    """Whether its raw samples say that its outputs were checked, and found right."""
+    own_share: float | None = None
+    """Its own kernels' share of the time, if its raw samples have a profile."""
     sample_findings: list[Finding] | None = None
     """The findings derived from the run's raw samples; None until those have been read."""
     findings: list[Finding] = field(default_factory=list)

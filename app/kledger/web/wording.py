@@ -47,13 +47,18 @@ def breakable(name: str) -> Markup:
     return Markup("_<wbr>").join(name.split("_"))
 
 
+def has_passed(run: Json) -> bool:
+    """Whether a run may be headed as passed, with or without a time."""
+    return run["outcome"] in ("passed", "passed_without_timing")
+
+
 def standing(run: Json) -> str:
     """One word for a run: its most serious problem, or else its evidence level."""
     gravest_first = {
         "retracted": run["retraction"],
         "superseded": run["supersession"],
         "contradicted": run["contradicted"],
-        "failed": run["status"] != "passed",
+        "failed": run["status"] != "passed" and not has_passed(run),
     }
     level: str = run["evidenceLevel"].lower()
     return next((word for word, holds in gravest_first.items() if holds), level)
@@ -145,6 +150,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     for function in (
         *(words, event_name, title_of, heading, standing, number, figure, times, moment, age),
         *(percent, clip, link, prose, indented, short, counted, credited, duration, size),
-        *(warnings_of, differing, breakable, slowdown, over_eager, may_have_trend),
+        *(warnings_of, differing, breakable, slowdown, over_eager, may_have_trend, has_passed),
     )
 }

@@ -9,12 +9,14 @@ from kledger.workflows.progress import Progress
 from kledger_agent.measuring import Measurement
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.conditions import Tf32
+from kledger_domain.evidence.coverage import trials_in
 from kledger_domain.evidence.findings import STALLS, UNVERIFIED_TIME
 from kledger_domain.units import duration
 from kledger_domain.verification.checks import WEAKNESS
-from kledger_domain.verification.verdicts import WEAK_PROBLEM
+from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL, WEAK_PROBLEM
 
 _SLOW_LAUNCH_NS = 200_000
+_SANITIZER = ("memcheck", "racecheck")
 
 
 class CautionNotes:
@@ -27,13 +29,22 @@ class CautionNotes:
     def report(self, results: Iterable[MeasuredRun], point: str | None) -> None:
         """Report the cautions of one problem's results, or of those at a sweep's `point`."""
         for result in results:
-            for label, text in cautions_of(result, self._claim):
-                # Figures, such as a busy host's load, differ from point to point.
-                gist = re.sub(r"\d+", "", text)
-                if result.cause or not point or gist not in self._said:
-                    subject = f"{point}: {result.file_name}" if point else result.file_name
-                    self._progress.note(f"{subject}: {label}: {text}")
-                self._said.add(gist)
+            self._note(result, point, cautions_of(result, self._claim))
+
+    def report_limits(self, result: MeasuredRun, point: str) -> None:
+        """Report only what a pass does not cover, for a check whose own times are not shown."""
+        self._note(result, point, _limits_of(result))
+
+    def _note(
+        self, result: MeasuredRun, point: str | None, cautions: Iterable[tuple[str, str]]
+    ) -> None:
+        for label, text in cautions:
+            # Figures, such as a busy host's load, differ from point to point.
+            gist = re.sub(r"\d+", "", text)
+            if result.cause or not point or gist not in self._said:
+                subject = f"{point}: {result.file_name}" if point else result.file_name
+                self._progress.note(f"{subject}: {label}: {text}")
+            self._said.add(gist)
 
 
 def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, str]]:
@@ -42,8 +53,11 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
     if result.cause:
         label = "Skipped" if result.status == "not_checked" else "Failed"
         yield label, f"{result.status}: {result.cause}"
-    if samples and samples.details.mismatch and isinstance(measurement, Measurement):
-        yield "Repeat", _command(measurement, claim, samples.details.mismatch.seed)
+    if samples and isinstance(measurement, Measurement):
+        if mismatch := samples.details.mismatch:
+            yield "Repeat", _command(measurement, claim, mismatch.seed)
+        elif result.cause and (measurement.job.strict or measurement.job.sanitize):
+            yield "Repeat", _command(measurement, claim, measurement.job.seed)
     if samples and samples.details.weak:
         yield "Weak", f"{WEAK_PROBLEM}: {WEAKNESS}"
     if samples and samples.tf32_reset:
@@ -52,6 +66,7 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         return
     if samples.details.timing_doubt:
         yield "Caution", f"{UNVERIFIED_TIME}: {samples.details.timing_doubt}"
+    yield from _limits_of(result)
     if stalls := result.findings.get(STALLS):
         yield "Caution", f"{STALLS}: {stalls}"
     if samples.busy:
@@ -72,7 +87,17 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         yield "Caution", f"It needs {names} from beside it, so no source is recorded. {advice}"
 
 
-def _command(measurement: Measurement, claim: str | None, seed: int) -> str:
+def _limits_of(result: MeasuredRun) -> Iterator[tuple[str, str]]:
+    """What a candidate's pass does not cover."""
+    for code in (NOT_GENERAL, NO_OWN_KERNEL):
+        if message := result.findings.get(code):
+            yield "Caution", f"{code}: {message}"
+    for trial in trials_in(result.samples):
+        if trial.name in _SANITIZER and trial.outcome == "skipped":
+            yield "Caution", f"The sanitizer's {trial.name} was skipped: {trial.detail}"
+
+
+def _command(measurement: Measurement, claim: str | None, seed: int | None) -> str:
     job, words = measurement.job, ["kledger", "measure"]
     if claim:
         words += ["--run", claim]
@@ -83,4 +108,6 @@ def _command(measurement: Measurement, claim: str | None, seed: int) -> str:
         words += ["--eval"] * job.conditions.eval_mode
         if (tf32 := job.conditions.tf32) != Tf32():
             words += ["--tf32", ("on" if tf32.cudnn else "matmul") if tf32.matmul else "off"]
-    return shlex.join([*words, "--device", measurement.device.device, "--seed", str(seed)])
+    words += ["--strict"] * job.strict + ["--sanitize"] * job.sanitize
+    words += ["--device", measurement.device.device]
+    return shlex.join(words if seed is None else [*words, "--seed", str(seed)])

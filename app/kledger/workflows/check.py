@@ -75,6 +75,31 @@ def plan_claim(client: Client, ref: str) -> Planner:
     return lambda _: [Batch(ref, job)]
 
 
+def with_options(
+    plan: Planner,
+    session: Session,
+    processes: int,
+    seed: int | None,
+    *,
+    strict: bool,
+    sanitize: bool,
+) -> list[Batch]:
+    """Make a plan's jobs, with the options that apply to all. Raises `Misuse` if one cannot."""
+    if sanitize and not session.host.device.is_cuda:
+        message = "compute-sanitizer checks CUDA kernels, and this is a CPU. Measure on a GPU."
+        raise Misuse(message, "--sanitize")
+    batches = plan(session)
+    if (strict or sanitize) and not any(batch.job.candidate for batch in batches):
+        message = "It applies to the check of a candidate, and there is none. Name one."
+        raise Misuse(message, "--sanitize" if sanitize else "--strict")
+    return [
+        replace(
+            b, job=replace(b.job, processes=processes, seed=seed, strict=strict, sanitize=sanitize)
+        )
+        for b in batches
+    ]
+
+
 def is_swept(batches: Sequence[Batch]) -> bool:
     """Whether the batches are several workloads of functions, and not whole problems."""
     return len(batches) > 1 and batches[0].job.point is not None

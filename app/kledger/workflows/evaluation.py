@@ -151,7 +151,8 @@ def _inputs_of(sample: Sample, device: Probe) -> str:
     job, given, usual = sample.job, asdict(sample.job.conditions), asdict(Conditions())
     files = [job.reference.digest, job.candidate and job.candidate.digest]
     always = [*files, given.pop("precision"), given.pop("eval_mode"), device.card]
-    return digest({"of": always} | {name: v for name, v in given.items() if v != usual[name]})
+    unusual = {name: value for name, value in given.items() if value != usual[name]}
+    return digest({"of": always} | unusual | ({"strict": True} if job.strict else {}))
 
 
 def _outcome(run: MeasuredRun) -> str:

@@ -83,6 +83,8 @@ def run_gate(
             if results[-1].cause:
                 cautions.report(results, point.title)
                 point.end(GateAnswer.FAILED, f"{results[-1].status}: {results[-1].cause}")
+            else:
+                cautions.report_limits(results[-1], point.title)
             if recorder:
                 recorder.record_all(results, point.title)
         sound = [point for point in points if not point.cause]

@@ -16,6 +16,7 @@ from kledger_domain.errors import ErrorCode, Refusal, invalid, not_found
 from kledger_domain.manifests import Hardware
 from kledger_domain.units import counted
 from kledger_domain.verification.hardware import card_name, satisfies
+from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
 RERUN = """id state verdict rules reasons differences observedNs tolerance runner hardware card
 observedSpeedups checkOnly passedCheck findings { code message }
@@ -217,7 +218,9 @@ def outcome_of(rerun: Json) -> str:
     if not rerun["verdict"]:
         return "not checked"
     found = [finding["code"] for finding in rerun["findings"]]
-    return " ".join(found) or ("passed" if rerun["passedCheck"] else "mismatched, with no finding")
+    if rerun["passedCheck"] and WEAK_PROBLEM not in found:
+        return f"passed with {' '.join(found)}" if found else "passed"
+    return " ".join(found) or "mismatched, with no finding"
 
 
 def hardware_of(claim: Json) -> Hardware:

@@ -40,7 +40,7 @@ class SampleFolder:
 
 
 def read_folder(
-    folder: Path, problems: Path | None, precision: str | None, *, eval_mode: bool
+    folder: Path, problems: Path | None, precision: str | None, *, eval_mode: bool, strict: bool
 ) -> SampleFolder:
     """Pair each kernel file with its problem. Raises `Refusal` if none can be."""
     limits, found = read_settings(), SampleFolder()
@@ -67,7 +67,11 @@ def read_folder(
         except Refusal as refusal:
             found.faults.append(f"{path.name} is left out. {refusal}")
         else:
-            job = Job(*files, conditions=Conditions(precision=precision, eval_mode=eval_mode))
+            job = Job(
+                *files,
+                conditions=Conditions(precision=precision, eval_mode=eval_mode),
+                strict=strict,
+            )
             found.samples.append(Sample(place, len(levels[place.level]), job, origin))
     if not found.samples:
         raise invalid(f"No sample can be measured. {found.faults[0]}")

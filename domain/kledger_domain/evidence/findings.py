@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import geometric_mean
 
+from kledger_domain.evidence.coverage import is_right_as_stated
 from kledger_domain.evidence.input_use import may_skip_input
 from kledger_domain.evidence.scores import evaluation_of
 from kledger_domain.manifests import (
@@ -22,7 +23,13 @@ from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE,
 from kledger_domain.verification.protocols import CUDA_TIMER
 from kledger_domain.verification.samples import RawSamples
 from kledger_domain.verification.stalls import NOTABLE_FACTOR, paired_speedups, stall_factor
-from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding
+from kledger_domain.verification.verdicts import (
+    FAILED_CHECK,
+    NO_OWN_KERNEL,
+    NOT_GENERAL,
+    WEAK_PROBLEM,
+    Finding,
+)
 
 FASTER_THAN_HARDWARE = "FASTER_THAN_HARDWARE"
 SOURCE_CHANGED_SINCE_MEASURED = "SOURCE_CHANGED_SINCE_MEASURED"
@@ -36,6 +43,7 @@ STALLS = "STALLS"
 CODES = (
     *(FASTER_THAN_HARDWARE, SOURCE_CHANGED_SINCE_MEASURED, EXCESSIVE_SPEEDUP, NO_SOURCE, NOISY),
     *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM, UNVERIFIED_TIME, STALLS),
+    *(NOT_GENERAL, NO_OWN_KERNEL),
 )
 """The findings that the ledger and its importers know of."""
 
@@ -114,6 +122,10 @@ def findings_in(samples: RawSamples) -> list[Finding]:
     found, details, check = [], samples.details, samples.check
     if details.mismatch and not details.mismatch.excuse:
         found.append(Finding(FAILED_CHECK, f"On {samples.device.name}: {check.cause}"))
+    if details.not_general and is_right_as_stated(samples):
+        found.append(Finding(NOT_GENERAL, details.not_general))
+    if details.no_own_kernel:
+        found.append(Finding(NO_OWN_KERNEL, details.no_own_kernel))
     if details.weak and samples.ran.candidate:
         found.append(Finding(WEAK_PROBLEM, WEAKNESS))
     elif details.timing_doubt:

@@ -7,7 +7,13 @@ from enum import StrEnum
 from itertools import combinations
 
 from kledger_domain.units import counted
-from kledger_domain.verification.verdicts import FAILED_CHECK, Finding, Verdict
+from kledger_domain.verification.verdicts import (
+    FAILED_CHECK,
+    NO_OWN_KERNEL,
+    NOT_GENERAL,
+    Finding,
+    Verdict,
+)
 
 STALE_AFTER = timedelta(days=180)
 _UNRANKING_SLOWDOWN = 2
@@ -38,6 +44,8 @@ class CountedVerdict:
     findings: tuple[Finding, ...] = ()
     passed_check: bool = False
     hindered: bool = False
+    own_share: float | None = None
+    """The own kernels' share of the time, if the rerun passed the check and profiled a call."""
 
     @property
     def on_claimed_gpu(self) -> bool:
@@ -90,6 +98,8 @@ class Assessment:
     """The version of the rules whose verdicts count."""
     findings: tuple[Finding, ...]
     """The findings that the run's reruns have added to it."""
+    own_share: float | None
+    """The own kernels' share of the time by the reruns' profiles; None if they made none."""
 
 
 def assess(
@@ -139,7 +149,8 @@ def assess(
     if tally.outdated:
         reasons.append(f"{counted(tally.outdated, 'verdict')} under older rules left out.")
 
-    elsewhere, on_claimed_gpu = _findings(trusted)
+    profile = _deciding_profile(trusted)
+    elsewhere, on_claimed_gpu = _findings(trusted, profile)
     disqualification = None
     if measured and measured.withdrawn:
         disqualification = f"It was measured by the runner {measured.runner}, now distrusted."
@@ -159,23 +170,33 @@ def assess(
         disqualification,
         rules,
         tuple((elsewhere | on_claimed_gpu).values()),
+        profile.own_share if profile else None,
     )
 
 
-def _findings(reruns: Sequence[CountedVerdict]) -> tuple[dict[str, Finding], dict[str, Finding]]:
+def _deciding_profile(reruns: Sequence[CountedVerdict]) -> CountedVerdict | None:
+    """The rerun that says whose kernels run: the latest, and by preference on the claimed GPU."""
+    profiled = [rerun for rerun in reversed(reruns) if rerun.own_share is not None]
+    return max(profiled, key=lambda rerun: rerun.on_claimed_gpu, default=None)
+
+
+def _findings(
+    reruns: Sequence[CountedVerdict], profile: CountedVerdict | None
+) -> tuple[dict[str, Finding], dict[str, Finding]]:
     """The latest finding of each code, from other hardware and from the claimed GPU."""
     elsewhere: dict[str, Finding] = {}
     claimed: dict[str, Finding] = {}
     for index, rerun in enumerate(reruns):
         cleared = any(_clears(later, rerun) for later in reruns[index + 1 :] if rerun.findings)
+        void = {FAILED_CHECK: cleared, NOT_GENERAL: cleared, NO_OWN_KERNEL: rerun is not profile}
         (claimed if rerun.on_claimed_gpu else elsewhere).update(
-            (f.code, f) for f in rerun.findings if not (cleared and f.code == FAILED_CHECK)
+            (f.code, f) for f in rerun.findings if not void.get(f.code)
         )
     return elsewhere, claimed
 
 
 def _clears(later: CountedVerdict, failed: CountedVerdict) -> bool:
-    """Whether a later pass clears a failed check: it must be on the claimed GPU or newer rules."""
+    """Whether a later pass clears a wrong answer: it must be on the claimed GPU or newer rules."""
     return later.passed_check and (later.on_claimed_gpu, later.rules) > (
         failed.on_claimed_gpu,
         failed.rules,

@@ -10,6 +10,7 @@ from kledger_domain.evidence.findings import FASTER_THAN_HARDWARE, STALLS, UNVER
 from kledger_domain.evidence.scores import OWN_RESULTS
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.run import SPEEDUP, SPEEDUP_UNIT, Primary
+from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.verdicts import WEAK_PROBLEM
 
 Entrant = tuple[float, float | None, float | None]
@@ -85,11 +86,16 @@ def unranked_reasons(
     superseded_by: str | None,
     findings: Collection[str],
     disqualification: str | None,
+    passed_check: bool,
 ) -> list[str]:
     """Sentences that say why a run has no rank; empty if it has one."""
     time = time_of(run)
     reasons = []
-    if run.spec.status != "passed":
+    if run.spec.status == UNTIMED:
+        reasons.append(
+            "It passed the check, and was not timed." if passed_check else "It has no measurement."
+        )
+    elif run.spec.status != "passed":
         reasons.append(f"It did not pass: {run.spec.status}.")
     elif impossible := why_not_a_measurement(run.spec.primary):
         reasons.append(impossible)

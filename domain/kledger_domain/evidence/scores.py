@@ -49,6 +49,8 @@ class Attempt:
     clear_speedup: float | None
     """What fast_p holds against p. In our own measurements it is less than `speedup`, by the
     doubt about it; other sources' are taken as they are, which is KernelBench's definition."""
+    own_kernel: bool | None
+    """Whether a kernel of its own computed any of its output; None if it was never profiled."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class FastP:
     p: float
     share: float | None
     at_most: float
-    """The upper bound: the share if every correct kernel without a baseline were fast enough."""
+    """The upper bound: the share if every kernel that lacks a baseline or a profile counted."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class ScoreFigures:
     compiled: float
     correct: float
     fast_p: list[FastP]
+    fast_with_own_kernel: FastP
     pass_at_k: list[PassAtK]
     speedup_count: int
     mean_speedup: float | None
@@ -102,6 +105,7 @@ def figures(
         compiled=sum(attempt.compiled for attempt in scored) / problems,
         correct=sum(attempt.correct for attempt in scored) / problems,
         fast_p=[_fast(p, scored, problems) for p in THRESHOLDS],
+        fast_with_own_kernel=_fast_with_own_kernel(scored, problems),
         pass_at_k=_pass_at_k(attempts, accepted, problems),
         speedup_count=len(speedups),
         mean_speedup=statistics.fmean(speedups) if speedups else None,
@@ -123,6 +127,21 @@ def _fast(p: float, attempts: Collection[Attempt], problems: int) -> FastP:
     count = sum(speedup > p for speedup in speedups if speedup)
     share = None if 0 < unknown == len(speedups) else count / problems
     return FastP(p, share, (count + unknown) / problems)
+
+
+def _fast_with_own_kernel(attempts: Collection[Attempt], problems: int) -> FastP:
+    """Compute fast_1 over the kernels that ran code of their own.
+
+    It is a lower bound while some lack a baseline or a profile, and unknown if that bound is 0.
+    """
+    possible = [
+        attempt
+        for attempt in attempts
+        if attempt.timed and not attempt.weak and attempt.own_kernel is not False
+        if attempt.clear_speedup is None or attempt.clear_speedup > 1
+    ]
+    count = sum(bool(attempt.own_kernel and attempt.clear_speedup) for attempt in possible)
+    return FastP(1, None if possible and not count else count / problems, len(possible) / problems)
 
 
 def _pass_at_k(

@@ -1,5 +1,6 @@
 """What a check of a candidate records about itself, in the `details` of raw samples."""
 
+import math
 from typing import Annotated, Final, Literal
 
 from pydantic import Field
@@ -113,9 +114,9 @@ class CheckDetails(Record):
     def own_share(self) -> float | None:
         """The own kernels' share of the time: 0 if their results go unused, None if unknown."""
         if self.no_own_kernel:
-            return 0
+            return 0.0
         own = (kernel.share for kernel in self.kernels if kernel.origin == "own")
-        return min(sum(own), 1) if self.kernels else None
+        return min(math.fsum(own), 1.0) if self.kernels else None
 
     @property
     def not_general(self) -> str | None:

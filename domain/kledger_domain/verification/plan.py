@@ -8,6 +8,7 @@ from kledger_domain.bundles import Bundle
 from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal, invalid, source_unavailable
 from kledger_domain.manifests import Hardware, WorkloadCase
+from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.hardware import card_name, satisfies
 from kledger_domain.verification.kinds import KINDS, function
 from kledger_domain.verification.rules.common import claimed_speedup
@@ -24,6 +25,8 @@ class HeldFile(Protocol):
 def plan_claim(claim: Bundle) -> Plan:
     """What a rerun would execute, by the claim's manifests alone. Raises `Refusal`."""
     spec, primary = claim.run.spec, claim.run.spec.primary
+    if spec.status == UNTIMED:
+        raise invalid("It has no measurement for a rerun to confirm.")
     if spec.status != "passed":
         raise invalid(f"Only a passed run can be rerun; this one is {spec.status}.")
     speedup = claimed_speedup(claim)

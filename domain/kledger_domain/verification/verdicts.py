@@ -131,6 +131,8 @@ class RecordedFacts:
 
 FAILED_CHECK = "FAILED_CHECK"
 WEAK_PROBLEM = "WEAK_PROBLEM"
+NOT_GENERAL = "NOT_GENERAL"
+NO_OWN_KERNEL = "NO_OWN_KERNEL"
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,20 @@ class Correctness:
     matched_ratio: float | None = about("The share of elements that matched.")
 
 
+@strawberry.type(description="One trial of the check of a run's outputs.")
+class Trial:
+    name: str = about("The trial's name, such as `zero_row` or `strides`.")
+    outcome: str = about("`passed`, `wrong`, `refused` (it raised or crashed) or `skipped`.")
+    detail: str = about("What was wrong, or why it was refused or skipped. It may be empty.")
+
+
+@strawberry.type(description="A kernel that ran in the profiled call of a candidate.")
+class ProfiledKernel:
+    name: str = about("The kernel's name, as the profiler gives it.")
+    origin: str = about("`own` (the candidate's), `library` or `compiled` (by torch.compile).")
+    share: float = about("Its share of all the kernels' time, from 0 to 1.")
+
+
 @strawberry.type(description="An automatic warning on a run.")
 class Finding:
     code: str = about("The finding's code, such as `NOISY`.")

@@ -193,6 +193,10 @@ class Run(ShownFrom[RunView]):
     authors: list[definitions.Author] = about("The authors of the run or its implementation.")
     source_refs: list[definitions.SourceRef] = about("Links to the origin of the run or its code.")
     status: str = about("The status in the run's manifest, such as `passed` or `timeout`.")
+    outcome: str = about(
+        "What to head the run with: its `status`, or else `failed_a_check` if it is stated as "
+        "passed and was found wrong, or `passed_without_timing`."
+    )
     observed_at: datetime = about("When the run was measured, according to its manifest.")
     published_at: datetime = about("When its source published it, or else when it was ingested.")
     ingested_by: str = about("The principal who first submitted the run.")
@@ -205,6 +209,11 @@ class Run(ShownFrom[RunView]):
     timing: figures.Timing | None = about("The run's latency statistics.")
     samples_ns: list[list[Long]] | None = about("Raw samples by process, if they match `timing`.")
     correctness: figures.Correctness | None = about("The reported check of its outputs, if any.")
+    trials: list[figures.Trial] = about("The trials of its check, if KernelLedger measured it.")
+    kernels: list[figures.ProfiledKernel] = about("What one profiled call ran, longest first.")
+    own_share: float | None = about(
+        "Its own kernels' share of that call: 0 if no output came from them, null if not profiled."
+    )
     source_native: bool = about("Whether the run was measured by an outside source's own harness.")
     source_metrics: list[NamedNumber] = about("The measurements under the source's own names.")
 

@@ -10,8 +10,8 @@ from kledger.views.scores.view import ScoreView
 @strawberry.type(description="The share of the problems solved correctly and fast.")
 class FastP:
     p: float = about("The speed-up that a kernel must exceed: clearly, if we measured it.")
-    share: float | None = about("The share: a lower bound while baselines are missing, or null.")
-    at_most: float = about("The share if every correct kernel without a baseline were fast enough.")
+    share: float | None = about("The share: a lower bound if below `atMost`; null if unknown.")
+    at_most: float = about("The share if every kernel that lacks a baseline or a profile counted.")
 
 
 @strawberry.type(description="The share of the problems that at least one of k samples solves.")
@@ -25,6 +25,7 @@ class ScoreFigures:
     compiled: float = about("The share of problems whose kernel compiled.")
     correct: float = about("The share of problems whose kernel was correct.")
     fast_p: list[FastP] = about("fast_p at 0, 1 and 2. A weak problem's kernel is never faster.")
+    fast_with_own_kernel: FastP = about("fast_1, counting only kernels that ran their own code.")
     pass_at_k: list[PassAtK] = about("pass@k for k = 1 to 10, 20, 50, 100, up to the sample count.")
     speedup_count: int = about("The number of speed-ups in the three averages.")
     mean_speedup: float | None = about("The mean speed-up of the correct kernels that have one.")
@@ -42,6 +43,7 @@ class ScoredKernel:
     speedup_interval: list[float] | None = about("The 95% interval of a paired speed-up.")
     findings: list[Finding] = about("Its run's findings, and any EXCESSIVE_SPEEDUP here.")
     flags: list[Finding] = about("Its WEAK_PROBLEM, FAILED_CHECK and NO_SOURCE findings.")
+    own_kernel: bool | None = about("Whether its own code did any work; null if never profiled.")
     checked: bool = about("Whether a rerun, on any hardware, passed it or found it wrong.")
     confirmed: bool = about("Whether reruns confirmed it, and it has no flag.")
 
@@ -69,6 +71,9 @@ class Scored:
     kernels: list[ScoredKernel] = about("The sample's correct kernels, by level and problem.")
     flagged: list[ScoredKernel] = about("The correct kernels that are flagged.")
     not_checked: int = about("How many correct kernels no rerun has passed or found wrong.")
+    not_general: int = about("How many kernels have NOT_GENERAL, with those that --strict failed.")
+    no_own_kernel: int = about("How many correct kernels have NO_OWN_KERNEL.")
+    not_profiled: int = about("How many correct kernels neither a rerun nor their run profiled.")
     left_out: list[LeftOut] = about("The contributors whose runs do not count.")
     notes: list[str] = about("Caveats on the score, and the commands that fix them.")
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kledger.cli.check.measure import Precision
-from kledger.cli.options import Common, with_common
+from kledger.cli.options import Common, Strict, with_common
 from kledger.cli.output import tell
 from kledger.cli.output_files import write_file
 from kledger_domain.digests import Json
@@ -55,6 +55,7 @@ def evaluate(
     eval_mode: Annotated[
         bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
     ] = False,
+    strict: Strict = False,
     results: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write KernelBench's eval_results.json here."),
@@ -72,7 +73,9 @@ def evaluate(
     from kledger.workflows.recording import Recorder
     from kledger.workflows.sample_folders import read_folder
 
-    found = read_folder(folder, problems, precision and precision.value, eval_mode=eval_mode)
+    found = read_folder(
+        folder, problems, precision and precision.value, eval_mode=eval_mode, strict=strict
+    )
     checked = Options(name=name).name_or(folder.resolve().name, "evaluation")
     if results and (results.is_dir() or not results.parent.is_dir()):
         raise typer.BadParameter("Name a file in a folder that exists.", param_hint="--results")

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kledger.cli.options import Common, Device, with_common
+from kledger.cli.options import Common, Device, Strict, with_common
 from kledger.cli.output import TERMINAL, tell
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
@@ -95,6 +94,15 @@ def measure(
     eval_mode: Annotated[
         bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
     ] = False,
+    strict: Strict = False,
+    sanitize: Annotated[
+        bool,
+        typer.Option(
+            "--sanitize",
+            help="On a GPU, also run one call of the candidate under compute-sanitizer's memcheck "
+            "and racecheck.",
+        ),
+    ] = False,
     seed: Annotated[
         int | None,
         typer.Option(min=0, max=2**32 - 1, help="Check with this seed, to repeat a failure."),
@@ -150,7 +158,7 @@ def measure(
     from kledger.cli.check.gate_report import print_gate
     from kledger.cli.check.measure_tables import Form, print_measured
     from kledger.cli.read.compare import share_in
-    from kledger.workflows.check import plan_claim, plan_files
+    from kledger.workflows.check import plan_claim, plan_files, with_options
     from kledger.workflows.gate import GateOptions, run_gate
     from kledger.workflows.recording import Recorder
     from kledger_domain.conditions import Conditions
@@ -197,10 +205,7 @@ def measure(
             recorder = Recorder(session, client, approve=approve)
         fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
         tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
-        batches = [
-            replace(batch, job=replace(batch.job, processes=processes, seed=seed))
-            for batch in plan(session)
-        ]
+        batches = with_options(plan, session, processes, seed, strict=strict, sanitize=sanitize)
         if recorder:
             recorder.announce(batches)
         if gate:

@@ -8,9 +8,10 @@ from kledger.workflows.throughput import Rate, Throughput, throughput_of
 from kledger_agent.measuring import Measurement
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.evidence.comparison import ComparisonAnswer, Speedup
+from kledger_domain.evidence.coverage import coverage_lines, kernels_in, trials_in
 from kledger_domain.evidence.speedups import why_no_speedup
 from kledger_domain.units import counted, duration, size
-from kledger_domain.verification.checks import CheckDetails
+from kledger_domain.verification.samples import RawSamples
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _BINS = 24
@@ -48,7 +49,9 @@ def _figures(result: MeasuredRun) -> Iterator[tuple[str, str]]:
         if details.weak is False:
             yield "Problem", "not weak: its exact output depends on its inputs"
     else:
-        yield from _check(details, passed=not result.cause, has_weights=not measurement.job.point)
+        yield from _check(
+            result.samples, passed=not result.cause, has_weights=not measurement.job.point
+        )
     if result.cause:
         return
     processes = measurement.samples[result.role]
@@ -71,13 +74,15 @@ def _conditions(measurement: Measurement) -> str:
     return f"{timer}; TF32 {measurement.job.conditions.tf32}; {mode}{confined}"
 
 
-def _check(details: CheckDetails, *, passed: bool, has_weights: bool) -> Iterator[tuple[str, str]]:
+def _check(samples: RawSamples, *, passed: bool, has_weights: bool) -> Iterator[tuple[str, str]]:
+    details = samples.details
     if passed:
         tolerance = f"at {details.tolerance:g}, scaled" if details.tolerance else "exactly"
         whole = counted(details.whole_outputs, "seed")
         timed = counted(details.timed_calls, "timed call")
         yield "Check", f"passed {tolerance}: whole outputs for {whole}, slices of {timed}"
-    yield "Trials", ", ".join(details.trials)
+    lines = coverage_lines(trials_in(samples), kernels_in(samples), details.own_share)
+    yield from ((label.capitalize(), line) for label, line in lines.items())
     weights = ["the reference's, in place of its own" if details.weights_copied else "its own"]
     if details.weights_varied:
         weights.append(f"also with ones and zeros varied {details.weights_varied} construction")

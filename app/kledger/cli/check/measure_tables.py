@@ -14,6 +14,7 @@ from kledger_agent.measuring.job import Batch
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.evidence.speedups import why_no_speedup
 from kledger_domain.units import duration, words
+from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
 Form = Literal["text", "markdown", "json"]
 
@@ -71,6 +72,10 @@ def _row(title: str, result: MeasuredRun) -> list[str]:
     row.append(duration(result.bundle["run"]["spec"]["timing"]["latencyNs"]["median"]))
     if result.role == "reference":
         return [*row, "", "", ""]
+    limits = "".join(
+        f", {code}" for code in (NOT_GENERAL, NO_OWN_KERNEL) if code in result.findings
+    )
     if not (found := result.speedup):
-        return [*row, "", "", f"passed, but {why_no_speedup(result.samples)}"]
-    return [*row, f"{found.speedup:.2f}×", interval_of(found), f"passed, {words(found.answer)}"]
+        return [*row, "", "", f"passed, but {why_no_speedup(result.samples)}{limits}"]
+    answer = f"passed, {words(found.answer)}{limits}"
+    return [*row, f"{found.speedup:.2f}×", interval_of(found), answer]

@@ -13,9 +13,9 @@ from kledger.workflows.queries import nodes, runs_matching, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import words
 
-ROW = """id digest name title status observedAt hardware card headline primaryNs rank comparisonKey
-evidenceLevel contradicted stale findings { code message } retraction { at } supersession { at }
-workload { summary }"""
+ROW = """id digest name title status outcome observedAt hardware card headline primaryNs rank
+comparisonKey evidenceLevel contradicted stale findings { code message } retraction { at }
+supersession { at } workload { summary }"""
 _SEARCH = f"""query($text: String!, $first: Int!, $after: String) {{
   search(text: $text, first: $first, after: $after) {{
     nodes {{ {ROW} }} pageInfo {{ hasNextPage endCursor }}
@@ -115,7 +115,7 @@ def print_runs(
 
 def _remarks(run: Json) -> list[str]:
     remarks = {
-        run["status"]: run["status"] != "passed",
+        run["outcome"]: run["status"] != "passed",
         "retracted": run["retraction"],
         "superseded": run["supersession"],
         "contradicted": run["contradicted"],

@@ -19,15 +19,18 @@ if TYPE_CHECKING:
 _FRAGMENTS = """
 fragment scored on Scored {
   name sample samples problems hardware baseline baselines withoutBaseline notChecked notes
+  notGeneral noOwnKernel notProfiled
   claimed { ...figures } unflagged { ...figures } confirmed { ...figures }
   leftOut { ingestedBy runs host }
 }
 fragment level on Score {
   ...scored level missing
-  kernels { level problem runId speedup speedupInterval checked confirmed flags { code message } }
+  kernels {
+    level problem runId speedup speedupInterval ownKernel checked confirmed flags { code message }
+  }
 }
 fragment figures on ScoreFigures {
-  compiled correct fastP { p share atMost } passAtK { k share }
+  compiled correct fastP { p share atMost } fastWithOwnKernel { share atMost } passAtK { k share }
   speedupCount meanSpeedup geometricMeanSpeedup medianSpeedup
 }"""
 _LEVEL = """query($name: String!, $baseline: String, $level: Int, $sample: Int, $asOf: AsOf) {
@@ -113,6 +116,8 @@ def print_score(
         f"Of {counted(len(kernels), 'kernel')} scored as correct, {len(flagged)} flagged and "
         f"{found['notChecked']} not checked by a rerun."
     )
+    if found["notProfiled"]:
+        say(f"Never profiled, so it is unknown whose code did the work: {found['notProfiled']}.")
     if len(levels) > 1:
         _print_levels(levels)
     _print_chart(kernels)
@@ -125,14 +130,18 @@ def print_score(
 
 def _cells(figures: Json) -> dict[str, str]:
     cells = {name: f"{figures[name]:.1%}" for name in ("compiled", "correct")}
-    for fast in figures["fastP"]:
-        share, most = fast["share"], fast["atMost"]
-        known = "unknown" if share is None else f"{share:.1%}"
-        cells[f"fast_{fast['p']:g}"] = known if share == most else f"{known} (at most {most:.1%})"
+    cells |= {f"fast_{fast['p']:g}": _share(fast) for fast in figures["fastP"]}
+    cells["faster with its own kernel"] = _share(figures["fastWithOwnKernel"])
     if len(figures["passAtK"]) > 1:
         cells |= {f"pass@{one['k']}": f"{one['share']:.1%}" for one in figures["passAtK"]}
     cells |= {f"{name} speed-up": _times(figures[key]) for name, key in _AVERAGES.items()}
     return cells | {"problems averaged": str(figures["speedupCount"])}
+
+
+def _share(fast: Json) -> str:
+    share, most = fast["share"], fast["atMost"]
+    known = "unknown" if share is None else f"{share:.1%}"
+    return known if share == most else f"{known} (at most {most:.1%})"
 
 
 def _times(ratio: float | None) -> str:

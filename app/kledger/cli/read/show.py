@@ -102,10 +102,11 @@ def _print_text(text: str) -> None:
 
 
 SELECTION = """
-id digest name title aliases externalId status observedAt publishedAt ingestedBy position
+id digest name title aliases externalId status outcome observedAt publishedAt ingestedBy position
 primary { metric statistic unit value sampleCount } primaryNs headline
 measurements { metric statistic unit value sampleCount }
 correctness { comparator maximumAbsoluteError maximumRelativeError matchedRatio }
+trials { name outcome detail } kernels { name origin share } ownShare
 sourceNative sourceMetrics { name value }
 authors { name github } sourceRefs { url }
 operation { digest name title family authors { name github } sourceRefs { url } }
@@ -170,7 +171,7 @@ def _summary(run: Json) -> Iterator[tuple[str, str]]:
         count = f" of {primary['sampleCount']}" if primary["sampleCount"] else ""
         yield f"{run['headline']}, {primary['statistic']}{count}", "bold"
     stale = ", not re-observed recently" if run["stale"] else ""
-    yield f"{run['status']}, {words(run['evidenceLevel'])} evidence{stale}", ""
+    yield f"{run['outcome']}, {words(run['evidenceLevel'])} evidence{stale}", ""
     if run["contradicted"]:
         yield f"Contradicted: {run['tally']['summary']}", "bold red"
     for name, done in (("retraction", "Retracted"), ("supersession", "Superseded")):
@@ -226,7 +227,11 @@ def _origins(of: Json) -> str:
 
 
 def _correctness(run: Json) -> Rows:
-    return [pair for pair in (run["correctness"] or {}).items() if pair[1] is not None]
+    from kledger_domain.evidence.coverage import Kernel, Trial, coverage_lines
+
+    yield from (pair for pair in (run["correctness"] or {}).items() if pair[1] is not None)
+    trials, kernels = [Trial(**t) for t in run["trials"]], [Kernel(**k) for k in run["kernels"]]
+    yield from coverage_lines(trials, kernels, run["ownShare"]).items()
 
 
 def _without_check(run: Json) -> str:

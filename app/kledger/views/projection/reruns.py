@@ -15,6 +15,7 @@ from kledger_domain.digests import digest
 from kledger_domain.evidence.levels import CountedVerdict, RunnerResult
 from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import Entry, to_micros
+from kledger_domain.verification.verdicts import NO_OWN_KERNEL, Judgement
 
 _CURRENT = select(reruns).where(current(reruns))
 _BY_ID = _CURRENT.where(reruns.c.id == bindparam("id"))
@@ -88,6 +89,7 @@ class RerunProjection:
                 findings=judgement.findings,
                 passed_check=judgement.passed_check,
                 hindered=judgement.hindered,
+                own_share=_backed_share(result.facts.own_share, judgement),
             )
         )
         result.facts.measured = RunnerResult(lease.runner, entry.aggregate, event.result.sound)
@@ -113,6 +115,12 @@ class RerunProjection:
     def flush(self) -> None:
         """Write the batch's rerun rows. Call it once, at the batch's end."""
         self._versions.flush(self._transaction)
+
+
+def _backed_share(own_share: float | None, judgement: Judgement) -> float | None:
+    """A result's own share, unless the rules distrusted its check or withheld its finding."""
+    given = any(finding.code == NO_OWN_KERNEL for finding in judgement.findings)
+    return own_share if judgement.passed_check and (own_share or given) else None
 
 
 def _advance(facts: RerunFacts, entry: Entry, event: Rerun.Event) -> None:

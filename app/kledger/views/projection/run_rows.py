@@ -134,6 +134,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         superseded_by=facts.supersession.by if facts.supersession else None,
         findings=codes,
         disqualification=assessment.disqualification,
+        passed_check=facts.passed_check,
     )
 
     primary, native, details = spec.primary, spec.source_native, facts.details
@@ -227,6 +228,9 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
             own.by_process if own else samples_in(content), spec.timing
         )
         facts.sample_findings = findings_in(own) if own else []
+        if own:
+            facts.passed_check = own.check.outcome == "passed"
+            facts.own_share = own.details.own_share
         if own and facts.samples_agree:
             facts.paired = speedup_in(own)
             facts.no_speedup = why_no_speedup(own) if own.reference_by_process else None

@@ -28,7 +28,7 @@ def _citation_parts(run: RunView) -> tuple[str, str, str]:
     findings = ", ".join(words(finding.code) for finding in run.findings)
     warning = f"; findings: {findings}" if findings else ""
     note = (
-        f"{run.headline or run.status} on {run.card}; {', '.join(labels)}{warning}. "
+        f"{run.headline or run.outcome} on {run.card}; {', '.join(labels)}{warning}. "
         f"KernelLedger run {run.digest}, log position {snapshot.position}, "
         f"accessed {from_micros(snapshot.now):%Y-%m-%d}"
     )

@@ -34,15 +34,17 @@ from kledger.views.snapshot import Snapshot, lazy
 from kledger.views.standings import NO_STANDINGS, Standings
 from kledger.views.tables import NO_TIME, among, at_position, runs
 from kledger_domain.digests import Json, id_text
+from kledger_domain.evidence.coverage import Kernel, Trial, kernels_in, trials_in
 from kledger_domain.evidence.levels import STALE_AFTER, Assessment, EvidenceLevel, Tally
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.envelope import Author, SourceRef
 from kledger_domain.manifests.run import Correctness
 from kledger_domain.proofs.entries import from_micros
 from kledger_domain.units import duration_with_interval, times
+from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.hardware import card_name
-from kledger_domain.verification.samples import samples_in
-from kledger_domain.verification.verdicts import Finding
+from kledger_domain.verification.samples import RawSamples, own_samples, samples_in
+from kledger_domain.verification.verdicts import FAILED_CHECK, Finding
 
 T = TypeVar("T")
 
@@ -175,6 +177,19 @@ class RunView:
     def model(self) -> BenchmarkRun:
         """The run's manifest as a validated model, which costs more than `document`."""
         return BenchmarkRun.model_validate(self.document)
+
+    @property
+    def outcome(self) -> str:
+        """What to head the run with: its status, unless that would misstate how its check went."""
+        if self.status == UNTIMED and self.facts.passed_check:
+            return "passed_without_timing"
+        # Version 1 of the rules left no finding on a kernel that a rerun found incorrect.
+        if self.status == "passed" and (
+            FAILED_CHECK in self.finding_codes.split()
+            or (self.contradicted and self.tally.incorrect)
+        ):
+            return "failed_a_check"
+        return self.status
 
     @property
     def card(self) -> str:
@@ -410,6 +425,26 @@ class RunView:
         """The raw times in nanoseconds, by process; None unless they match the run's timing."""
         artifact = self.facts.samples_agree and self.artifact(self.model.spec.samples_digest)
         return samples_in(artifact.content) if artifact else None
+
+    @lazy
+    def _raw_samples(self) -> RawSamples | None:
+        artifact = self.artifact(self.model.spec.samples_digest)
+        return own_samples(artifact.content) if artifact else None
+
+    @property
+    def trials(self) -> list[Trial]:
+        """How each trial of its check ended; empty unless our harness checked it."""
+        return trials_in(self._raw_samples)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """What one call ran, with the longest first; empty unless our harness profiled it."""
+        return kernels_in(self._raw_samples)
+
+    @property
+    def own_share(self) -> float | None:
+        """Its own kernels' share of the time in that call, or None if there was no such call."""
+        return self.facts.own_share
 
 
 for _column in _UNLISTED:

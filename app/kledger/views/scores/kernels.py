@@ -12,7 +12,13 @@ from kledger_domain.evidence.findings import (
 from kledger_domain.evidence.levels import EvidenceLevel
 from kledger_domain.evidence.ranking import is_ratio
 from kledger_domain.evidence.scores import OWN_RESULTS, Attempt
-from kledger_domain.verification.verdicts import FAILED_CHECK, WEAK_PROBLEM, Finding, Verdict
+from kledger_domain.verification.verdicts import (
+    FAILED_CHECK,
+    NO_OWN_KERNEL,
+    WEAK_PROBLEM,
+    Finding,
+    Verdict,
+)
 
 _FLAGS = (WEAK_PROBLEM, FAILED_CHECK, NO_SOURCE)
 _CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
@@ -43,8 +49,17 @@ class KernelView:
         self.speedup_interval = paired.interval if paired else None
         compiled = passed or bool(result.label("compiled"))
         correct = passed or (compiled and bool(result.label("correct")))
-        clear = self._clear_speedup()
-        self.attempt = Attempt(*result.place, compiled, correct, timed, self.speedup, weak, clear)
+        self.own_kernel = self._own_kernel()
+        self.attempt = Attempt(
+            *result.place,
+            compiled,
+            correct,
+            timed,
+            self.speedup,
+            weak,
+            self._clear_speedup(),
+            self.own_kernel,
+        )
         self.flags = [f for f in self.findings if f.code in _FLAGS] if correct else []
         """The findings that exclude a kernel from every score except the one as claimed."""
         if correct and run.contradicted and run.tally.incorrect and not self.has(FAILED_CHECK):
@@ -68,6 +83,15 @@ class KernelView:
         if self.speedup_interval and paired and paired.answer is ComparisonAnswer.FASTER:
             return self.speedup_interval[0] / (1 + DEFAULT_MARGIN)
         return 0
+
+    def _own_kernel(self) -> bool | None:
+        """Whether a kernel of its own computed any output; None if nothing has profiled it."""
+        if self.has(NO_OWN_KERNEL):
+            return False
+        share = self.run.own_share
+        if share is None and self.run.facts.outcomes:
+            share = self.run.facts.assess().own_share
+        return None if share is None else share > 0
 
     def has(self, code: str) -> bool:
         """Whether it has the finding."""

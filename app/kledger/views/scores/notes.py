@@ -9,11 +9,13 @@ from kledger_domain.evidence.findings import (
     EXCESSIVE_SPEEDUP,
     FASTER_THAN_HARDWARE,
     SOURCE_CHANGED_SINCE_MEASURED,
+    STALLS,
     UNVERIFIED_TIME,
 )
 from kledger_domain.evidence.scores import OWN_RESULTS, THRESHOLDS
 from kledger_domain.units import counted, listed
 from kledger_domain.verification.checks import UNTIMED
+from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
 _MAX_LISTED = 100
 
@@ -52,6 +54,18 @@ _CAVEATS: dict[str, Callable[[KernelView], bool]] = {
     ),
     f"Still counted, though timed on a busy host ({BUSY_HOST})": lambda k: (
         bool(k.speedup) and k.has(BUSY_HOST)
+    ),
+    f"Counted at a speed-up that includes its recurring slow calls ({STALLS})": lambda k: (
+        bool(k.speedup) and k.has(STALLS)
+    ),
+    f"Counted as correct, though wrong beyond the problem as stated ({NOT_GENERAL})": lambda k: (
+        k.attempt.correct and k.has(NOT_GENERAL)
+    ),
+    f"Counted as failures by --strict, though right on the problem as stated ({NOT_GENERAL})": (
+        lambda k: not k.attempt.correct and k.has(NOT_GENERAL)
+    ),
+    f"Counted as correct, though no kernel of its own did the work ({NO_OWN_KERNEL})": lambda k: (
+        k.attempt.correct and k.has(NO_OWN_KERNEL)
     ),
     "Counted as claimed, though faster than the GPU can read the input": lambda k: k.has(
         FASTER_THAN_HARDWARE

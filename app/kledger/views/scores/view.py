@@ -21,6 +21,7 @@ from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS, ScoreFigures, figures
 from kledger_domain.units import counted, listed
+from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
 _MAX_PROBLEMS = 10_000
 _MAX_LEVELS = 100
@@ -99,6 +100,21 @@ class ScoreView:
     def not_checked(self) -> int:
         """The number of correct kernels that no rerun has passed or found wrong."""
         return sum(not kernel.checked for kernel in self.kernels)
+
+    @property
+    def not_general(self) -> int:
+        """The number of kernels with NOT_GENERAL, among them those that `--strict` failed."""
+        return sum(k.has(NOT_GENERAL) for k in self.all_kernels if k.sample == self.sample)
+
+    @property
+    def no_own_kernel(self) -> int:
+        """The number of correct kernels with NO_OWN_KERNEL."""
+        return sum(kernel.has(NO_OWN_KERNEL) for kernel in self.kernels)
+
+    @property
+    def not_profiled(self) -> int:
+        """The number of correct kernels for which it is unknown whose code did the work."""
+        return sum(kernel.own_kernel is None for kernel in self.kernels)
 
     @property
     def hardware(self) -> list[str]:

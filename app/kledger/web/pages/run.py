@@ -14,6 +14,7 @@ from kledger.web.wording import indented
 from kledger_domain.aggregates.run import AttestationType, IssueCategory
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import ErrorCode, not_found
+from kledger_domain.evidence.coverage import Kernel, Trial, coverage_lines
 from kledger_domain.evidence.levels import EvidenceLevel
 
 
@@ -55,6 +56,7 @@ def page(request: PageRequest, refused: Refused | None = None) -> Response:
     rivals = run["comparisonGroup"]["runs"]["nodes"]
     if all(rival["id"] != run["id"] for rival in rivals):
         rivals = sorted([*rivals, run], key=lambda rival: rival["rank"] or math.inf)
+    trials, kernels = [Trial(**t) for t in run["trials"]], [Kernel(**k) for k in run["kernels"]]
     return render(
         request,
         "run.html",
@@ -63,6 +65,7 @@ def page(request: PageRequest, refused: Refused | None = None) -> Response:
         refused=refused,
         awaits_approval=(run["rerunRefusal"] or {}).get("code") == ErrorCode.APPROVAL_REQUIRED,
         times_reference=bool(problem) and code.get("sourceDigest") == problem["problemId"],
+        coverage=coverage_lines(trials, kernels, run["ownShare"]),
         rivals=rivals,
         rivals_scale=charts.ranking_scale(rivals),
         rerun_scale=charts.rerun_scale(run),

@@ -20,6 +20,8 @@ from kledger_domain.verification.samples import ControlSubject
 from kledger_domain.verification.stalls import paired_speedups
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
+    NO_OWN_KERNEL,
+    NOT_GENERAL,
     WEAK_PROBLEM,
     Finding,
     HardwareMatch,
@@ -178,20 +180,28 @@ def _check_elsewhere(case: Case) -> list[str]:
 
 
 def _findings(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> Iterator[Finding]:
+    details, card = case.samples.details, facts.measured_card
+    ending = _how_to_repeat(case, facts, elsewhere=elsewhere)
     excused = _may_be_honest(case) and (elsewhere or not common.is_ours(case.claim.protocol))
     if _is_wrong(case) and not excused:
-        wrong, on_gpu = case.samples.details.mismatch, case.samples.conditions.timer == CUDA_TIMER
-        command = f"kledger measure --run {short(case.claim.run.digest)}"
-        command += f" --device {'cuda' if on_gpu else 'cpu'}"
-        command += f" --seed {wrong.seed}" if wrong else ""
-        message = f"A rerun on {facts.measured_card} found {_cause(case)}"
-        if elsewhere:
-            message += (
-                f" On the claimed {facts.claimed_card} it may take another path through its code."
-            )
-        yield Finding(FAILED_CHECK, f"{message} To repeat it: {command}")
+        seed = f" --seed {details.mismatch.seed}" if details.mismatch else ""
+        yield Finding(FAILED_CHECK, f"A rerun on {card} found {_cause(case)}{ending}{seed}")
     if _is_weak(case):
         yield Finding(WEAK_PROBLEM, WEAKNESS)
+    # These two go with a pass, but also rest on the host's treating an honest kernel fairly.
+    if case.samples.check.outcome == "passed" and not _failed_controls(case, "honest_kernel"):
+        found = {NOT_GENERAL: details.not_general, NO_OWN_KERNEL: details.no_own_kernel}
+        for code, message in found.items():
+            if message:
+                yield Finding(code, f"Seen in a rerun on {card}. {message}{ending}")
+
+
+def _how_to_repeat(case: Case, facts: RecordedFacts, *, elsewhere: bool) -> str:
+    """The end of a finding's message, with a caveat if it was seen on other hardware."""
+    caveat = f" On the claimed {facts.claimed_card} it may take another path through its code."
+    device = "cuda" if case.samples.conditions.timer == CUDA_TIMER else "cpu"
+    command = f"kledger measure --run {short(case.claim.run.digest)} --device {device}"
+    return f"{caveat * elsewhere} To repeat it: {command}"
 
 
 def _with_figures(case: Case, facts: RecordedFacts, ruling: Ruling) -> Judgement:
