@@ -36,10 +36,21 @@ def eager(problem, ms=4, host="lab", **options):
     return claim(f"{host}-{problem}-{ms}", ms * MS, source=text, sourceNative=native, **options)
 
 
-def paired(problem, speedup, *, weak=False, waited=0, ms=(1, 1, 1), unhealthy=(), **options):
+def paired(
+    problem,
+    speedup,
+    *,
+    weak=False,
+    waited=0,
+    ms=(1, 1, 1),
+    unhealthy=(),
+    check=(),
+    calls=(1,) * 5,
+    **options,
+):
     """As `kledger evaluate` records it: interleaved with a reference that takes `speedup` ms."""
-    times, digest = [[round(each * MS)] * 5 for each in ms], digest_bytes(b"")
-    telemetry = {"referenceNs": [round(speedup * MS)] * 5, "waitShare": waited}
+    times, digest = [[round(each * call * MS) for call in calls] for each in ms], digest_bytes(b"")
+    telemetry = {"referenceNs": [round(speedup * MS)] * len(calls), "waitShare": waited}
     flags = dict.fromkeys(("tf32Matmul", "tf32Cudnn", "cacheFlush", "confined"), False)
     ran = {"reference": digest, "candidate": digest, "interface": "new"}
     raw = {
@@ -49,7 +60,7 @@ def paired(problem, speedup, *, weak=False, waited=0, ms=(1, 1, 1), unhealthy=()
         "unhealthy": list(unhealthy),
         "conditions": {"timer": "wall_clock"} | flags,
         "ran": ran | {"inputs": [], "constants": {}},
-        "check": {"outcome": "passed", "details": {"weak": weak}},
+        "check": {"outcome": "passed", "details": {"weak": weak}} | dict(check),
     }
     samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", json.dumps(raw).encode())
     figures = figures_of(times, artifact_ref(samples.digest))

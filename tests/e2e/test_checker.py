@@ -31,6 +31,8 @@ def test_right_kernel_has_a_speed_up_and_bundles_that_a_ledger_takes(checker, tm
     assert timed.speedup > 2
     assert timed.speedup_interval[0] <= timed.speedup <= timed.speedup_interval[1]
     assert (untimed.passed, untimed.speedup, untimed.speedup_interval) == (True, None, None)
+    assert ("own", "passed", "") in untimed.trials and not results[3].trials
+    assert ("own", "wrong", results[2].cause) in results[2].trials
     bundles = [bundle for result in results for bundle in result.bundles]
     for bundle in bundles:
         assert_fits_schemas(bundle)

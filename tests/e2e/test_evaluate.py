@@ -39,6 +39,15 @@ def folder(tmp_path):
     return tmp_path
 
 
+def test_a_result_is_kept_only_for_a_repeat_that_is_as_strict(folder):
+    sample(folder, 1, 1, 0, "def (:")
+    counts = []
+    for options in ([], ["--strict"], ["--strict"], []):
+        kledger(*EVALUATE, *options, cwd=folder)
+        counts.append(len(recorded(folder)))
+    assert counts == [1, 2, 2, 3]
+
+
 def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder, monkeypatch):
     monkeypatch.setenv("KLEDGER_COMPILE_TIMEOUT_SECONDS", "4")
     sample(folder, 1, 1, 0, candidate("return x"))

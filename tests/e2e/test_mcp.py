@@ -81,6 +81,7 @@ def test_check_runs_source_text_and_never_a_path(session, tmp_path):
     assert timed["speedup_interval"][0] <= timed["speedup"] <= timed["speedup_interval"][1]
     wrong = session.call("check", problem=module(), candidate=KERNEL.format("x"), timed=False)
     assert (wrong["status"], wrong["speedup"]) == ("incorrect_numerical", None) and wrong["cause"]
+    assert wrong["trials"][0] == {"name": "own", "outcome": "wrong", "detail": wrong["cause"]}
     (path := tmp_path / "kernel.py").write_text(honest)
     by_path = session.call("check", problem=module(), candidate=str(path), timed=False)
     assert by_path["status"] == "compile_error" and "syntax error" in by_path["cause"]

@@ -106,7 +106,8 @@ def test_candidate_that_passes_exits_0_with_its_speed_up_and_an_interval(measure
     done = measure("m.py --candidate k.py", modules, processes=2)
     assert done.returncode == 0, done.stdout
     assert "passed at 0.0001, scaled: whole outputs for 7 seeds" in done.stdout
-    assert "  Trials     own, signed, large, small, uneven\n  Weights    its own\n" in done.stdout
+    assert "  Trials     passed own, signed, large, small, uneven" in done.stdout
+    assert "  Weights    its own\n" in done.stdout
     found = re.search(r"Speed-up (\S+)× \(95% interval (\S+)× to (\S+)×\)", done.stdout)
     speedup, low, high = map(float, found.groups())
     assert low * 0.99 <= speedup <= high * 1.01
@@ -122,17 +123,27 @@ def test_wrong_candidate_exits_1_and_has_no_time_but_its_reference_has(measure):
     assert "k.py: Failed: incorrect_numerical: Output 1 at [" in done.stderr
 
 
+def test_options_of_the_check_are_refused_where_they_cannot_apply(measure):
+    modules = {"m.py": ADD_ONE, "k.py": candidate("return 1 + x")}
+    on_a_cpu = measure("m.py --candidate k.py --sanitize", modules)
+    assert on_a_cpu.returncode == 2 and "compute-sanitizer" in on_a_cpu.stderr
+    alone = measure("m.py --strict")
+    assert alone.returncode == 2 and "check of a candidate" in alone.stderr
+
+
 def test_several_candidates_share_a_reference_and_a_miss_has_its_command(measure, tmp_path):
     drop = "self.drop = nn.Dropout(0.5)"
     modules = {"m.py": problem("return self.drop(x).relu()", init=drop)}
     modules |= {"wrong.py": candidate("return x + 0"), "right.py": problem("return x.clamp(min=0)")}
-    done = measure("m.py --candidate wrong.py --candidate right.py --eval --submit", modules)
+    done = measure(
+        "m.py --candidate wrong.py --candidate right.py --eval --strict --submit", modules
+    )
     assert done.returncode == 1
     (_, *_), (wrong, status, _), (_, *right) = recorded(done)
     assert (status, right) == ("incorrect_numerical", ["passed", "REPRODUCIBLE"])
     assert done.stdout.count("Speed-up") == 1
     failure, command = re.search(r"(  Failed .*)\n  Repeat +kledger (.*)", done.stdout).groups()
-    assert "the signed inputs" in failure
+    assert "the signed inputs" in failure and " --strict " in command
     assert failure in kledger(*command.split(), "--processes", 1, cwd=tmp_path, check=False).stdout
     with Client(tmp_path / "kledger.db") as client:
         run = run_of(client, wrong, "findings { code } protocol { title }")

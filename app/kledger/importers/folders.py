@@ -40,6 +40,12 @@ def baselines_beside(file: Path) -> list[Path]:
     return sorted(filter(_is_baseline, file.parent.glob("*")))
 
 
+def results_for(file: Path) -> Path | None:
+    """An evaluation's results, given that file or a timing file beside it; None for any other."""
+    found = [file] if _is_results(file) else file.parent.glob("*") if _is_baseline(file) else []
+    return next((path for path in sorted(found) if _is_results(path) and path.is_file()), None)
+
+
 def _children(folder: Path) -> list[Path]:
     if is_checkout(folder):
         return [folder / TIMING_FOLDER, folder / "runs"]

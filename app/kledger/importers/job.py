@@ -19,6 +19,7 @@ from kledger.importers.entries import (
     Source,
     Unrecognised,
 )
+from kledger.importers.evaluation_folders import FolderNames, with_folder
 from kledger.importers.folders import baselines_beside, files_under
 from kledger.importers.log_export import send_results
 from kledger.importers.reader import Reader
@@ -51,7 +52,10 @@ def import_paths(
         if not any(Path(os.path.realpath(baseline)).is_relative_to(other) for other in named)
     ]
     with closing(Reader(options or Options(), limits, progress, named)) as reader:
-        job = _Job(client, reader, Batches(client, report, limits, approve), report)
+        batches = Batches(client, report, limits, approve)
+        is_named = options and options.name
+        names = None if is_named else FolderNames(client, reader, limits, batches.flush)
+        job = _Job(client, reader, batches, report, names)
         for path in [*paths, *baselines]:
             job.read(path)
         job.finish()
@@ -59,7 +63,15 @@ def import_paths(
 
 
 class _Job:
-    def __init__(self, client: Client, reader: Reader, batches: Batches, report: Report) -> None:
+    def __init__(
+        self,
+        client: Client,
+        reader: Reader,
+        batches: Batches,
+        report: Report,
+        names: FolderNames | None,
+    ) -> None:
+        self._names = names
         self._client = client
         self._reader = reader
         self._batches = batches
@@ -103,13 +115,16 @@ class _Job:
             self._add(Rejected(str(folder), "The folder holds nothing to import."))
 
     def _read_file(self, source: Source) -> Unrecognised | None:
+        if self._names and (objection := self._names.objection(source)):
+            self._add(Rejected(source.name, objection))
+            return None
         report = self._report
         accepted, rejected_before = report.accepted, report.rejected
         with closing(self._reader.read(source)) as entries:
             for entry in entries:
                 if isinstance(entry, Unrecognised):
                     return entry
-                self._add(entry)
+                self._add(with_folder(entry, source))
                 if report.accepted > accepted:
                     accepted, rejected_before = report.accepted, report.rejected
                 if report.rejected - rejected_before >= _MOST_REJECTED_IN_A_ROW:

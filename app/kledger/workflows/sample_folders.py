@@ -6,6 +6,7 @@ import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kledger.importers.evaluation_folders import folder_digest
 from kledger.importers.kernelbench.checkout import ProblemFolder, checkout_around, modules_folder
 from kledger.importers.kernelbench.evaluation_run import EvaluationFolder, kernel_numbers
 from kledger.settings import read_settings
@@ -40,7 +41,12 @@ class SampleFolder:
 
 
 def read_folder(
-    folder: Path, problems: Path | None, precision: str | None, *, eval_mode: bool, strict: bool
+    folder: Path,
+    problems: Path | None,
+    precision: str | None,
+    *,
+    eval_mode: bool,
+    strict: bool = False,
 ) -> SampleFolder:
     """Pair each kernel file with its problem. Raises `Refusal` if none can be."""
     limits, found = read_settings(), SampleFolder()
@@ -53,9 +59,7 @@ def read_folder(
         raise invalid(f"{folder} is not inside a KernelBench checkout. Add --problems DIR.")
     modules, precision = ProblemFolder(modules_folder(problems)), precision or listed.precision
     levels = {level: modules.numbered(level) for level, _, _ in listed.kernels}
-    origin = Origin(
-        *(digest_bytes(os.fsencode(x)) for x in (folder.resolve(), socket.gethostname()))
-    )
+    origin = Origin(folder_digest(folder), digest_bytes(os.fsencode(socket.gethostname())))
     for numbers, path in sorted(listed.kernels.items()):
         place = Place(*numbers)
         level, names = modules.path / f"level{place.level}", levels[place.level].get(place.problem)

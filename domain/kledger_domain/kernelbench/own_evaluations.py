@@ -12,7 +12,7 @@ from kledger_domain.verification.samples import samples_of
 
 INPUTS_LABEL = "evaluated"
 """The run's label that holds the digest of all that its result depends on."""
-_PATH_LABEL, _HOST_LABEL = "folder_digest", "host_digest"
+PATH_LABEL, _HOST_LABEL = "folder_digest", "host_digest"
 
 # KernelBench's own keys, and the words by which its readers and ours know two of the causes.
 _FAULTS = {
@@ -43,7 +43,7 @@ class Origin(NamedTuple):
 def origin_of(result: Json) -> Origin | None:
     """The folder that a result's bundle names, if it names one."""
     labels = result["run"]["metadata"].get("labels", {})
-    found = labels.get(_PATH_LABEL), labels.get(_HOST_LABEL)
+    found = labels.get(PATH_LABEL), labels.get(_HOST_LABEL)
     return Origin(*found) if all(found) else None
 
 
@@ -64,7 +64,7 @@ def as_result(
         "metrics": metrics,
     }
     source = {"slug": slugify(f"{OWN_RESULTS}-{name}"), "name": f"KernelLedger evaluation {name}"}
-    labels = {INPUTS_LABEL: inputs, _PATH_LABEL: origin.path, _HOST_LABEL: origin.host}
+    labels = {INPUTS_LABEL: inputs, PATH_LABEL: origin.path, _HOST_LABEL: origin.host}
     labelled = run["metadata"] | {"labels": labels}
     return bundle | {
         "run": run | {"metadata": labelled, "spec": run["spec"] | {"sourceNative": native}},

@@ -191,3 +191,25 @@ def test_a_bad_entry_costs_only_itself(folder):
     assert len(reading.bundles) == 1
     places = sorted(fault.split(": ")[1] for fault in reading.faults)
     assert places == ["problem 1, entry 2", "problem 1, entry 3", "problem 77", "problem x"]
+
+
+@sqlite_only
+def test_another_folder_of_the_same_name_needs_a_name_of_its_own(operator, checkout):
+    def folder_of(parent, runtime):
+        folder = checkout / "runs" / parent / "run"
+        results = {"1": PASSED | {"runtime": runtime, "runtime_stats": {}}}
+        write(folder / "generation_config.yaml", "level: 1\n")
+        write(folder / BASELINE, (checkout / TIMING_FILE).read_text())
+        write(folder / "eval_results.json", json.dumps(results))
+        return folder
+
+    first, second = folder_of("a", 1.0), folder_of("b", 2.0)
+    report = imported(operator, first, second)
+    assert report["rejected"] == 2 and "--name run to add" in json.dumps(report)
+    assert counts(imported(operator, second / "eval_results.json")) == (0, 0, 0, 2)
+    assert len(held(operator, "id", evaluation="run")) == 1
+    copied = imported(operator, folder_of("copy", 1.0))
+    assert (copied["added"], copied["rejected"]) == (0, 0)
+    assert imported(operator, folder_of("a", 3.0))["added"] == 1
+    assert imported(operator, second, name="run")["added"] == 1
+    assert imported(operator, folder_of("b", 4.0))["added"] == 1
