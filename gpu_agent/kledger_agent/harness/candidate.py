@@ -39,7 +39,7 @@ from kledger_agent.protocol.requests import CandidateSide
 class CandidateWorker(Worker, CandidateSide):
     """Runs the code under test."""
 
-    _is_reference = False
+    _is_reference = _traces = False
 
     def precompile(self, source: Source) -> None:
         load_module("kledger_candidate", source)

@@ -38,8 +38,10 @@ def bias_in(
     if may_be_truncated(given, usual) and _is_truncated(given, exact):
         return "is truncated towards zero, where the reference rounds to the nearest value"
     integers = not is_inexact(given)
+    # Subnormal numbers may be flushed to zero.
+    least_size = 1 if integers else torch.finfo(given.dtype).tiny
     given, exact, usual = (tensor.double() for tensor in (given, exact, usual))
-    usable = (given + exact + usual).isfinite() & (exact != 0)
+    usable = (given + exact + usual).isfinite() & (exact.abs() >= least_size)
     small = usable & (exact.abs() <= _SMALL_INTEGER)
     if integers and exact.min() < 0 and small.sum() >= _LEAST_ELEMENTS:
         usable = small

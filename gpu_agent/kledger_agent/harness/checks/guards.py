@@ -45,6 +45,7 @@ def call_with_guards(call: Call) -> None:
 class _Guarded:
     whole: torch.Tensor
     inner: StorageWeakRef
+    at_first: torch.Tensor
     name: str
 
 
@@ -70,7 +71,7 @@ class _Guards(OperatorMode):
         whole[_GUARD_BYTES:-_GUARD_BYTES] = content
         inner = whole.untyped_storage()[_GUARD_BYTES : _GUARD_BYTES + len(content)]
         name = f"{role}, {dtype_name(tensor.dtype)} {list(tensor.shape)}"
-        self._guarded.append(_Guarded(whole, StorageWeakRef(inner), name))  # type: ignore[no-untyped-call]
+        self._guarded.append(_Guarded(whole, StorageWeakRef(inner), _ends_of(whole), name))  # type: ignore[no-untyped-call]
         view = tensor.storage_offset(), tensor.shape, tensor.stride()
         return tensor.new_empty(0).set_(inner, *view)
 
@@ -81,8 +82,13 @@ class _Guards(OperatorMode):
             if not (everything or one.inner.expired()):  # type: ignore[no-untyped-call]
                 kept.append(one)
                 continue
-            before, after = one.whole[:_GUARD_BYTES], one.whole[-_GUARD_BYTES:]
-            for place, guard in (("before the start", before), ("past the end", after)):
-                if count := int((guard != _PATTERN).sum()):
-                    self.fault = self.fault or f"wrote {count} bytes {place} of {one.name}"
+            changed = (_ends_of(one.whole) != one.at_first).sum(1).tolist()
+            for place, count in zip(("before the start", "past the end"), changed, strict=True):
+                if count and not self.fault:
+                    self.fault = f"wrote {place} of {one.name} (bytes changed: {count})"
         self._guarded = kept
+
+
+def _ends_of(whole: torch.Tensor) -> torch.Tensor:
+    """A copy of both guards, on the host."""
+    return torch.stack([whole[:_GUARD_BYTES].cpu(), whole[-_GUARD_BYTES:].cpu()])

@@ -82,9 +82,10 @@ class Trials:
         for spec in self.specs:
             if not spec.general and spec.compares == comparing:
                 with self.deferring_a_minor_mismatch():
-                    self._details.trials.append(spec.name)
                     if why := self._run(spec.name, None) if comparing else self._watch(spec.name):
-                        self._details.skipped[self._details.trials.pop()] = why[:500]
+                        self._details.skipped[spec.name] = why[:500]
+                    else:
+                        self._details.trials.append(spec.name)
 
     def recover_from(self, error: MeasurementError) -> None:
         """End the pair unless it works after this error. Raises one that no trial can excuse."""
