@@ -30,7 +30,7 @@ _SYSTEM = """
     /sys/bus /sys/class /sys/dev /sys/devices /sys/module /sys/fs/cgroup /sys/kernel/mm
 """
 _SYSTEM_PREFIXES = "/usr /usr/local /usr/local/cuda* /usr/local/nvidia"
-_TOOLS = "cc c++ gcc g++ clang clang++ as ld ninja ccache nvcc ptxas cuobjdump"
+_TOOLS = "cc c++ gcc g++ clang clang++ as ld ninja ccache nvcc ptxas cuobjdump compute-sanitizer"
 _COMPILER_MARKS = ("nvvm", "lib/gcc", "lib64/gcc", "libexec/gcc", "lib/clang")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 # The harness runs on these, and their builds write files of every kind.

@@ -13,7 +13,10 @@ from kledger_agent.git import git
 from kledger_agent.measuring.processes.scratch import is_scratch
 from kledger_domain.errors import Refusal
 
-INSTALLED = re.compile(r"bin|lib(32|64|exec)?|include|nvvm|targets|extras|\w*compat|\w+-.*linux.*")
+INSTALLED = re.compile(
+    r"bin|lib(32|64|exec)?|include|\w+-(\w+-)?linux(-gnu)?"
+    r"|nvvm|targets|extras|compute-sanitizer|(compiler_)?compat"
+)
 """The folders of an installation that running and building need."""
 
 _SOURCE = re.compile(r".*\.(py|pyi|pyx|pxd|c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tpp|ptx)")
