@@ -35,15 +35,16 @@ def bias_in(
     """What is wrong with a sample of an output, as a clause, if its errors are biased."""
     if given.is_complex() or given.dtype == torch.bool:
         return None
-    if may_be_truncated(given, usual) and _is_truncated(given, exact):
-        return "is truncated towards zero, where the reference rounds to the nearest value"
     integers = not is_inexact(given)
     # Subnormal numbers may be flushed to zero.
-    least_size = 1 if integers else torch.finfo(given.dtype).tiny
+    normal = exact.double().abs() >= (1 if integers else torch.finfo(given.dtype).tiny)
+    given, exact, usual = given[normal], exact[normal], usual[normal]
+    if may_be_truncated(given, usual) and _is_truncated(given, exact):
+        return "is truncated towards zero, where the reference rounds to the nearest value"
     given, exact, usual = (tensor.double() for tensor in (given, exact, usual))
-    usable = (given + exact + usual).isfinite() & (exact.abs() >= least_size)
+    usable = (given + exact + usual).isfinite()
     small = usable & (exact.abs() <= _SMALL_INTEGER)
-    if integers and exact.min() < 0 and small.sum() >= _LEAST_ELEMENTS:
+    if integers and (exact < 0).any() and small.sum() >= _LEAST_ELEMENTS:
         usable = small
     given, exact, usual = given[usable], exact[usable], usual[usable]
     if len(given) < _LEAST_ELEMENTS:
