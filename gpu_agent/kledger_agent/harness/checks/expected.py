@@ -31,6 +31,7 @@ _ROUNDING_ULPS = 32
 # One call shows the reference's error only roughly. So an error may be due to an unlucky seed if it
 # is within the first multiple of what is allowed, and within the second of the reference's error.
 _CHANCE_EXCESS, _CHANCE_OWN_ERRORS = 10, 100
+_CHANCE_JUMPS = 4
 # A reference whose own error reaches this share of its outputs' size cannot judge a new input.
 _UNSTABLE_SHARE = 0.25
 
@@ -171,6 +172,10 @@ class ExpectedOutputs:
         at = int((loose_excess if loose_excess.max() > 1 else excess).argmax())
         tie = tied is not None and bool(tied[at])
         near_own = error[at] <= _CHANCE_OWN_ERRORS * scale.ordinary.own_error
+        # An element that lies right at a threshold may jump, and other elements show how far.
+        is_jump = bool(self._spread) and bool(
+            (excess > 1).sum() <= _CHANCE_JUMPS and error[at] <= 4 * self._spread[index].max()
+        )
         return Compared(
             index,
             tolerance,
@@ -182,7 +187,7 @@ class ExpectedOutputs:
             given=_formatted(given[at]),
             expected=_formatted(usual[at]),
             tie=tie,
-            may_be_chance=tie or bool(near_own and excess[at] <= _CHANCE_EXCESS),
+            may_be_chance=tie or is_jump or bool(near_own and excess[at] <= _CHANCE_EXCESS),
         )
 
     @property

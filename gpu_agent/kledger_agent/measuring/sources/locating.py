@@ -10,6 +10,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from kledger_agent.measuring.processes.project_files import looks_secret
 from kledger_agent.measuring.sources.private_files import PrivateFiles
 from kledger_agent.measuring.sources.repositories import Repository
 from kledger_domain.errors import ErrorCode, Refusal, invalid
@@ -55,7 +56,8 @@ class Located:
             if name in contents or name in left_out or not file.is_relative_to(root):
                 continue
             is_source = name in imported or name in tracked or name.endswith(CPP)
-            if name == entry or file in named or (is_source and not private.holds(name)):
+            is_private = private.holds(name) or (name not in imported and looks_secret(file.name))
+            if name == entry or file in named or (is_source and not is_private):
                 contents[name] = _read(file)
                 if name.endswith(CPP):
                     wanted += _headers(root, name, contents[name], tracked)

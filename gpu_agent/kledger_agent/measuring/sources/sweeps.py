@@ -55,7 +55,7 @@ class SweepPlanner:
     def __init__(
         self, host: Host, builds: Callable[[], Path], included: Sequence[Path] = ()
     ) -> None:
-        self._host, self._builds = host, builds
+        self._host, self._builds = replace(host, shown=included), builds
         self._included = {file.resolve() for file in included}
         self.left_out: set[Path] = set()
         """The files that a side read, and that are not in its pack."""
