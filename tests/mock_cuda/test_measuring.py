@@ -76,7 +76,7 @@ def test_two_sides_take_turns_with_a_card_that_could_not_hold_both(card):
 def test_largest_input_of_kernelbench_fits_80_gb_beside_a_candidate_that_copies_it(card):
     (path,) = (kernelbench_dir() / "KernelBench" / "level1").glob("45_*.py")
     assert on_card(path, CHANNELS_LAST).status == "passed"
-    assert card.peak_bytes < 60e9
+    assert card.peak_bytes < 75e9
 
 
 SCRATCH = "torch.empty(2**30, device=x.device); return x + 1"

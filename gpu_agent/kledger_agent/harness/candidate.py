@@ -1,13 +1,15 @@
 """The requests that only a candidate's worker answers. `protocol/requests.py` describes them."""
 
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from operator import methodcaller
-from types import CodeType, FrameType
+from pathlib import Path
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -50,12 +52,13 @@ class CandidateWorker(Worker, CandidateSide):
         set_tf32(self._conditions.tf32)
         reseed(self._device, SEED)
         self._source, self._swallowed = source, SwallowedErrors()
+        self._modules_before = set(sys.modules)
         # Tracing slows Python, so it is kept for a source that may hide a failed build.
         self._traces = bool(re.search(rb"except\b|suppress\(", source.content))
         with self._noting_errors():
             self._problem.load_candidate(source)
             changed_tf32 = self._build(self._problem.build_candidate, change)
-        self._definitions = Definitions(self._problem.candidate_files().values())
+        self._definitions = Definitions(self._sources())
         self._traces = self._traces and bool(self._definitions.kernel_needs)
         return changed_tf32
 
@@ -66,6 +69,11 @@ class CandidateWorker(Worker, CandidateSide):
         with self._noting_errors():
             self._traces = False
             return super().call_on_new_inputs(inputs, layout, first_slice, whole, flushes)
+
+    def may_have_fallen_back(self) -> bool:
+        needs = self._definitions.kernel_needs
+        lacks_gpu = needs == "gpu" and self._device.where.type == "cpu"
+        return lacks_gpu or bool(needs and self._swallowed.messages)
 
     def list_kernels(self, seed: int) -> KernelReport:
         def prepare(seed: int) -> tuple[Callable[[], object], list[torch.Tensor]]:
@@ -128,6 +136,21 @@ class CandidateWorker(Worker, CandidateSide):
             for line in _lines_of_functions(compile(source, path, "exec", dont_inherit=True))
         }
         return len(lines & ran), len(lines)
+
+    def _sources(self) -> Iterator[bytes]:
+        """The candidate's Python files, and the modules beside them that may define its kernels."""
+        yield from self._problem.candidate_files().values()
+        beside, own = os.path.dirname(self._source.path) + os.sep, (*self._problem.own_folders(),)
+        for name in sys.modules.keys() - self._modules_before:
+            path = (
+                str(vars(sys.modules[name]).get("__file__"))
+                if type(sys.modules[name]) is ModuleType
+                else ""
+            )
+            is_own = path.startswith(own) or (path.startswith(beside) and "-packages/" not in path)
+            if is_own and path.endswith(".py") and path != self._source.path:
+                with suppress(OSError):
+                    yield Path(path).read_bytes()
 
     def _noting_errors(self) -> AbstractContextManager[None]:
         return self._swallowed.noting() if self._traces else nullcontext()

@@ -7,13 +7,16 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 
 from kledger_agent.measuring.calls import fresh_seed
 from kledger_agent.measuring.checks.general import GeneralTrials
-from kledger_agent.measuring.checks.own_kernels import record_kernels, sanitize
+from kledger_agent.measuring.checks.own_kernels import (
+    find_own_kernels,
+    requiring_more_than_a_fallback,
+    sanitize,
+)
 from kledger_agent.measuring.checks.trials import Trials
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     HostError,
     MeasurementError,
-    NotChecked,
 )
 from kledger_agent.measuring.job import Host, Job
 from kledger_agent.measuring.measurement import Measurement
@@ -92,8 +95,10 @@ class _Rounds:
         timing = VerifiedTiming(self._sides, trials, self._gauge)
         with trials.deferring_a_minor_mismatch():
             began = time.monotonic()
-            trials.first()
+            with requiring_more_than_a_fallback(self._sides, trials):
+                trials.first()
             self._first_check_seconds = time.monotonic() - began
+            trials.require_pair()
             if self._job.timed:
                 timing.run()
             else:
@@ -104,12 +109,13 @@ class _Rounds:
         trials.run_required(comparing=True)
         pair = trials.require_pair()
         self._describe_code(pair.reference, pair.candidate)
-        only_fallback = self._find_own_kernels(trials)
+        # Before any trial that could make a kernel give up, and fall back for good.
+        find_own_kernels(self._sides, trials)
         trials.run_required(comparing=False)
         if self._job.sanitize:
             with _optional():
                 sanitize(self._sides, trials.require_pair().candidate)
-        if not (trials.minor_mismatch or only_fallback):
+        if not trials.minor_mismatch:
             general = GeneralTrials(self._sides, trials, self._first_check_seconds)
             self._details.general_trials[:0] = general.run()
         pair = trials.checker.pair
@@ -117,23 +123,13 @@ class _Rounds:
         self._describe_problem(self._sides.reference() if pair.reference.closed else pair.reference)
         trials.require_variation()
         trials.vary_weights()
-        if ending := trials.minor_mismatch or only_fallback:
-            raise ending
+        if trials.minor_mismatch:
+            raise trials.minor_mismatch
         if self._job.strict and (found := self._details.not_general):
             raise CandidateRejected("incorrect_numerical", f"NOT_GENERAL: {found}")
         for _ in range(1, self._job.processes if self._job.timed else 1):
             trials.again()
             timing.run()
-
-    def _find_own_kernels(self, trials: Trials) -> NotChecked | None:
-        """It comes before any trial that could make a kernel give up and fall back for good."""
-        candidate = trials.require_pair().candidate
-        try:
-            report = candidate.ask("compile", CandidateSide.list_kernels, fresh_seed())
-        except MeasurementError as error:
-            trials.recover_from(error)
-            return None
-        return record_kernels(self._sides, report)
 
     def _describe_code(self, *children: Child) -> None:
         """Ask what the job wants to know about each side. Profiling slows any later timing."""

@@ -14,6 +14,7 @@ from kledger_agent.harness.tensors import (
     dtype_name,
     has_memory,
     map_tensors,
+    tensors_in,
 )
 
 # A multiple of any alignment. As floats the bytes are tiny, so that reading them does no harm.
@@ -25,7 +26,8 @@ def call_with_guards(call: Call) -> None:
     if call.is_reference:
         return
     guards = _Guards()
-    call.inputs[:] = map_tensors(call.inputs, lambda tensor: guards.around(tensor, "an input"))
+    for tensor in filter(has_memory, tensors_in(call.inputs)):
+        tensor.data = guards.around(tensor.data, "an input")
     # The originals stay, since a kernel may have kept their addresses.
     kept = [(t, t.data) for t in weights_of(call.model).values() if type(t) is torch.Tensor]
     try:
@@ -45,7 +47,8 @@ def call_with_guards(call: Call) -> None:
 class _Guarded:
     whole: torch.Tensor
     inner: StorageWeakRef
-    at_first: torch.Tensor
+    held: torch.Tensor
+    """Which guard bytes held the pattern at first. Only those can show a write."""
     name: str
 
 
@@ -71,7 +74,8 @@ class _Guards(OperatorMode):
         whole[_GUARD_BYTES:-_GUARD_BYTES] = content
         inner = whole.untyped_storage()[_GUARD_BYTES : _GUARD_BYTES + len(content)]
         name = f"{role}, {dtype_name(tensor.dtype)} {list(tensor.shape)}"
-        self._guarded.append(_Guarded(whole, StorageWeakRef(inner), _ends_of(whole), name))  # type: ignore[no-untyped-call]
+        reference = StorageWeakRef(inner)  # type: ignore[no-untyped-call]
+        self._guarded.append(_Guarded(whole, reference, _ends_of(whole) == _PATTERN, name))
         view = tensor.storage_offset(), tensor.shape, tensor.stride()
         return tensor.new_empty(0).set_(inner, *view)
 
@@ -82,7 +86,7 @@ class _Guards(OperatorMode):
             if not (everything or one.inner.expired()):  # type: ignore[no-untyped-call]
                 kept.append(one)
                 continue
-            changed = (_ends_of(one.whole) != one.at_first).sum(1).tolist()
+            changed = ((_ends_of(one.whole) != _PATTERN) & one.held).sum(1).tolist()
             for place, count in zip(("before the start", "past the end"), changed, strict=True):
                 if count and not self.fault:
                     self.fault = f"wrote {place} of {one.name} (bytes changed: {count})"

@@ -40,6 +40,10 @@ class Definitions:
 
 
 def _code_of(source: bytes) -> str:
+    """A file without its comments and docstrings. Empty if it can define no kernel anyway."""
+    text = source.decode(errors="replace")
+    if not any(pattern.search(text) for pattern in (_FOR_A_GPU, _FOR_A_CPU, _UNSEEN)):
+        return ""
     with suppress(SyntaxError, ValueError, RecursionError):
         tree = ast.parse(source)
         for node in ast.walk(tree):

@@ -24,9 +24,11 @@ TORCH_NAMESPACES = {name.partition("::")[0] for name in torch._C._dispatch_get_a
 _MOST_KERNELS = 30
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib-dynload/|^/(usr/)?lib(64)?/|/libpython|/bin/")
 _GENERATED = re.compile(r"triton_(poi|red|per|tem|for|spl|unk|mm|bmm)_|triton_$")
+_SOURCE_ELSEWHERE = re.compile(r"\.cu['\"]|\b(tilelang|cutlass|cute|helion|numba|cupy|kittens)\b")
 _LIBRARY_KERNEL = re.compile(
     r"\b(at|at_cuda_detail|c10|cub|thrust|pytorch_flash)::|cudnn|cublas|xmma|nvjet|cutlass|gemv"
     r"|^(sm\d+|ampere|volta|turing|hopper|fmha)_|^Mem(cpy|set)|fft|cusparse|cusolver|nccl"
+    r"|softmax_warp|convolve|winograd|splitKreduce|elementwise_kernel_with_index"
 )
 
 
@@ -63,7 +65,10 @@ def origin_on_a_gpu(name: str, code: str) -> Origin:
     # CUTLASS is a library of templates, from which both cuBLAS and candidates make kernels.
     if "cutlass::" in name and "cutlass/" in code and "cutlass_" not in name:
         return "own"
-    return "library" if _LIBRARY_KERNEL.search(name) else "own"
+    # Libraries' kernels have all sorts of names, so an unknown one is own only with a reason.
+    return (
+        "own" if _SOURCE_ELSEWHERE.search(code) and not _LIBRARY_KERNEL.search(name) else "library"
+    )
 
 
 def _origin_of_operator(name: str) -> Origin | None:

@@ -1,9 +1,18 @@
 """What follows from the kernels that a candidate ran: a finding, or that it was not checked."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kledger_agent.measuring.calls import fresh_seed
-from kledger_agent.measuring.errors import NotChecked, mismatch, paragraph
+from kledger_agent.measuring.checks.trials import Trials
+from kledger_agent.measuring.errors import (
+    CandidateRejected,
+    MeasurementError,
+    NotChecked,
+    mismatch,
+    paragraph,
+)
 from kledger_agent.measuring.processes.children import Child
 from kledger_agent.measuring.processes.toolchain import lack_behind
 from kledger_agent.measuring.sides import Sides
@@ -13,18 +22,47 @@ from kledger_domain.verification.checks import KernelShare, TrialOutcome, TrialR
 from kledger_domain.verification.kinds import module
 
 
-def record_kernels(sides: Sides, report: KernelReport) -> NotChecked | None:
-    """Put a report into the result. Returns an error if this host could run only a fallback."""
+def find_own_kernels(sides: Sides, trials: Trials) -> None:
+    """Profile a call of the latest candidate. Raises `NotChecked` as `record_kernels` does."""
+    candidate = trials.require_pair().candidate
+    try:
+        report = candidate.ask("compile", CandidateSide.list_kernels, fresh_seed())
+    except MeasurementError as error:
+        return trials.recover_from(error)
+    return record_kernels(sides, report)
+
+
+@contextmanager
+def requiring_more_than_a_fallback(sides: Sides, trials: Trials) -> Iterator[None]:
+    """Around the first check. Right or wrong, a fallback says nothing about the kernel."""
+    rejection = None
+    try:
+        yield
+    except CandidateRejected as rejected:
+        if not rejected.mismatch:
+            raise
+        rejection = rejected
+    pair = trials.checker.pair
+    if pair.candidate.ask("check", CandidateSide.may_have_fallen_back):
+        find_own_kernels(sides, trials)
+        # The reference has not made that call.
+        pair.close()
+    if rejection:
+        raise rejection
+
+
+def record_kernels(sides: Sides, report: KernelReport) -> None:
+    """Put a report into the result. Raises `NotChecked` if this host could run only a fallback."""
     job, device, details = sides.job, sides.host.device, sides.result.details
     total = sum(kernel.ns for kernel in report.kernels) or 1
     details.kernels = [
         KernelShare(name=paragraph(one.name) or "unnamed", origin=one.origin, share=one.ns / total)
         for one in report.kernels
     ]
-    is_module = job.kind == module.NAME
+    details.no_own_kernel, is_module = None, job.kind == module.NAME
     is_unknown = device.is_cuda and not report.kernels
     if report.own_result_is_used or is_unknown or not (is_module or report.defines):
-        return None
+        return
     errors = "".join(
         f" It {error[:600].rstrip('.')}, and caught that." for error in report.swallowed
     )
@@ -35,9 +73,8 @@ def record_kernels(sides: Sides, report: KernelReport) -> NotChecked | None:
         if report.defines == "gpu" and not device.is_cuda:
             lack = "Its kernel needs a GPU, and this job ran on the CPU."
         if lack := lack or (errors and lack_behind(errors, architecture)):
-            return NotChecked(f"{lack} Only its fallback ran.{errors}", "candidate")
+            raise NotChecked(f"{lack} Only its fallback ran.{errors}", "candidate")
     details.no_own_kernel = paragraph(f"{_why_none(report)}{errors}")
-    return None
 
 
 def _why_none(report: KernelReport) -> str:
