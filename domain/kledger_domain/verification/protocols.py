@@ -99,7 +99,7 @@ def timed_single_calls(protocol: BenchmarkProtocol) -> bool:
 
 @cache
 def _conditions_by_digest(on_gpu: bool) -> dict[str, Conditions]:
-    """Where several conditions give one protocol, it stands for those with the first values."""
+    """The conditions of each of our protocols. One that a protocol omits gets its first value."""
     found: dict[str, Conditions] = {}
     for values in product(*_STATED.values()):
         conditions = Conditions(**dict(zip(_STATED, values, strict=True)))  # type: ignore[arg-type]

@@ -165,7 +165,7 @@ class CandidateSide(EitherSide, Protocol):
         """How many lines of the candidate's functions one call runs, and how many they have."""
 
     def may_have_fallen_back(self) -> bool:
-        """Whether it defines a kernel, and either that needs a missing GPU or it caught an error."""
+        """Whether it defines a kernel, and has caught an error or lacks the GPU for it."""
 
     def list_kernels(self, seed: int) -> KernelReport:
         """Profile one call, and find out whether the candidate's own kernels gave its output."""

@@ -7,6 +7,7 @@ inputs of a timed batch on a CPU, and takes up only as much memory as those do.
 import fcntl
 import mmap
 import os
+import resource
 
 from kledger_agent.protocol.messages import CHUNK_ELEMENTS
 
@@ -16,7 +17,9 @@ _CHUNK_BYTES = CHUNK_ELEMENTS * 16  # The widest dtype is complex128.
 def create() -> int:
     """A descriptor of new shared memory. It is sealed, since shrinking it would crash a reader."""
     descriptor = os.memfd_create("kledger", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(descriptor, _CHUNK_BYTES + os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+    size = _CHUNK_BYTES + os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    os.ftruncate(descriptor, size if largest_file < 0 else min(size, largest_file))
     seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
     return descriptor
