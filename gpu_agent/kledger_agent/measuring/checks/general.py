@@ -76,7 +76,7 @@ class GeneralTrials:
         return ("wrong", found) if found else ("passed", "")
 
     def _compared(self, checker: OutputChecker, spec: TrialSpec, inputs: Inputs) -> str | None:
-        """Compare one case's outputs, and say what is wrong, if anything. Raises `UnusableTrial`."""
+        """Compare one case's outputs, and say what is wrong or None. Raises `UnusableTrial`."""
         pair, expected = checker.pair, checker.expect("check", inputs, whole=True)
         pair.memory.release(pair.reference, keep_outputs=True)
         made = checker.caller.call(pair.candidate, Phase("compile", self._settings), inputs)
