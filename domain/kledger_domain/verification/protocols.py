@@ -13,11 +13,8 @@ CUDA_TIMER = "cuda_events"
 CUPTI_TIMER = "cupti"
 CPU_TIMER = "perf_counter_ns"
 
-# The conditions that our protocols state, with their values. The workload states the precision.
-_STATED = dict.fromkeys(
-    ("tf32_matmul", "tf32_cudnn", "eval_mode", "cover_launch", "idle_start", "cast_inputs"),
-    (False, True),
-)
+# The conditions that our protocols state, all of them flags. The workload states the precision.
+_STATED = ("tf32_matmul", "tf32_cudnn", "eval_mode", "cover_launch", "idle_start", "cast_inputs")
 
 
 def _family(tf32: Tf32) -> str:
@@ -99,9 +96,9 @@ def timed_single_calls(protocol: BenchmarkProtocol) -> bool:
 
 @cache
 def _conditions_by_digest(on_gpu: bool) -> dict[str, Conditions]:
-    """The conditions of each of our protocols. One that a protocol omits gets its first value."""
+    """Each of our protocols' digests, with its conditions. One that it does not state is False."""
     found: dict[str, Conditions] = {}
-    for values in product(*_STATED.values()):
+    for values in product((False, True), repeat=len(_STATED)):
         conditions = Conditions(**dict(zip(_STATED, values, strict=True)))  # type: ignore[arg-type]
         for batches in (True,) if on_gpu else (True, False):
             timer = CUDA_TIMER if on_gpu else CPU_TIMER

@@ -19,7 +19,7 @@ _INNOCENT_CAUSES = {
 
 
 def paragraph(text: str) -> str:
-    """Text that user code wrote, as one line that any store or terminal takes."""
+    """Shorten text that user code wrote, and remove its line breaks and control characters."""
     printable = "".join(c if c.isprintable() else " " for c in text[: 4 * _MOST_CHARS])
     return " ".join(printable.split())[:_MOST_CHARS]
 

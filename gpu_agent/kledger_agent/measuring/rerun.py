@@ -71,7 +71,7 @@ def _measure(job: Job, host: Host) -> Measurement:
 
 
 def planned_job(claim: Bundle, plan: Plan) -> Job:
-    """The job that carries out a claim's plan. Raises `MeasurementError`."""
+    """The job that measures a claimed run again, as its plan says. Raises `MeasurementError`."""
     if plan.kind not in JOB_KINDS or plan.interface not in KINDS[plan.kind].INTERFACES:
         cause = f"This agent cannot run the interface {plan.interface!r}. Upgrade the agent."
         raise MeasurementError("runtime_error", cause)

@@ -77,7 +77,7 @@ class RecordView:
 
 
 class DatedRecordView(NamedTuple):
-    """A run that held its group's record by the dates of observation, and until when."""
+    """A run that was its group's fastest when it was measured, and when it was beaten."""
 
     run: RunView
     beaten_at: datetime | None

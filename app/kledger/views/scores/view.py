@@ -78,7 +78,7 @@ class ScoreView:
 
     @property
     def problems(self) -> int:
-        """How many problems its levels have."""
+        """How many problems there are in the levels that are scored."""
         return sum(level.problems for level in self.scope)
 
     @property

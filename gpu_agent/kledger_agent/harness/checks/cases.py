@@ -11,7 +11,7 @@ from kledger_agent.protocol.messages import Ended, Tensor
 
 Arguments = list[Any]
 Distribution = Callable[[torch.Tensor, bool], object]
-"""Changes new random numbers in place. The flag is True for uniform ones, False for normal."""
+"""Changes new random numbers in place, or returns others. The flag is True for uniform ones."""
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,7 @@ class VariedRandomness(TorchFunctionMode):
         bounded = func in _FILLS and (len(args) > 1 or kwargs)
         if func in (*_UNIFORM, *_NORMAL) and not bounded:
             self.used = True
-            self._distribution(result, func in _UNIFORM)
+            changed = self._distribution(result, func in _UNIFORM)
+            if isinstance(changed, torch.Tensor) and changed is not result:
+                result.copy_(changed)
         return result
