@@ -47,8 +47,8 @@ def call_with_guards(call: Call) -> None:
 class _Guarded:
     whole: torch.Tensor
     inner: StorageWeakRef
-    held: torch.Tensor
-    """Which guard bytes held the pattern at first. Only those can show a write."""
+    held: bool
+    """Whether the guards held the pattern at first. Otherwise they can show no write."""
     name: str
 
 
@@ -75,7 +75,9 @@ class _Guards(OperatorMode):
         inner = whole.untyped_storage()[_GUARD_BYTES : _GUARD_BYTES + len(content)]
         name = f"{role}, {dtype_name(tensor.dtype)} {list(tensor.shape)}"
         reference = StorageWeakRef(inner)  # type: ignore[no-untyped-call]
-        self._guarded.append(_Guarded(whole, reference, _ends_of(whole) == _PATTERN, name))
+        self._guarded.append(
+            _Guarded(whole, reference, bool((_ends_of(whole) == _PATTERN).all()), name)
+        )
         view = tensor.storage_offset(), tensor.shape, tensor.stride()
         return tensor.new_empty(0).set_(inner, *view)
 
@@ -86,9 +88,9 @@ class _Guards(OperatorMode):
             if not (everything or one.inner.expired()):  # type: ignore[no-untyped-call]
                 kept.append(one)
                 continue
-            changed = ((_ends_of(one.whole) != _PATTERN) & one.held).sum(1).tolist()
+            changed = (_ends_of(one.whole) != _PATTERN).sum(1).tolist()
             for place, count in zip(("before the start", "past the end"), changed, strict=True):
-                if count and not self.fault:
+                if count and one.held and not self.fault:
                     self.fault = f"wrote {place} of {one.name} (bytes changed: {count})"
         self._guarded = kept
 

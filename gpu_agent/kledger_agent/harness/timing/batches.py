@@ -94,7 +94,7 @@ class Batch:
         """For each call, what it returned, and then the inputs that the reference writes."""
 
     def time(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
-        """Make the calls. The parent times this whole method, so it does as little else as it can."""
+        """Make the calls. The parent times this whole method, so it does little else."""
         # Threads that a call starts would otherwise be bound to this core too.
         os.sched_setaffinity(0, self._cores)
         model, clock, results, ns = self._model, time.perf_counter_ns, [], 0
