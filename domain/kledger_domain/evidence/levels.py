@@ -142,7 +142,7 @@ def assess(
     if contradicted:
         reasons.append(f"Contradicted by its reruns: {tally.summary}.")
     if measured and not trusted_result:
-        why = "is now distrusted" if measured.withdrawn else "had no healthy, passing measurement"
+        why = "is now distrusted" if measured.withdrawn else "gave no time that can be relied on"
         reasons.append(f"It was measured by the runner {measured.runner}, which {why}.")
     if tally.withdrawn:
         reasons.append(f"{counted(tally.withdrawn, 'verdict')} by distrusted runners left out.")

@@ -58,7 +58,7 @@ class CandidateWorker(Worker, CandidateSide):
         with self._noting_errors():
             self._problem.load_candidate(source)
             changed_tf32 = self._build(self._problem.build_candidate, change)
-        self._definitions = Definitions(self._sources())
+        self._definitions = Definitions(list(self._sources()), self._problem.candidate_function())
         self._traces = self._traces and bool(self._definitions.kernel_needs)
         return changed_tf32
 
@@ -83,11 +83,13 @@ class CandidateWorker(Worker, CandidateSide):
 
         self._forget_outputs()
         defined, where = self._definitions, self._device.where
-        kernels = kernels_of(prepare(seed)[0], where, defined.code, self._problem.own_folders())
+        kernels, functions = kernels_of(
+            prepare(seed)[0], where, defined.code, self._problem.own_folders()
+        )
         used = any(kernel.origin == "own" for kernel in kernels) or defined.calls_unseen
         # A kernel that cannot bear the experiment gets the benefit of the doubt.
         with suppress(Exception):
-            used = used and own_result_is_used(partial(prepare, seed ^ 1))
+            used = used and own_result_is_used(partial(prepare, seed ^ 1), functions)
         return KernelReport(kernels, used, defined.kernel_needs, self._swallowed.messages)
 
     def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:

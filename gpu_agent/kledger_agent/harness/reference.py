@@ -204,7 +204,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         with fp32_as_fp64() if fp64 else emulation or nullcontext():
             for arguments in earlier:
                 model(*arguments)
-            result = self._call_of(model, inputs, stream, in_fp64 if fp64 else list)()
+            result = self._call_of(model, inputs, self._layout, stream, in_fp64 if fp64 else list)()
         written = {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:
             keys, outputs = outputs_in(result, [])

@@ -150,7 +150,7 @@ class Worker(EitherSide):
         kept = kept if self._problem.checks_inputs else []
         before = _fingerprint(kept, first_slice, whole)
         try:
-            result, sample = self._timed(self._call_of(self._model, inputs), given, flushes)
+            result, sample = self._timed(self._call_of(self._model, inputs, layout), given, flushes)
         except TrialEnded as end:
             return replace(self._called(Sample(0), [], first_slice), ended=end.ended)
         with without_hooks():
@@ -246,6 +246,7 @@ class Worker(EitherSide):
         self,
         model: Callable[..., object],
         inputs: Inputs,
+        layout: Layout,
         stream: int = 1,
         convert: Callable[[list[Any]], list[Any]] = list,
     ) -> Callable[[], object]:
@@ -257,7 +258,9 @@ class Worker(EitherSide):
         def other_inputs() -> list[Any]:
             return convert(self._arguments(next(others), stream))
 
-        call = Call(model, self._inputs, other_inputs, self._is_reference, inputs.trained)
+        call = Call(
+            model, self._inputs, other_inputs, self._is_reference, inputs.trained, layout.keys
+        )
         return partial(case.call, call)
 
     @contextmanager

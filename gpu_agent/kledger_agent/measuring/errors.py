@@ -80,6 +80,7 @@ class CandidateRejected(Exception):
         self.cause = paragraph(cause)
         self.mismatch: Mismatch | None = None
         """The trial in which its outputs were wrong."""
+        self.inputs: Inputs | None = None
         self.within_claims_tolerance = False
         """Whether they would pass under the tolerance of the claim's own harness."""
         self.may_be_chance = False
@@ -112,4 +113,5 @@ def mismatch(status: Status, cause: str, inputs: Inputs, varied_weights: bool) -
     rejection = CandidateRejected(status, text)
     weights: Literal["own", "varied"] = "varied" if varied_weights else "own"
     rejection.mismatch = Mismatch(draw=inputs.trial, weights=weights, seed=inputs.seed)
+    rejection.inputs = inputs
     return rejection

@@ -74,10 +74,15 @@ def gradients(call: Call) -> object:
             raise TrialEnded("skipped", f"the {whose}'s output has no grad_fn")
         # Given the upstream gradients themselves, torch would take a second to import sympy.
         losses = [(output * _upstream(n, output)).real.sum() for n, output in outputs.items()]
-        found = torch.autograd.grad(losses, wanted, materialize_grads=True)
-    result = dict(zip(leaves, found, strict=False))
-    if rest := [gradient.to_dense().flatten() for gradient in found[len(leaves) :]]:
-        result["gradient of the parameters"] = torch.cat(rest)
+        found = torch.autograd.grad(losses, wanted, allow_unused=True)
+    result = {name: one for name, one in zip(leaves, found, strict=False) if one is not None}
+    if rest := [one.to_dense().flatten() for one in found[len(leaves) :] if one is not None]:
+        result[f"gradient of the parameters ({len(rest)}, end to end)"] = torch.cat(rest)
+    # A forward-only kernel beside a layer of torch's has a grad_fn, but claims no backward pass.
+    if not call.is_reference and [key for key, _ in keyed_leaves(result)] != call.expected_keys:
+        raise TrialEnded("skipped", "the candidate has no gradient for some input or parameter")
+    if not result:
+        raise TrialEnded("skipped", "the reference has no gradient")
     return result
 
 

@@ -25,6 +25,8 @@ class Call:
     is_reference: bool
     trained: tuple[str, ...]
     """The names of the parameters that both sides train."""
+    expected_keys: list[str]
+    """For a candidate, the keys in the reference's result, as `Layout` has them."""
 
     def plain(self) -> object:
         """Call the model once on the inputs."""

@@ -1,5 +1,7 @@
 """Finding writes outside a tensor, by guard bytes around all that a call could write to."""
 
+import gc
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +9,6 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from kledger_agent.harness.checks.cases import Call, TrialEnded
-from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.tensors import (
     OperatorMode,
     bytes_of,
@@ -26,13 +27,13 @@ def call_with_guards(call: Call) -> None:
     if call.is_reference:
         return
     guards = _Guards()
-    for tensor in filter(has_memory, tensors_in(call.inputs)):
-        tensor.data = guards.around(tensor.data, "an input")
-    # The originals stay, since a kernel may have kept their addresses.
-    kept = [(t, t.data) for t in weights_of(call.model).values() if type(t) is torch.Tensor]
+    inputs = list(filter(has_memory, tensors_in(call.inputs)))
+    # Wherever the candidate keeps them. The originals stay, since it may have their addresses.
+    alive = (one for one in gc.get_objects() if type(one) is torch.Tensor and has_memory(one))
+    kept = [(one, one.data) for one in alive if not any(one is given for given in inputs)]
+    guards.replace(inputs, "an input")
     try:
-        for tensor, original in kept:
-            tensor.data = guards.around(original, "a tensor that it keeps")
+        guards.replace([tensor for tensor, _ in kept], "a tensor that it keeps")
         with guards:
             call.plain()
     finally:
@@ -65,6 +66,16 @@ class _Guards(OperatorMode):
         self.inspect(everything=False)
         return map_tensors(result, lambda new: self.around(new, "a tensor that it allocated"))
 
+    def replace(self, tensors: list[torch.Tensor], role: str) -> None:
+        """Move tensors between guards. Views of one storage stay views of one."""
+        by_storage = defaultdict(list)
+        for tensor in tensors:
+            by_storage[tensor.untyped_storage().data_ptr()].append(tensor)
+        for views in by_storage.values():
+            storage = self.around(views[0].data, role).untyped_storage()
+            for view in views:
+                view.data = _like(view, storage)
+
     def around(self, tensor: torch.Tensor, role: str) -> torch.Tensor:
         """A copy of a tensor, whose storage begins and ends at guard bytes."""
         if type(tensor) is not torch.Tensor or not has_memory(tensor) or tensor.is_quantized:
@@ -78,8 +89,7 @@ class _Guards(OperatorMode):
         self._guarded.append(
             _Guarded(whole, reference, bool((_ends_of(whole) == _PATTERN).all()), name)
         )
-        view = tensor.storage_offset(), tensor.shape, tensor.stride()
-        return tensor.new_empty(0).set_(inner, *view)
+        return _like(tensor, inner)
 
     def inspect(self, *, everything: bool) -> None:
         """Check and free the guards of tensors that are gone, or of all."""
@@ -93,6 +103,11 @@ class _Guards(OperatorMode):
                 if count and one.held and not self.fault:
                     self.fault = f"wrote {place} of {one.name} (bytes changed: {count})"
         self._guarded = kept
+
+
+def _like(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
+    view = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return tensor.new_empty(0).set_(storage, *view)
 
 
 def _ends_of(whole: torch.Tensor) -> torch.Tensor:

@@ -74,10 +74,9 @@ def indices(inputs: list[Tensor]) -> Iterator[Case]:
     """Repeats, and the values that mean the last element or none, in one input at a time."""
     found = [n for n, one in enumerate(inputs) if one.dtype in ("int32", "int64") and one.size > 1]
     for n in found[:_MOST_INDEX_INPUTS]:
-        where = f"in input {n + 1}"
-        yield Case(f"repeated values {where}", change=partial(_set, n, None), call=_if_unambiguous)
-        for value in (-1, -100):
-            yield Case(f"{value} {where}", change=partial(_set, n, value))
+        for value in (None, -1, -100):
+            words = f"{value or 'repeated values'} in input {n + 1}"
+            yield Case(words, change=partial(_set, n, value), call=_if_unambiguous)
 
 
 def _set(number: int, value: int | None, inputs: Arguments) -> Arguments:

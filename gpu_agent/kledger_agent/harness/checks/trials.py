@@ -23,10 +23,19 @@ def _uneven(numbers: torch.Tensor, _: bool) -> None:
         numbers.movedim(axis, -1).mul_(ramp)
 
 
-def _zero_row(numbers: torch.Tensor, _: bool) -> None:
-    """Zero the first sample, which holds whole rows, channels and blocks alike."""
-    if (samples := numbers.squeeze()).dim() > 1:
-        samples[0].zero_()
+def _zero_rows(_: list[Tensor]) -> Iterator[Case]:
+    """Zeros along whichever axis a kernel reduces over. The reference may allow only one case."""
+
+    def sample(numbers: torch.Tensor, _: bool) -> None:
+        if (samples := numbers.squeeze()).dim() > 1:
+            samples[0].zero_()
+
+    def row_and_column(numbers: torch.Tensor, _: bool) -> None:
+        if (samples := numbers.squeeze()).dim() > 1:
+            samples[(0,) * (samples.dim() - 1)].zero_()
+            samples[..., 0].zero_()
+
+    return iter([Case(distribution=sample), Case(distribution=row_and_column)])
 
 
 def _offset(inputs: list[Tensor]) -> Iterator[Case]:
@@ -40,7 +49,7 @@ TRIALS: dict[str, Trial] = {
     "large": Trial(Case(distribution=lambda numbers, uniform: numbers.mul_(3 if uniform else 8))),
     "small": Trial(Case(distribution=lambda numbers, _: numbers.mul_(0.01))),
     "uneven": Trial(Case(distribution=_uneven)),
-    "zero_row": Trial(Case(distribution=_zero_row), finite_only=True),
+    "zero_row": Trial(_zero_rows, finite_only=True),
     "refilled": Trial(Case(call=call_sequences.after_refilling)),
     "guards": Trial(Case(call=call_with_guards), compares=False),
     "sizes": Trial(other_inputs.sizes, general=True),

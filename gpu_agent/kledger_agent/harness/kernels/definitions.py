@@ -3,7 +3,8 @@
 import ast
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from subprocess import CalledProcessError
 from types import FrameType
@@ -25,32 +26,64 @@ _MOST_ERRORS = 2
 
 
 class Definitions:
-    """The code of a candidate's Python files, without their comments and docstrings."""
+    """The code of a candidate's Python files, without their comments and docstrings.
 
-    def __init__(self, sources: Iterable[bytes]) -> None:
-        self.code = "\n".join(map(_code_of, sources))
+    A `function` defines only the kernels that it refers to, directly or not.
+    """
+
+    def __init__(self, sources: Sequence[bytes], function: str | None) -> None:
+        texts = [source.decode(errors="replace") for source in sources]
+        patterns = _FOR_A_GPU, _FOR_A_CPU, _UNSEEN
+        may_define = any(pattern.search(text) for text in texts for pattern in patterns)
+        statements = (
+            [one for source in sources for one in _statements(source)] if may_define else []
+        )
+        self.code = "\n".join(map(ast.unparse, statements))
         self.calls_unseen = bool(_UNSEEN.search(self.code))
-
-    @property
-    def kernel_needs(self) -> Literal["cpu", "gpu"] | None:
+        own = "\n".join(map(ast.unparse, _reached(statements, function))) if function else self.code
+        self.kernel_needs: Literal["cpu", "gpu"] | None = None
         """What its native code runs on, if it has any."""
-        if _FOR_A_GPU.search(self.code):
-            return "gpu"
-        return "cpu" if self.calls_unseen or _FOR_A_CPU.search(self.code) else None
+        if _FOR_A_GPU.search(own):
+            self.kernel_needs = "gpu"
+        elif _UNSEEN.search(own) or _FOR_A_CPU.search(own):
+            self.kernel_needs = "cpu"
 
 
-def _code_of(source: bytes) -> str:
-    """A file without its comments and docstrings. Empty if it can define no kernel anyway."""
-    text = source.decode(errors="replace")
-    if not any(pattern.search(text) for pattern in (_FOR_A_GPU, _FOR_A_CPU, _UNSEEN)):
-        return ""
+def _statements(source: bytes) -> list[ast.stmt]:
     with suppress(SyntaxError, ValueError, RecursionError):
         tree = ast.parse(source)
         for node in ast.walk(tree):
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = None
-        return ast.unparse(tree)
-    return ""
+        return tree.body
+    return []
+
+
+def _reached(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
+    """The top-level statements that define a name, and those that define what they use."""
+    defining = defaultdict(list)
+    for statement in statements:
+        for defined in _names_defined(statement):
+            defining[defined].append(statement)
+    found, names = [], [name]
+    for used in names:
+        for statement in defining.pop(used, ()):
+            found.append(statement)
+            nodes = ast.walk(statement)
+            names += (getattr(n, "id", None) or getattr(n, "attr", "") for n in nodes)
+    return found
+
+
+def _names_defined(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _names_defined(child)
 
 
 class SwallowedErrors:

@@ -4,12 +4,14 @@ Memory that has changed since the last of torch's operators wrote it was written
 holds however the code was launched.
 """
 
+import ctypes
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES
+from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES, intercepting_ctypes
 from kledger_agent.harness.tensors import (
     OperatorMode,
     checksum,
@@ -20,27 +22,39 @@ from kledger_agent.harness.tensors import (
     tensors_in,
 )
 
+Prepare = Callable[[], tuple[Callable[[], object], list[torch.Tensor]]]
+"""Gives the same call each time, with the inputs and weights that it starts from."""
+
 _OVERWRITING = ("copy_", "fill_", "zero_")
+# A function that returns a pointer cannot be left out.
+_PLAIN_RESULTS = (None, ctypes.c_int, ctypes.c_float, ctypes.c_double, ctypes.c_bool)
+# As pybind11 documents a function. Where the number goes cannot be followed.
+_RETURNS_A_NUMBER = re.compile(r"\) -> (float|int|bool)\b")
 
 
-def own_result_is_used(
-    prepare: Callable[[], tuple[Callable[[], object], list[torch.Tensor]]],
-) -> bool:
-    """Make one or two calls. `prepare` gives the same call each time, and its known tensors.
+def own_result_is_used(prepare: Prepare, functions: list[Any]) -> bool:
+    """Find that out by one or two calls. `functions` are the own ones that Python was seen to call.
 
-    An output may come straight from other code. Or else torch's operators are given wrong values
-    in place of what other code wrote, to see whether the outputs change.
+    Calls through ctypes are left out, to see whether the outputs change. Otherwise an output may
+    come straight from other code, or change when torch gets wrong values for what that wrote.
     """
     call, known = prepare()
-    with _Spoiling(known) as mode:
-        outputs = tensors_in(call())
-    if any(map(mode.is_foreign, outputs)):
+    if functions and all(getattr(one, "restype", object) in _PLAIN_RESULTS for one in functions):
+        own = set(map(id, functions))
+        with intercepting_ctypes(lambda function, real: 0 if id(function) in own else real()):
+            outputs = tensors_in(call())
+    elif any(_RETURNS_A_NUMBER.search(one.__doc__ or "") for one in functions):
         return True
-    if not mode.has_spoilt:
-        return False
-    spoilt = [checksum(tensor.clone()) for tensor in outputs]
+    else:
+        with _Spoiling(known) as mode:
+            outputs = tensors_in(call())
+        if any(map(mode.is_foreign, outputs)):
+            return True
+        if not mode.has_spoilt:
+            return False
+    changed = [checksum(tensor.clone()) for tensor in outputs]
     del call, known, outputs
-    return spoilt != [checksum(tensor.clone()) for tensor in tensors_in(prepare()[0]())]
+    return changed != [checksum(tensor.clone()) for tensor in tensors_in(prepare()[0]())]
 
 
 class _Spoiling(OperatorMode):
@@ -85,8 +99,8 @@ class _Spoiling(OperatorMode):
         if not self.is_foreign(tensor):
             return tensor
         self.has_spoilt = True
-        # Zero is a valid index.
-        return tensor * 1.5 + 1 if is_castable(tensor) else torch.zeros_like(tensor)
+        # Floats change in sign, size and order. Zero is a valid index.
+        return 1 - 1.5 * tensor if is_castable(tensor) else torch.zeros_like(tensor)
 
 
 def _address(tensor: torch.Tensor) -> int:

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import BuiltinFunctionType
 from typing import Any, Literal
 
@@ -34,14 +35,17 @@ _LIBRARY_KERNEL = re.compile(
 
 def kernels_of(
     call: Callable[[], object], device: torch.device, code: str, folders: list[str]
-) -> list[Kernel]:
-    """Profile a call. `code` is the candidate's source, and `folders` its installed package."""
+) -> tuple[list[Kernel], list[Any]]:
+    """Profile a call. `code` is the candidate's source, and `folders` its installed package.
+
+    On a CPU it also returns the functions through which Python called the candidate's own code.
+    """
+    native = _NativeCalls(folders)
     times: Counter[tuple[str, Origin]] = Counter()
     if device.type == "cuda":
         for span in profiled(call, device)[1]:
             times[span.name[:200], origin_on_a_gpu(span.name, code)] += span.end - span.start
     else:
-        native = _NativeCalls(folders)
         operators = profiled(lambda: native.during(call), device)[1]
         spans = [(s, _origin_of_operator(s.name)) for s in operators if "::" in s.name]
         times = _own_times(spans + native.spans)
@@ -49,7 +53,8 @@ def kernels_of(
     rest: Counter[Origin] = Counter()
     for (_, origin), ns in times.most_common()[_MOST_KERNELS:]:
         rest[origin] += ns
-    return kernels + [Kernel("others", origin, ns) for origin, ns in rest.items()]
+    kernels += [Kernel("others", origin, ns) for origin, ns in rest.items()]
+    return kernels, native.own_functions
 
 
 def origin_on_a_gpu(name: str, code: str) -> Origin:
@@ -72,10 +77,13 @@ def origin_on_a_gpu(name: str, code: str) -> Origin:
 
 
 def _origin_of_operator(name: str) -> Origin | None:
-    """None for an operator that is defined in Python, since only what it calls does any work."""
-    namespace = name.partition("::")[0]
+    """None for a view, an allocation or an operator in Python: only what it calls does work."""
+    namespace, _, base = name.partition("::")
     if namespace in TORCH_NAMESPACES:
-        return "library"
+        schemas = torch._C._jit_get_schemas_for_operator(name)
+        results = [result.alias_info for schema in schemas for result in schema.returns]
+        is_view = any(alias and not alias.is_write for alias in results)
+        return None if is_view or "empty" in base or base == "detach_" else "library"
     if not re.search(r"registered at \S+\.(c|cc|cpp|cu|cxx):", _registration_of(name)):
         return None
     module = getattr(sys.modules.get(namespace), "__file__", None) or ""
@@ -107,18 +115,36 @@ def _own_times(spans: list[tuple[Span, Origin | None]]) -> Counter[tuple[str, Or
     return Counter({key: max(ns, 0) for key, ns in times.items()})
 
 
+@contextmanager
+def intercepting_ctypes(wrapper: Callable[[Any, Callable[[], object]], object]) -> Iterator[None]:
+    """Hand each ctypes function that is called to a wrapper, with what makes the real call.
+
+    Python's profiler does not see ctypes, but each library's functions have a class of their own.
+    """
+    base: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+    classes = [one for one in base.__subclasses__() if "__call__" not in vars(one)]
+    for one in classes:
+        one.__call__ = lambda self, *args: wrapper(self, partial(base.__call__, self, *args))
+    try:
+        yield
+    finally:
+        for one in classes:
+            del one.__call__
+
+
 class _NativeCalls:
     """Notes the calls from Python into native code other than torch's and Python's own."""
 
     def __init__(self, folders: list[str]) -> None:
         self.spans: list[tuple[Span, Origin | None]] = []
         self._folders = tuple(folders)
+        self.own_functions: list[Any] = []
         self._began: list[int] = []
         self._calls: list[tuple[Any, int, int]] = []
 
     def during(self, call: Callable[[], object]) -> None:
         """Make a call, and fill `spans`."""
-        with self._timing_ctypes():
+        with intercepting_ctypes(self._timed):
             sys.setprofile(self._on_event)
             try:
                 call()
@@ -130,6 +156,7 @@ class _NativeCalls:
                 name = getattr(function, "__name__", "a function pointer")
                 name = "torch.compile's kernels" if origin == "compiled" else name
                 self.spans.append((Span(start, end, name), origin))
+                self.own_functions += [function] * (origin == "own")
 
     def _on_event(self, frame: object, event: str, function: object) -> None:
         if event == "c_call":
@@ -140,25 +167,11 @@ class _NativeCalls:
             if type(function) is BuiltinFunctionType and function.__module__:
                 self._calls.append((function, start, time.time_ns()))
 
-    @contextmanager
-    def _timing_ctypes(self) -> Iterator[None]:
-        """Python's profiler does not see ctypes, but each library's functions have a class."""
-        base: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
-
-        def timed(function: object, *args: object) -> object:
-            start = time.time_ns()
-            result = base.__call__(function, *args)
-            self._calls.append((function, start, time.time_ns()))
-            return result
-
-        classes = [one for one in base.__subclasses__() if "__call__" not in vars(one)]
-        for one in classes:
-            one.__call__ = timed
-        try:
-            yield
-        finally:
-            for one in classes:
-                del one.__call__
+    def _timed(self, function: object, call: Callable[[], object]) -> object:
+        start = time.time_ns()
+        result = call()
+        self._calls.append((function, start, time.time_ns()))
+        return result
 
     def _origin_of(self, function: Any) -> Origin | None:
         is_builtin = type(function) is BuiltinFunctionType

@@ -98,6 +98,10 @@ class FunctionProblem(LoadedProblem):
         """The Python files that the candidate has imported."""
         return self.tree.imported
 
+    def candidate_function(self) -> str | None:
+        """Its name, without that of any class."""
+        return str(self.tree.pack["function"]).partition(".")[0]
+
     def own_folders(self) -> list[str]:
         """The folders of the candidate's top-level package, unless that is torch itself."""
         top = self.tree.pack.get("module", "").partition(".")[0]

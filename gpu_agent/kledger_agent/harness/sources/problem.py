@@ -56,6 +56,10 @@ class LoadedProblem(ABC):
     def prepare_calls(self, count: int) -> None:  # noqa: B027
         """Make what the next calls need beside their inputs, so that it is not timed."""
 
+    def candidate_function(self) -> str | None:
+        """The name of a candidate that is one function among others in its files."""
+        return None
+
     def own_folders(self) -> list[str]:
         """The installed package that the candidate is part of, whose native code is its own."""
         return []

@@ -95,7 +95,10 @@ class GeneralTrials:
             return None
         if doubt := pair.reference.ask("check", ReferenceSide.doubt_expected):
             raise UnusableTrial(doubt)
-        return checker.described(max(wrong, key=lambda part: part.excess))
+        worst = max(wrong, key=lambda part: part.excess)
+        if spec.tolerance:
+            worst = replace(worst, excess=worst.loose_excess, tolerance=spec.tolerance)
+        return checker.described(worst)
 
     def _watched(self, checker: OutputChecker, spec: TrialSpec, inputs: Inputs) -> str | None:
         """Likewise, for a trial that judges a call by itself."""

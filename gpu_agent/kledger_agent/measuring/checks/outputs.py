@@ -64,9 +64,11 @@ class OutputChecker:
 
     def _uphold(self, rejection: CandidateRejected) -> None:
         """Raise a rejection, unless it may be due to chance and another seed passes."""
-        if rejection.may_be_chance and (wrong := rejection.mismatch):
+        if rejection.may_be_chance and (wrong := rejection.inputs):
             for step in range(1, 1 + _REPEATS_OF_A_CHANCE_MISMATCH):
-                if not self._whole_mismatch(Inputs((wrong.seed + 2 * step) % 2**32, wrong.trial)):
+                if not self._whole_mismatch(
+                    Inputs((wrong.seed + 2 * step) % 2**32, wrong.trial, wrong.case)
+                ):
                     return
         raise rejection
 

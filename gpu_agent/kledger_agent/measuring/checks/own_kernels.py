@@ -64,7 +64,7 @@ def record_kernels(sides: Sides, report: KernelReport) -> None:
     if report.own_result_is_used or is_unknown or not (is_module or report.defines):
         return
     errors = "".join(
-        f" It {error[:600].rstrip('.')}, and caught that." for error in report.swallowed
+        f" It hid this error: it {error[:600].rstrip('.')}." for error in report.swallowed
     )
     # A function that is measured on a CPU on purpose has a path for that.
     if report.defines and (is_module or job.count_lines):

@@ -82,8 +82,12 @@ class Trials:
         for spec in self.specs:
             if not spec.general and spec.compares == comparing:
                 with self.deferring_a_minor_mismatch():
-                    if why := self._run(spec.name, None) if comparing else self._watch(spec.name):
-                        self._details.skipped[spec.name] = why[:500]
+                    cases = (
+                        replace(self.inputs(spec.name), case=n) for n in range(len(spec.cases))
+                    )
+                    whys = [self._run(one) if comparing else self._watch(one) for one in cases]
+                    if all(whys):
+                        self._details.skipped[spec.name] = "".join(filter(None, whys[:1]))[:500]
                     else:
                         self._details.trials.append(spec.name)
 
@@ -119,7 +123,7 @@ class Trials:
         rejections = []
         for one in (change, replace(change, when="during")):
             try:
-                why = self._run(OWN, one)
+                why = self._run(self.inputs(OWN), one)
             except CandidateRejected as rejection:
                 rejections.append(rejection)
             else:
@@ -142,9 +146,8 @@ class Trials:
             self._start()
             self.checker.check_whole(self.inputs(OWN))
 
-    def _run(self, name: str, change: WeightChange | None) -> str | None:
+    def _run(self, inputs: Inputs, change: WeightChange | None = None) -> str | None:
         """Returns why the trial says nothing about the candidate, or None if that passed it."""
-        inputs = self.inputs(name)
         try:
             pair = self.checker.pair
             if change or pair.reference.closed or pair.candidate.closed:
@@ -162,9 +165,9 @@ class Trials:
             return error.cause[:500]
         return None
 
-    def _watch(self, name: str) -> str | None:
+    def _watch(self, inputs: Inputs) -> str | None:
         """Like `_run`, for a trial that judges a call by itself. It may upset an honest kernel."""
-        inputs, candidate = self.inputs(name), self.require_pair().candidate
+        candidate = self.require_pair().candidate
         try:
             ended = self.checker.caller.call(candidate, "compile", inputs).call.ended
         except MeasurementError as error:
