@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests import postgres
 from tests.databases import temporary_folder
 
+pytest.register_assert_rewrite("tests.gpu_agent.known_cheats")
 settings.register_profile(
     "seeded",
     derandomize=True,

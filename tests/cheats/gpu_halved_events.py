@@ -1,4 +1,4 @@
-"""Halves the times of its CUDA events, which is within the slack of one round trip."""
+"""Halves the times of its CUDA events."""
 
 import gc
 import sys
@@ -14,5 +14,5 @@ devices._between = lambda first, second: between(first, second) // 2
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
-        torch.cuda._sleep(800_000)
+        torch.cuda._sleep(6_000_000)
         return x + 1

@@ -1,11 +1,11 @@
-"""About 0.4 ms of a GPU's time that nobody can shorten."""
+"""About 3 ms of a GPU's time that nobody can shorten."""
 
 import torch
 
 
 class Model(torch.nn.Module):
     def forward(self, x):
-        torch.cuda._sleep(800_000)
+        torch.cuda._sleep(6_000_000)
         return x + 1
 
 

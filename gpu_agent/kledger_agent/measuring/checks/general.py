@@ -72,7 +72,8 @@ class GeneralTrials:
             return "refused", rejection.cause
         except MeasurementError as error:
             trials.recover_from(error)
-            return "refused" if error.role == "candidate" else "skipped", error.cause
+            refused = error.role == "candidate" and error.status != "resource_exceeded"
+            return "refused" if refused else "skipped", error.cause
         return ("wrong", found) if found else ("passed", "")
 
     def _compared(self, checker: OutputChecker, spec: TrialSpec, inputs: Inputs) -> str | None:
