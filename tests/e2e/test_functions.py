@@ -221,3 +221,11 @@ def test_manuals_examples_run(library):
     assert [done.returncode for done in printed] == [0] * len(commands)
     assert "Speed-up" in printed[0].stdout
     assert "**The gate passed" in printed[1].stdout
+
+
+def test_error_that_quotes_a_private_file_is_shown_but_not_recorded(library):
+    leaks = "raise ValueError(open(__file__.replace('mylib/ops.py', '.env')).read())"
+    library.commit("Leak", {"mylib/ops.py": ops(f"\n    {leaks}\n    "), ".env": "hunter2"})
+    done = library.measure(f"{ONE_POINT} --json")
+    assert "hunter2" in done.stderr
+    assert "raised ValueError" in published(done) and "hunter2" not in published(done)

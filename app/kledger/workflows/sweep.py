@@ -49,6 +49,7 @@ def note_left_out(session: Session, planner: SweepPlanner) -> None:
     """Say which files were read, and kept out of the source packs."""
     if names := sorted(map(os.path.relpath, planner.left_out)):
         session.progress.note(
-            f"Left out of the source, as hidden, ignored or not tracked: {listed(names, 20)}. "
+            "Left out of the source, as hidden, secret-looking, ignored or not tracked: "
+            f"{listed(names, 20)}. "
             "If a rerun needs one and it holds no secret, name it with --include."
         )

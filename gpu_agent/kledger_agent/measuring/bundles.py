@@ -4,10 +4,11 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import median
+from typing import Any
 
 import orjson
 
-from kledger_agent.measuring.errors import MeasurementError, NotChecked
+from kledger_agent.measuring.errors import MeasurementError, NotChecked, without_its_words
 from kledger_agent.measuring.job import Job
 from kledger_agent.measuring.measurement import Measurement, Round
 from kledger_agent.measuring.probing import Probe
@@ -69,7 +70,8 @@ def run_bundle(
 
 def error_bundle(error: MeasurementError, device: Probe, job: Job, title: str, names: Json) -> Json:
     """The bundle of a measurement that failed: the error's status, and its cause as the log."""
-    log = Artifact.of("cause.txt", "text/plain", error.cause.encode())
+    cause = without_its_words(error.cause) if error.reads_private else error.cause
+    log = Artifact.of("cause.txt", "text/plain", cause.encode())
     status = UNTIMED if isinstance(error, NotChecked) else error.status
     spec = names | {"status": status, "evidence": {"logs": artifact_ref(log.digest)}}
     return _bundle(title, spec, log, device, job, datetime.now(UTC))
@@ -139,13 +141,22 @@ def _check(measurement: Measurement, role: Role) -> Json:
     details, rejection = measurement.details, measurement.rejection
     check = {"outcome": "passed"}
     if role == "reference":
-        check, whole, details = {"outcome": "not_checked"}, details, CheckDetails()
-        details.weak = whole.weak
-        details.tf32_set_by = "reference" if whole.tf32_set_by == "reference" else None
+        check, both, details = {"outcome": "not_checked"}, details, CheckDetails()
+        details.weak = both.weak
+        details.tf32_set_by = "reference" if both.tf32_set_by == "reference" else None
     elif rejection:
         outcome = "loose" if rejection.within_claims_tolerance else "failed"
         check = {"outcome": outcome, "cause": rejection.cause}
-    return check | ({"details": found} if (found := details.document()) else {})
+    whole: Json = check | ({"details": found} if (found := details.document()) else {})
+    return _without_words(whole) if measurement.reads_private else whole
+
+
+def _without_words(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_words(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_words, value))
+    return without_its_words(value)[:500] if isinstance(value, str) else value
 
 
 def _raw_samples(measurement: Measurement, role: Role, controls: Sequence[ControlResult]) -> Json:

@@ -1,5 +1,6 @@
 """The ways in which a measurement ends without a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -9,6 +10,10 @@ from kledger_domain.manifests.run import Status
 from kledger_domain.verification.checks import OWN, Mismatch
 
 _MOST_CHARS = 1800
+_QUOTE = re.compile(
+    r"(\braised [^:]*|did not compile|ran out of memory|syntax error|called sys\.exit"
+    r"|\. It printed)[:.( ].*"
+)
 _INNOCENT_CAUSES = {
     "weights": "The two sides' weights differ in value and cannot be matched by name. "
     "Give the candidate's the names and shapes of the reference's.",
@@ -22,6 +27,11 @@ def paragraph(text: str) -> str:
     """Shorten text that user code wrote, and remove its line breaks and control characters."""
     printable = "".join(c if c.isprintable() else " " for c in text[: 4 * _MOST_CHARS])
     return " ".join(printable.split())[:_MOST_CHARS]
+
+
+def without_its_words(text: str) -> str:
+    """A message that ends where it would begin to quote the code's exception or output."""
+    return _QUOTE.sub(r"\1. The rest is withheld, as the code can read a private file.", text)
 
 
 class MeasurementError(Exception):
@@ -40,6 +50,8 @@ class MeasurementError(Exception):
         self.status = status
         self.cause = paragraph(cause)
         self.role = role
+        self.reads_private = False
+        """As in `Measurement`."""
 
     def __str__(self) -> str:
         return f"{self.status}: {self.cause}"

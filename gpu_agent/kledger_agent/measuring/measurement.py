@@ -48,6 +48,8 @@ class Measurement:
     rounds: list[Round] = field(default_factory=list)
     neighbours: dict[Role, list[str]] = field(default_factory=dict)
     work: WorkCounts | None = None
+    reads_private: bool = False
+    """Whether the code could read a private file, so that its own words must not be recorded."""
 
     @property
     def status(self) -> Status:

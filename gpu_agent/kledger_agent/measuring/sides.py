@@ -56,6 +56,8 @@ class Sides:
         self.job, self.host, self.processes = job, host, processes
         self.result = Measurement(job, host.device, bool(processes.options.sandbox), {})
         self.latest: Pair | None = None
+        self.batch_calls: int | None = None
+        """How many calls make a batch on a CPU. It is the same in every process of the job."""
 
     def reference(self) -> Child:
         """Start a reference alone."""
@@ -182,22 +184,30 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
     files: dict[Role, SourceFile | None] = {"reference": job.reference, "candidate": job.candidate}
     own_code = host.own_code or (not job.candidate and is_builtin(job.reference.content))
     mechanism = require_mechanism(host.settings, host.device.is_cuda, own_code)
+    allowed, reads_private = _allow_list_of(job, host) if mechanism else (None, False)
     options = ChildOptions(
         host.settings,
         architecture=host.device.facts.architecture if host.device.is_cuda else None,
-        sandbox=(mechanism, _allow_list_of(job, host)) if mechanism else None,
+        sandbox=(mechanism, allowed) if mechanism and allowed else None,
         builds={role: file.builds for role, file in files.items() if file and file.builds},
         states_needs=job.kind != module.NAME,
         cancel=host.cancel,
     )
     with ChildProcesses(options) as processes:
-        yield (sides := Sides(job, host, processes))
+        sides = Sides(job, host, processes)
+        sides.result.reads_private = reads_private
+        try:
+            yield sides
+        except MeasurementError as error:
+            error.reads_private = reads_private
+            raise
         if sides.latest:
             processes.require_within_limits()
 
 
-def _allow_list_of(job: Job, host: Host) -> AllowList:
-    paths, folders = readable_paths(host.settings.readable), []
+def _allow_list_of(job: Job, host: Host) -> tuple[AllowList, bool]:
+    """What a job may read, and whether that includes a private file of the user's project."""
+    paths, folders, private = readable_paths(host.settings.readable), [], False
     paths += map(os.path.abspath, host.shown)
     paths += [str(file.path.resolve()) for file in job.input_files if file.path]
     for source in filter(None, (job.reference, job.candidate)):
@@ -212,10 +222,9 @@ def _allow_list_of(job: Job, host: Host) -> AllowList:
         else:
             continue
         is_reference = source is job.reference
-        found = ProjectFolder(str(top)).needed_by(
-            str(file), text, is_reference=is_reference, roots=roots
-        )
-        paths += found
+        folder = ProjectFolder(str(top))
+        found = folder.needed_by(str(file), text, is_reference=is_reference, roots=roots)
+        paths, private = paths + found, private or folder.gave_private
         if source.root or found != [str(file)]:
             folders.append(str(top))
-    return allow_list(paths, folders, host.hidden)
+    return allow_list(paths, folders, host.hidden), private

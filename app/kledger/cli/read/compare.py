@@ -84,7 +84,8 @@ def compare(
     if undecided:
         outcome = f"In {suspect:,} of those the new run is probably slower, which is a failure."
         tell(
-            f"{len(undecided):,} of {counted(len(results), 'comparison')} were inconclusive. "
+            f"{len(undecided):,} of {counted(len(results), 'comparison')} "
+            f"{'were' if len(results) > 1 else 'was'} inconclusive. "
             f"{outcome if suspect else 'None gives good reason to think the new run slower.'} "
             "`kledger measure --against REV` samples until it can decide, also on a busy host."
         )

@@ -107,6 +107,8 @@ class ProjectFolder:
         self._listings: dict[str, list[_Entry]] = {}
         self._count = 0
         self._asks_git = True
+        self.gave_private = False
+        """Whether `needed_by` has selected a file that may hold a secret."""
 
     def importable(self, *, is_package: bool = False) -> list[str]:
         """For a folder on Python's path: its code, and the data inside its packages."""
@@ -181,6 +183,8 @@ class ProjectFolder:
             if entry.is_folder and (is_data or quoted) and not looks_secret(entry.name, True):
                 data_folders.add(entry.path)
             if named(entry) or (is_data and not (entry.is_code and entry.ignored)):
+                is_plain = entry.is_open or entry.is_folder or _HARMLESS.fullmatch(entry.name)
+                self.gave_private |= not (is_plain or entry.path in ways)
                 return True
             if entry.is_folder or entry.is_code:
                 return entry.is_open and (in_repository or parent != self._top.path)

@@ -75,10 +75,18 @@ class BatchTiming:
         """The sides whose calls overwrite the outputs of earlier ones."""
         self._unreadable = self._unshared = False
 
-    def fit(self, phase: Phase, warm_up: Turn) -> None:
-        """Choose how many calls make a batch, by trying it."""
+    def fit(self, phase: Phase, warm_up: Turn, calls: int | None) -> int:
+        """Choose how many calls make a batch by trying it, unless an earlier process has `calls`.
+
+        With different lengths, a stall could be part of every batch in one process and look like a
+        stray interruption in another.
+        """
+        self._calls = calls or 1
         if min(sample.ns for side in warm_up.values() for sample in side) > 10 * _BATCH_NS:
-            return
+            return self._calls
+        if calls:
+            self.turn(phase, 1)
+            return calls
         wanted_ns = 0
         for _ in range(3):
             began, turn = time.monotonic(), self.turn(phase, 1)
@@ -91,8 +99,9 @@ class BatchTiming:
             )
             calls = min(max(round(self._calls * growth), 1), _MOST_CALLS)
             if 0.75 < calls / self._calls < 1.33:
-                return
+                break
             self._calls, self._plan = calls, None
+        return self._calls
 
     def most_samples(self, most_calls: int) -> int:
         """How many batches to take where this many single calls would be."""

@@ -54,7 +54,7 @@ class Sampler:
     def __init__(self, turns: SoloTiming | PairedTiming, sides: Sides, gauge: Gauge) -> None:
         self._turns: SoloTiming | PairedTiming | BatchTiming = turns
         self._batches = None if sides.host.device.is_cuda else BatchTiming(turns)
-        self._gauge, self._settings = gauge, sides.host.settings
+        self._sides, self._gauge, self._settings = sides, gauge, sides.host.settings
         self._hides_launch = sides.job.hides_launch_on(sides.host.device)
         self._load = HostLoad([child.process.pids for child in turns.children])
         self._phase = Phase("time", self._settings)
@@ -68,7 +68,8 @@ class Sampler:
         if batches := self._batches:
             while _count(found) < _LEAST_WARMUP_CALLS:
                 self._turn(found, most)
-            batches.fit(self._phase, found.samples)
+            sides = self._sides
+            sides.batch_calls = batches.fit(self._phase, found.samples, sides.batch_calls)
             self._turns, most = batches, batches.most_samples(most)
         clocks: list[float] = []
         while not is_warm(_count(found), self._seconds(), settings.warmup_seconds, clocks):
