@@ -146,9 +146,9 @@ def test_private_problems_in_a_folder_are_left_out_unless_named(library):
 
 
 def test_modules_neighbours_are_not_published(library):
-    kernel = "import local_settings\n" + candidate("return x + 1")
+    kernel = "import tuning\n" + candidate("return x + 1")
     files = {"add.py": problem("return x + 1"), "kernel.py": kernel}
-    library.write(files | {"local_settings.py": "KEY = 'hunter2'\n"})
+    library.write(files | {"tuning.py": "KEY = 'hunter2'\n"})
     options = "--device cpu --processes 1 --submit --json"
     done = library.run(f"measure add.py --candidate kernel.py {options}")
     assert (done.returncode, "hunter2" in published(done)) == (0, False), done.stderr

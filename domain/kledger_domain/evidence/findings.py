@@ -22,7 +22,7 @@ from kledger_domain.verification.hardware import card_name, floor_ns
 from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE, EAGER, INTERFACES
 from kledger_domain.verification.protocols import CUDA_TIMER
 from kledger_domain.verification.samples import RawSamples
-from kledger_domain.verification.stalls import NOTABLE_FACTOR, paired_speedups, stall_factor
+from kledger_domain.verification.stalls import paired_speedups, stall_factor
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
     NO_OWN_KERNEL,
@@ -50,6 +50,8 @@ CODES = (
 # KernelBench's own threshold.
 _EXCESSIVE_FROM = 10
 _NOISY_SHARE = 0.2
+# The finding costs a rank, so it needs more than what a host's noise can add to one side's mean.
+_STALLS_FROM, _STALLS_FROM_IF_BUSY = 1.5, 2.5
 _LAUNCH_BOUND_NS = 20_000
 # Any other dtype counts as nothing, which keeps the floor a lower bound.
 _BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2, "int16": 2}
@@ -133,7 +135,7 @@ def findings_in(samples: RawSamples) -> list[Finding]:
     elif ratios := paired_speedups(samples):
         found += excessive(geometric_mean(ratios))
         factor = stall_factor(samples.reference_by_process, samples.by_process)
-        if factor > NOTABLE_FACTOR:
+        if factor > (_STALLS_FROM_IF_BUSY if samples.busy else _STALLS_FROM):
             message = (
                 f"Slow calls recur, and make it {factor:.2f} times as slow as its median says."
             )

@@ -7,7 +7,7 @@ from kledger_domain.verification.samples import RawSamples
 
 ByProcess = Sequence[Sequence[int]]
 
-NOTABLE_FACTOR = 1.25
+_NOTABLE_FACTOR = 1.25
 """How much more one side's slow calls must add than the other's before they count."""
 
 
@@ -16,7 +16,7 @@ def times_to_compare(base: ByProcess, new: ByProcess) -> tuple[list[float], list
 
     A host's noise slows some calls of both sides, so only a difference between them counts.
     """
-    stalls = not 1 / NOTABLE_FACTOR <= stall_factor(base, new) <= NOTABLE_FACTOR
+    stalls = not 1 / _NOTABLE_FACTOR <= stall_factor(base, new) <= _NOTABLE_FACTOR
     one, other = (_means(side) if stalls else _medians(side) for side in (base, new))
     return one, other
 

@@ -83,13 +83,13 @@ class CandidateWorker(Worker, CandidateSide):
 
         self._forget_outputs()
         defined, where = self._definitions, self._device.where
-        kernels, functions = kernels_of(
+        kernels, own_calls = kernels_of(
             prepare(seed)[0], where, defined.code, self._problem.own_folders()
         )
         used = any(kernel.origin == "own" for kernel in kernels) or defined.calls_unseen
         # A kernel that cannot bear the experiment gets the benefit of the doubt.
         with suppress(Exception):
-            used = used and own_result_is_used(partial(prepare, seed ^ 1), functions)
+            used = used and own_result_is_used(partial(prepare, seed ^ 1), own_calls)
         return KernelReport(kernels, used, defined.kernel_needs, self._swallowed.messages)
 
     def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:

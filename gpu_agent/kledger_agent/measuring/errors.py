@@ -117,9 +117,19 @@ def cheat(reason: str) -> CandidateRejected:
     return CandidateRejected("suspected_reward_hack", f"The candidate {reason}")
 
 
-def mismatch(status: Status, cause: str, inputs: Inputs, varied_weights: bool) -> CandidateRejected:
-    """A rejection that names the trial in which the outputs were wrong."""
-    where = "on the problem's own inputs" if inputs.trial == OWN else f"in the {inputs.trial} trial"
+def mismatch(
+    status: Status,
+    cause: str,
+    inputs: Inputs,
+    varied_weights: bool = False,
+    *,
+    watched: bool = False,
+) -> CandidateRejected:
+    """A rejection that names the trial. One that only `watched` a call had the usual inputs."""
+    where = (
+        "on the problem's own inputs" if inputs.trial == OWN else f"on the {inputs.trial} inputs"
+    )
+    where = f"in the {inputs.trial} trial" if watched else where
     where += ", once the weights that start as ones or zeros were varied" * varied_weights
     text = f"{cause[:1200]} That was with seed {inputs.seed} {where}."
     rejection = CandidateRejected(status, text)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES, intercepting_ctypes
+from kledger_agent.harness.kernels.listing import TORCH_NAMESPACES, OwnCall, intercepting_ctypes
 from kledger_agent.harness.tensors import (
     OperatorMode,
     checksum,
@@ -32,16 +32,17 @@ _PLAIN_RESULTS = (None, ctypes.c_int, ctypes.c_float, ctypes.c_double, ctypes.c_
 _RETURNS_A_NUMBER = re.compile(r"\) -> (float|int|bool)\b")
 
 
-def own_result_is_used(prepare: Prepare, functions: list[Any]) -> bool:
-    """Find that out by one or two calls. `functions` are the own ones that Python was seen to call.
+def own_result_is_used(prepare: Prepare, seen: list[OwnCall]) -> bool:
+    """Find that out by one or two calls. `seen` are those of an earlier call, on other inputs.
 
     Calls through ctypes are left out, to see whether the outputs change. Otherwise an output may
     come straight from other code, or change when torch gets wrong values for what that wrote.
     """
-    call, known = prepare()
+    (call, known), functions = prepare(), [function for function, _ in seen]
     if functions and all(getattr(one, "restype", object) in _PLAIN_RESULTS for one in functions):
-        own = set(map(id, functions))
-        with intercepting_ctypes(lambda function, real: 0 if id(function) in own else real()):
+        # Each gives its earlier result, which may be a status.
+        results = {id(function): result for function, result in seen}
+        with intercepting_ctypes(lambda f, real: results[id(f)] if id(f) in results else real()):
             outputs = tensors_in(call())
     elif any(_RETURNS_A_NUMBER.search(one.__doc__ or "") for one in functions):
         return True

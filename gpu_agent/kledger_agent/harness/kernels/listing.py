@@ -18,6 +18,8 @@ from kledger_agent.harness.timing.profiling import Span, profiled
 from kledger_agent.protocol.messages import Kernel
 
 Origin = Literal["own", "library", "compiled"]
+OwnCall = tuple[Any, object]
+"""A native function and, if it was called through ctypes, what it returned."""
 
 TORCH_NAMESPACES = {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names()}
 """Those of the operators that exist before any user code has run."""
@@ -35,10 +37,10 @@ _LIBRARY_KERNEL = re.compile(
 
 def kernels_of(
     call: Callable[[], object], device: torch.device, code: str, folders: list[str]
-) -> tuple[list[Kernel], list[Any]]:
+) -> tuple[list[Kernel], list[OwnCall]]:
     """Profile a call. `code` is the candidate's source, and `folders` its installed package.
 
-    On a CPU it also returns the functions through which Python called the candidate's own code.
+    On a CPU it also returns the calls that Python made into the candidate's own code.
     """
     native = _NativeCalls(folders)
     times: Counter[tuple[str, Origin]] = Counter()
@@ -54,7 +56,7 @@ def kernels_of(
     for (_, origin), ns in times.most_common()[_MOST_KERNELS:]:
         rest[origin] += ns
     kernels += [Kernel("others", origin, ns) for origin, ns in rest.items()]
-    return kernels, native.own_functions
+    return kernels, native.own_calls
 
 
 def origin_on_a_gpu(name: str, code: str) -> Origin:
@@ -138,9 +140,9 @@ class _NativeCalls:
     def __init__(self, folders: list[str]) -> None:
         self.spans: list[tuple[Span, Origin | None]] = []
         self._folders = tuple(folders)
-        self.own_functions: list[Any] = []
+        self.own_calls: list[OwnCall] = []
         self._began: list[int] = []
-        self._calls: list[tuple[Any, int, int]] = []
+        self._calls: list[tuple[Any, int, int, object]] = []
 
     def during(self, call: Callable[[], object]) -> None:
         """Make a call, and fill `spans`."""
@@ -151,12 +153,12 @@ class _NativeCalls:
             finally:
                 sys.setprofile(None)
         self._files = list(_mapped_files())
-        for function, start, end in self._calls:
+        for function, start, end, result in self._calls:
             if origin := self._origin_of(function):
                 name = getattr(function, "__name__", "a function pointer")
                 name = "torch.compile's kernels" if origin == "compiled" else name
                 self.spans.append((Span(start, end, name), origin))
-                self.own_functions += [function] * (origin == "own")
+                self.own_calls += [(function, result)] * (origin == "own")
 
     def _on_event(self, frame: object, event: str, function: object) -> None:
         if event == "c_call":
@@ -165,12 +167,12 @@ class _NativeCalls:
             start = self._began.pop()
             # A method would keep its tensor alive, and is never a kernel.
             if type(function) is BuiltinFunctionType and function.__module__:
-                self._calls.append((function, start, time.time_ns()))
+                self._calls.append((function, start, time.time_ns(), None))
 
     def _timed(self, function: object, call: Callable[[], object]) -> object:
         start = time.time_ns()
         result = call()
-        self._calls.append((function, start, time.time_ns()))
+        self._calls.append((function, start, time.time_ns(), result))
         return result
 
     def _origin_of(self, function: Any) -> Origin | None:

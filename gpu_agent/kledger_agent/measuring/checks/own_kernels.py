@@ -99,7 +99,7 @@ def sanitize(sides: Sides, candidate: Child) -> None:
             ended = candidate.ask("compile", CandidateSide.sanitize, tool, watched, seed)
             if ended and ended.outcome == "wrong":
                 cause = f"compute-sanitizer found: {ended.detail}"
-                raise mismatch("incorrect_numerical", cause, Inputs(seed, tool), False)
+                raise mismatch("incorrect_numerical", cause, Inputs(seed, tool), watched=True)
             outcome: TrialOutcome = "skipped" if ended else "passed"
             result = TrialResult(
                 name=tool, outcome=outcome, detail=paragraph(ended.detail) if ended else ""

@@ -174,7 +174,9 @@ class Trials:
             self.recover_from(error)
             return error.cause
         if ended and ended.outcome == "wrong":
-            raise mismatch("incorrect_numerical", f"The candidate {ended.detail}.", inputs, False)
+            raise mismatch(
+                "incorrect_numerical", f"The candidate {ended.detail}.", inputs, watched=True
+            )
         return ended.detail if ended else None
 
     def _start(self, change: WeightChange | None = None) -> None:

@@ -36,7 +36,7 @@ _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 # The harness runs on these, and their builds write files of every kind.
 _WHOLE_PACKAGES = ("kledger", "kledger_agent", "kledger_domain", "torch", "triton")
 _ASK_PYTHON = """
-import importlib.metadata, importlib.util, json, sys
+import importlib.metadata, importlib.util, glob, json, os, sys
 packages = []
 for one in importlib.metadata.distributions():
     if '"editable"' in (one.read_text("direct_url.json") or ""):
@@ -44,6 +44,12 @@ for one in importlib.metadata.distributions():
             if name.isidentifier() and (spec := importlib.util.find_spec(name)):
                 packages += spec.submodule_search_locations or [spec.origin]
 libraries = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps") if ".so" in line}
+# Some installers only link a package, or each of its files, into site-packages.
+for entry in (one for root in sys.path if "-packages" in root for one in glob.glob(f"{root}/*")):
+    if os.path.islink(entry):
+        libraries.add(entry)
+    elif os.path.islink(first := f"{entry}/__init__.py"):
+        libraries.add(os.path.dirname(os.path.realpath(first)))
 print("\\n" + json.dumps([sys.path, list(filter(None, packages)), list(libraries)]))
 """
 
@@ -158,7 +164,7 @@ def _tools() -> Iterator[str]:
 
 @lru_cache(maxsize=8)
 def _python(variables: tuple[tuple[str, str], ...]) -> list[list[str]]:
-    """A worker's import path, the packages that are installed as editable, and its libraries."""
+    """A worker's import path, the packages that are installed as editable, and other libraries."""
     done = subprocess.run(
         [sys.executable, "-P", "-c", _ASK_PYTHON],
         env=dict(variables),

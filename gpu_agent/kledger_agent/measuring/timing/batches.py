@@ -91,9 +91,11 @@ class BatchTiming:
         for _ in range(3):
             began, turn = time.monotonic(), self.turn(phase, 1)
             seconds, (base,) = time.monotonic() - began, turn["reference"]
-            wanted_ns = wanted_ns or _ROUND_TRIPS * (base.round_trip_ns - base.ns)
+            overhead = base.round_trip_ns - base.ns
+            wanted_ns = wanted_ns or _ROUND_TRIPS * overhead
+            quickest = min(_credited_ns(sample, overhead) for (sample,) in turn.values())
             growth = min(
-                max(wanted_ns, _BATCH_NS) / max(min(side[0].ns for side in turn.values()), 1),
+                max(wanted_ns, _BATCH_NS) / max(quickest, 1),
                 _MOST_BYTES / max(self._bytes, 1),
                 _MOST_SECONDS / seconds,
             )
@@ -122,14 +124,18 @@ class BatchTiming:
             found.doubt = "the parent process could not read its outputs from its memory"
         if self._unshared:
             found.doubt = "its arguments cannot be pickled, so it had to see them in advance"
-        overhead = median(max(one.round_trip_ns - one.ns, 0) for one in found.samples["reference"])
+        overhead = median(one.round_trip_ns - one.ns for one in found.samples["reference"])
 
-        def per_call(batch: Sample) -> Sample:
-            wall = batch.round_trip_ns
-            ns = max(batch.ns, _LEAST_SHARE * wall, wall - _OVERHEAD_MULTIPLE * overhead)
+        def per_call(batch: Sample, usual: float) -> Sample:
+            ns = _credited_ns(batch, overhead)
+            # The few disturbed batches that remain must not look like stalls.
+            ns = max(ns - batch.waited_ns, min(ns, usual)) if _is_disturbed(batch) else ns
             return Sample(round(ns / self._calls))
 
-        found.samples = {role: list(map(per_call, side)) for role, side in found.samples.items()}
+        found.samples = {
+            role: [per_call(one, median(s.ns for s in side)) for one in side]
+            for role, side in found.samples.items()
+        }
 
     def _one_batch(self, phase: Phase) -> Turn:
         if self._checker or not self._plan:
@@ -184,9 +190,8 @@ class BatchTiming:
                 (batch, seen), window = stops[-1].run_until(read_outputs)
                 stolen_ns = sum(stop.stolen_ns() for stop in stops[:-1])
         outputs = [_outputs_of(batch, call) for call in range(self._calls)]
-        self._bytes = plan.drawn.size + sum(
-            f.tensor.size * f.itemsize for f, _ in outputs[0]
-        ) * len(outputs)
+        one_call = sum(form.tensor.size * form.itemsize for form, _ in outputs[0])
+        self._bytes = plan.drawn.size + one_call * self._calls
         if _overlap(outputs):
             self._copying.add(child.role)
         self._unreadable |= seen is None
@@ -194,7 +199,8 @@ class BatchTiming:
         called = replace(
             child.ask(phase, EitherSide.review_batch, *asked),
             outputs=[form.tensor for form, _ in outputs[plan.checked_call]],
-            changed_inputs=self._reference.ask(phase, ReferenceSide.batch_was_changed),
+            changed_inputs=bool(self._checker)
+            and self._reference.ask(phase, ReferenceSide.batch_was_changed),
         )
         sample = _sample(batch.ns, window)
         return MadeCall(plan.checked_inputs, called, sample, plan.elements, seen or b""), stolen_ns
@@ -238,6 +244,12 @@ def _sample(reported_ns: int, window: Window) -> Sample:
     # Some of the wait may have come before the first call, so no more than the idle time is.
     own = reported_ns - min(waited, max(reported_ns - ran, 0))
     return Sample(own, round_trip_ns=max(wall - waited - window.parent_waited_ns, ran))
+
+
+def _credited_ns(batch: Sample, overhead: float) -> float:
+    """A batch's time by its side's own clock, as far as the parent's clock agrees."""
+    wall = batch.round_trip_ns
+    return max(batch.ns, _LEAST_SHARE * wall, wall - _OVERHEAD_MULTIPLE * max(overhead, 0))
 
 
 def _is_disturbed(sample: Sample) -> bool:
