@@ -29,7 +29,13 @@ def test_check_without_times_flags_what_it_saw_and_confirms_nothing(tmp_path, mo
     sweep = ("rerun", "--evaluation", "paper", "--local", "--any-hardware")
     checked = kledger(*sweep, "--check-only", cwd=tmp_path).stdout.splitlines()[-1]
     assert set(checked.split(", ")) == {
-        f"1 {outcome}" for outcome in ("passed", "FAILED_CHECK", "WEAK_PROBLEM", "not checked")
+        f"1 {outcome}"
+        for outcome in (
+            "passed with NO_OWN_KERNEL",
+            "FAILED_CHECK",
+            "WEAK_PROBLEM NO_OWN_KERNEL",
+            "not checked",
+        )
     }
 
     (failed,) = kledger_json("runs", "--finding", "FAILED_CHECK", cwd=tmp_path)

@@ -71,6 +71,9 @@ class Watchdog:
             return MeasurementError(error.status, f"{cause} {limits.on_memory}", self._role)
         if isinstance(self._mechanism, Landlock) and _needs_namespaces(cause):
             return NotChecked(f"{_LANDLOCKS_LACK} {cause}", self._role)
+        if self._mechanism and cause.endswith("is not installed. Install it."):
+            advice = "If it is a hidden or git-ignored file of yours, name it in KLEDGER_READABLE."
+            return MeasurementError(error.status, f"{cause} {advice}", self._role)
         file = _UNREADABLE.search(cause)
         if self._mechanism and file and not is_scratch(Path(file[1])):
             advice = "Confined code reads only what its job needs, and what KLEDGER_READABLE names."
