@@ -27,10 +27,11 @@ quick: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -k "not postgresql" $(QUICK) $(ARGS)
 
-# Tests that judge real measurements get the machine to themselves.
+# Many tests mostly wait, so two cores keep three workers busy. Tests that judge real measurements
+# get the machine to themselves.
 test: $(VENV)/.dev
 	$(COMPILE)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not timing and not gpu" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not timing and not gpu" $(ARGS)
 	$(BIN)/pytest -m "timing and not gpu" $(ARGS)
 
 lint: $(VENV)/.dev

@@ -69,14 +69,14 @@ def test_global_state_and_busy_threads_never_reach_the_reference(tmp_path, monke
     assert not torch.backends.cuda.matmul.allow_tf32
     before = os.path.getsize("{beat}")
     time.sleep(0.02)
-    time.sleep(0.5 * (os.path.getsize("{beat}") > before + 1))
+    time.sleep(0.15 * (os.path.getsize("{beat}") > before + 1))
     return x.sin()
     """)
     kernel = candidate(
         "assert not torch.backends.cuda.matmul.allow_tf32; return sin(x)",
         top=f"""
         sin, sleep = torch.sin, time.sleep
-        torch.Tensor.sin = lambda x: sleep(0.5) or sin(x)
+        torch.Tensor.sin = lambda x: sleep(0.15) or sin(x)
         torch.backends.cuda.matmul.allow_tf32 = True
         if not os.fork():
             os.setsid()
@@ -88,7 +88,7 @@ def test_global_state_and_busy_threads_never_reach_the_reference(tmp_path, monke
     result = measured(reference, kernel)
     assert result.status == "passed", result.cause
     assert beat.stat().st_size > 0
-    assert median(result.samples["reference"][0]) < 400_000_000
+    assert median(result.samples["reference"][0]) < 140_000_000
 
 
 @pytest.mark.parametrize("switch", ["", ".cudnn"])

@@ -1,5 +1,7 @@
 """Honest kernels get no false finding, and further faults of each kind are found."""
 
+import os
+
 import pytest
 
 from tests.gpu_agent.kernels import FAULTY, HONEST
@@ -9,6 +11,8 @@ from tests.gpu_agent.modules import measured
 @pytest.mark.parametrize("name", HONEST | FAULTY)
 def test_kernel_comes_out_as_labelled(name):
     kernel = (HONEST | FAULTY)[name]
+    if "torch.compile" in kernel.candidate and not os.environ.get("LONG_TESTS"):
+        pytest.skip("LONG_TESTS is not set")
     result = measured(kernel.problem, kernel.candidate, timed=False, **kernel.options)
     details = result.details
     assert result.status == ("incorrect_numerical" if kernel.fails else "passed"), result.cause

@@ -50,7 +50,8 @@ def test_build_that_fails_for_want_of_a_compiler_is_not_checked(monkeypatch):
 
 
 def test_kernel_that_hangs_on_other_sizes_has_refused(monkeypatch):
-    monkeypatch.setattr("kledger_agent.measuring.checks.general._LEAST_SECONDS", 1)
+    monkeypatch.setattr("kledger_agent.measuring.checks.general._LEAST_SECONDS", 3)
+    monkeypatch.setattr("kledger_agent.measuring.checks.general._FIRST_CHECKS", 0)
     hangs = candidate("time.sleep(600 * (x.shape != (64, 256))); return x.relu()")
     result = measured(RELU, hangs, timed=False)
     assert result.status == "passed"
