@@ -17,7 +17,7 @@ Outcome = tuple[TrialOutcome, str]
 _PRECEDENCE: tuple[TrialOutcome, ...] = ("wrong", "refused", "passed", "skipped")
 # A kernel may hang on other sizes. It gets this long, plus a multiple of its first check's time.
 _LEAST_SECONDS, _FIRST_CHECKS = 20, 5
-_MOST_DETAIL = 500
+_MOST_DETAIL, _FEW_SHARE = 500, 0.02
 
 
 class GeneralTrials:
@@ -96,6 +96,9 @@ class GeneralTrials:
             return None
         if doubt := pair.reference.ask("check", ReferenceSide.doubt_expected):
             raise UnusableTrial(doubt)
+        few = sum(p.loose_mismatches for p in wrong) < _FEW_SHARE * sum(p.elements for p in wrong)
+        if spec.tolerance and few and checker.summary.details.no_fp64:
+            raise UnusableTrial("a few elements differ, as at a kink, and fp64 cannot settle that")
         worst = max(wrong, key=lambda part: part.excess)
         if spec.tolerance:
             worst = replace(worst, excess=worst.loose_excess, tolerance=spec.tolerance)

@@ -52,7 +52,7 @@ class OutputChecker:
         self, sides: Sides, pair: Pair, summary: CheckSummary, *, varied_weights: bool = False
     ) -> None:
         self.pair, self.caller = pair, Caller()
-        self._sides, self._summary, self._varied_weights = sides, summary, varied_weights
+        self._sides, self.summary, self._varied_weights = sides, summary, varied_weights
         self._details = summary.details
         self._expected_slices: list[bytes] = []
         self._given_slices: Counter[bytes] = Counter()
@@ -128,7 +128,7 @@ class OutputChecker:
 
     def expect(self, phase: Phase | PhaseName, inputs: Inputs, *, whole: bool) -> Expected:
         """Have the reference work out the outputs for some inputs. Raises `UnusableTrial`."""
-        reference, summary, part = self.pair.reference, self._summary, self.caller.first_slice
+        reference, summary, part = self.pair.reference, self.summary, self.caller.first_slice
         expected = reference.ask(phase, ReferenceSide.expect, inputs, part, whole)
         self.caller.layout = expected.layout
         if expected.unusable:
@@ -223,7 +223,7 @@ class OutputChecker:
     ) -> Compared:
         details, loose = self._details, loose or self._sides.job.loose_tolerance
         found, traits = self.pair.reference.ask(phase, ReferenceSide.compare, part, content, loose)
-        self._summary.reference_is_random = bool(traits.random)
+        self.summary.reference_is_random = bool(traits.random)
         details.no_fp64 = traits.no_fp64 or details.no_fp64
         details.tolerance = max(details.tolerance, found.tolerance)
         if self._is_own(inputs) and math.isfinite(found.largest_error):

@@ -51,7 +51,7 @@ def unseen_saving(
     reported = median(reported_ns)
     if reported >= median(sample.ns for sample in reference):
         return None
-    overhead = max(median(sample.round_trip_ns - sample.ns for sample in reference), 0)
+    overhead = max(sorted(s.round_trip_ns - s.ns for s in reference)[len(reference) // 4], 0)
     usual = sorted(sample.round_trip_ns for sample in candidate)[len(candidate) // 4]
     if usual <= _MOST_GAIN * reported + (1 + _SLACK_SHARE) * overhead + _ROUND_TRIP_SLACK_NS:
         return None
