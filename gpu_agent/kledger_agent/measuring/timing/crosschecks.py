@@ -46,14 +46,14 @@ def unseen_saving(
 ) -> str | None:
     """A doubt, as a clause, if the time that a candidate saves does not shorten its round trips.
 
-    One round trip is too noisy to show a few microseconds, but a quartile of hundreds is not.
+    Noise only lengthens a round trip, so each side's quickest of many shows some microseconds.
     """
     reported = median(reported_ns)
     if reported >= median(sample.ns for sample in reference):
         return None
-    overhead = max(sorted(s.round_trip_ns - s.ns for s in reference)[len(reference) // 4], 0)
-    usual = sorted(sample.round_trip_ns for sample in candidate)[len(candidate) // 4]
-    if usual <= _MOST_GAIN * reported + (1 + _SLACK_SHARE) * overhead + _ROUND_TRIP_SLACK_NS:
+    overhead = max(min(sample.round_trip_ns - sample.ns for sample in reference), 0)
+    quickest = min(sample.round_trip_ns for sample in candidate)
+    if quickest <= _MOST_GAIN * reported + (1 + _SLACK_SHARE) * overhead + _ROUND_TRIP_SLACK_NS:
         return None
     return "the time that it saves does not show on the parent's clock"
 
