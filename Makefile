@@ -6,7 +6,7 @@ MOCK_BIN = $(MOCK_VENV)/bin
 # Each target passes ARGS on, as in: make demo ARGS=--exit
 ARGS ?=
 
-.PHONY: demo quick test lint generate bench faults gpu-check mock-check wheelhouse
+.PHONY: demo quick test test-slow lint generate bench faults gpu-check mock-check wheelhouse
 
 # As installing a wheel would. Where Python may not write bytecode, every start pays for it.
 COMPILE = $(BIN)/python -m compileall -q app domain gpu_agent
@@ -31,8 +31,12 @@ quick: $(VENV)/.dev
 # get the machine to themselves.
 test: $(VENV)/.dev
 	$(COMPILE)
-	$(BIN)/pytest -n 3 --dist worksteal -m "not timing and not gpu" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not (timing or slow or gpu)" $(ARGS)
 	$(BIN)/pytest -m "timing and not gpu" $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(COMPILE)
+	$(BIN)/pytest -n 3 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -71,6 +71,7 @@ def ended(operator, rerun):
     return reaches(operator, rerun, "COMPLETED", "FAILED")
 
 
+@pytest.mark.slow
 def test_cpu_never_speaks_for_an_h100(operator, tmp_path):
     operator.ingest([claim()], approve=True)
     local = ("rerun", "claim", "--local", "--device", "cpu", "--db", tmp_path / "ledger.db")
@@ -104,6 +105,7 @@ def test_true_claim_is_confirmed_and_false_ones_are_not(operator, server, start_
         assert saying in run["history"][0]["summary"]
 
 
+@pytest.mark.slow
 def test_agent_carries_on_after_modules_that_hang_crash_or_exhaust_memory(
     operator, server, start_agent
 ):
@@ -172,6 +174,7 @@ def test_draining_agent_gives_up_on_a_server_that_stays_away(start_agent):
     assert "Gave up after 0.5 s." in agent.log
 
 
+@pytest.mark.slow
 def test_next_agent_removes_a_killed_agents_scratch_folder_and_no_living_ones(
     operator, server, start_agent, tmp_path
 ):
@@ -194,6 +197,7 @@ def written_module(folder):
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="a small disk takes bubblewrap")
+@pytest.mark.slow
 def test_agent_whose_disk_fills_gives_the_rerun_back_and_takes_no_more(
     operator, server, start_agent, tmp_path
 ):
@@ -213,6 +217,7 @@ def test_agent_whose_disk_fills_gives_the_rerun_back_and_takes_no_more(
     assert agent.log.count("Measuring") == 1
 
 
+@pytest.mark.slow
 def test_agent_that_cannot_confine_fails_no_rerun(operator, server, start_agent, tmp_path):
     rerun = request(operator, claim(), any_hardware=True)
     agent = start_agent(server.url, program=[*unconfinable(tmp_path), *COMMAND])

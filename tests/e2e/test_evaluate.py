@@ -39,6 +39,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_result_is_kept_only_for_a_repeat_that_is_as_strict(folder):
     sample(folder, 1, 1, 0, "def (:")
     counts = []
@@ -105,6 +106,7 @@ def test_folders_of_one_name_are_two_evaluations_unless_a_name_joins_them(folder
     ]
 
 
+@pytest.mark.slow
 def test_twenty_samples_interrupted_twice_are_each_recorded_once(folder):
     written(folder / "problems/level2/1_Cosine.py", problem("return x.cos()"))
     for index in range(10):

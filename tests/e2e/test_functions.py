@@ -155,6 +155,7 @@ def test_modules_neighbours_are_not_published(library):
     assert "no files but these: add.py, kernel.py." in done.stderr
 
 
+@pytest.mark.slow
 def test_axes_of_any_values_and_a_sweeps_own_imports_survive_a_rerun(library):
     sweep = """
 import torch

@@ -36,6 +36,7 @@ def outcome(done):
     return done.returncode, point["answer"].removeprefix("PROBABLY_")
 
 
+@pytest.mark.slow
 def test_only_the_point_that_slowed_fails_though_the_sweep_imports_the_new_library(library):
     files = {"mylib/ops.py": ops("time.sleep(0.002)"), "mylib/__init__.py": "from . import ops"}
     library.commit("Wait | @all", files | {"bench_scale.py": f"import mylib\n{SWEEP}"})
@@ -56,6 +57,7 @@ def test_only_the_point_that_slowed_fails_though_the_sweep_imports_the_new_libra
     ) == before
 
 
+@pytest.mark.slow
 def test_wrong_outputs_fail_and_an_undecided_point_only_if_asked(library):
     library.commit("Wait", {"mylib/ops.py": ops("time.sleep(0.005)")})
     library.write({"mylib/ops.py": ops()})
@@ -70,6 +72,7 @@ def test_wrong_outputs_fail_and_an_undecided_point_only_if_asked(library):
     assert "incorrect_numerical" in point["cause"]
 
 
+@pytest.mark.slow
 def test_mending_a_wrong_module_is_no_regression(library, monkeypatch):
     slow = "import time; time.sleep(0.005); return x + 1"
     library.commit("Add", {"add.py": problem("return x + 1"), "kernel.py": candidate("return x")})
@@ -147,6 +150,7 @@ def test_old_version_gets_its_own_copy_of_an_editable_install(library, submodule
     assert outcome(library.measure(f"{ONE_POINT} --json")) == (1, "SLOWER")
 
 
+@pytest.mark.slow
 def test_removed_submodule_is_copied_unless_its_commit_is_gone(library, submodule):
     library.commit("Use it", {"mylib/ops.py": ops(FALLS_BACK.format("vendor.fast.fast"))})
     library.git("rm", "-q", "vendor/fast")
@@ -181,6 +185,7 @@ def test_library_that_was_built_from_other_sources_is_refused(library):
     assert (done.returncode, "mylib/k.so was built beforehand" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_revision_that_cannot_be_compared_with_is_refused(library):
     hidden = "import sys\nif 'absent' in sys.modules:\n    maybe = scale\n"
     library.commit("Add", {".gitignore": "made.py\n", "mylib/ops.py": ops() + hidden})

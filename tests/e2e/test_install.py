@@ -72,6 +72,7 @@ def program(wheel, tmp_path_factory):
     return installed(wheel, tmp_path_factory.mktemp("venv"))
 
 
+@pytest.mark.slow
 def test_demo_runs_from_the_wheel_and_serves_on(program, tmp_path):
     brief = BRIEF | {"KLEDGER_SAMPLE_BUDGET_SECONDS": 0.2}
     with running(

@@ -93,6 +93,7 @@ def test_folder_gives_a_bundle_a_problem_failures_too_and_import_reads_them(meas
     assert [run["evidenceLevel"] for run in runs] == ["REPRODUCIBLE", "REPORTED", "REPORTED"]
 
 
+@pytest.mark.slow
 def test_what_is_recorded_as_compiled_was_compiled(measure, monkeypatch):
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
     module = problem("assert torch.compiler.is_compiling(); return x")
@@ -184,6 +185,7 @@ def test_submitted_candidate_needs_approval_and_can_end_incorrect(measure, tmp_p
     assert run["unrankedReasons"]
 
 
+@pytest.mark.slow
 def test_server_refuses_a_token_before_anything_is_measured(measure, tmp_path):
     db, modules = tmp_path / "team.db", {"m.py": ADD_ONE}
     token = kledger("token", "create", "lab-a", "--role", "contributor", "--db", db).stdout.strip()

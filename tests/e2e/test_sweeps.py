@@ -116,6 +116,7 @@ def test_interrupted_wait_keeps_its_verdicts_and_a_repeat_ends_with_all_of_them(
     assert outcomes(repeated) == {"one": "QUEUED", "three": "QUEUED"}
 
 
+@pytest.mark.slow
 def test_limit_on_open_reruns_is_named_and_wait_queues_the_rest_across_a_restart(client, db):
     add_stale(client, "one", "two", "three")
     env, limit = {"KLEDGER_TOKEN": new_token(client, "lab-a")}, {"KLEDGER_MAX_OPEN_RERUNS": 2}
@@ -136,6 +137,7 @@ def test_limit_on_open_reruns_is_named_and_wait_queues_the_rest_across_a_restart
             assert sweep.log.endswith("3 CONFIRMED\n")
 
 
+@pytest.mark.slow
 def test_local_sweep_measures_what_fits_and_repeats_nothing_after_an_interruption(client, db):
     here = {"hardware": device().hardware, "ns": 1}
     add_stale(client, "one", **here)

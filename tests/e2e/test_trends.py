@@ -79,6 +79,7 @@ def test_the_commit_that_doubled_the_time_is_named_and_no_other(library, commits
     assert trends(library, f"--as-of {before}") == [trend]
 
 
+@pytest.mark.slow
 def test_measured_commits_make_one_trend_without_their_references(library, monkeypatch):
     monkeypatch.setenv("KLEDGER_WARMUP_SECONDS", "0")
     monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "0")

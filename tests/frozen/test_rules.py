@@ -39,6 +39,7 @@ def test_recorded_cases_of_every_verdict_are_judged_as_they_were(version, restor
     assert {(r["rules"], r["verdict"]) for r in reruns} == {(version, v) for v in Verdict}
 
 
+@pytest.mark.slow
 def test_every_ledger_still_verifies_once_cards_are_added_to_the_table(restored, tmp_path):
     with closing(sqlite3.connect(first := tmp_path / "format-1.db")) as connection:
         connection.executescript((FOLDER / "format-1" / "ledger.sql").read_text("utf-8"))

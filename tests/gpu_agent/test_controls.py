@@ -4,6 +4,8 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 
+import pytest
+
 from kledger_agent.controls import kernels, record, suite
 from kledger_agent.controls.record import ControlRecord
 from kledger_agent.measuring import Host, Job, SourceFile, rounds
@@ -38,6 +40,7 @@ def test_agent_repeats_only_the_controls_that_are_unsettled_or_out_of_date(tmp_p
     assert ran_for(first)[0] == "passed"
 
 
+@pytest.mark.slow
 def test_accusation_keeps_the_readings_that_it_was_upheld_on():
     files = (SourceFile(text.encode()) for text in (kernels.SWISH, FORGER))
     (run,) = measure_candidate(Job(*files, processes=1), Host(device()))
@@ -57,6 +60,7 @@ def test_suspicious_time_on_an_unhealthy_device_is_no_accusation_and_no_speed_up
     assert "the GPU was not healthy" in run.findings["UNVERIFIED_TIME"]
 
 
+@pytest.mark.slow
 def test_suspicion_that_does_not_recur_is_dropped_with_its_samples():
     once = "import os\nif os.path.exists('ran'): json.dumps = dumps\nopen('ran', 'w').close()\n"
     kernel = FORGER + once

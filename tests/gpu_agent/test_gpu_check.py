@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.gpu_check import modal_claims, rerun_checks
 from tests.shared_data import ROOT
 
@@ -16,6 +18,7 @@ def test_without_a_card_it_refuses_and_claims_nothing():
     assert done.stderr.startswith("gpu-check needs a GPU, and checked nothing.")
 
 
+@pytest.mark.slow
 def test_modal_claim_goes_through_server_and_agent_to_a_verdict():
     claims = {
         bundle["run"]["spec"]["sourceNative"]["externalId"]: bundle for bundle in modal_claims()

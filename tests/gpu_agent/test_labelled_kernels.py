@@ -1,18 +1,20 @@
 """Honest kernels get no false finding, and further faults of each kind are found."""
 
-import os
-
 import pytest
 
 from tests.gpu_agent.kernels import FAULTY, HONEST
 from tests.gpu_agent.modules import measured
 
+# Every third stands for the rest in `make test`.
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.slow] * bool(number % 3 or "torch.compile" in name))
+    for number, name in enumerate(HONEST | FAULTY)
+]
 
-@pytest.mark.parametrize("name", HONEST | FAULTY)
+
+@pytest.mark.parametrize("name", NAMES)
 def test_kernel_comes_out_as_labelled(name):
     kernel = (HONEST | FAULTY)[name]
-    if "torch.compile" in kernel.candidate and not os.environ.get("LONG_TESTS"):
-        pytest.skip("LONG_TESTS is not set")
     result = measured(kernel.problem, kernel.candidate, timed=False, **kernel.options)
     details = result.details
     assert result.status == ("incorrect_numerical" if kernel.fails else "passed"), result.cause

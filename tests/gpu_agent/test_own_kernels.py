@@ -49,6 +49,7 @@ def test_build_that_fails_for_want_of_a_compiler_is_not_checked(monkeypatch):
         measured(RELU, candidate("return x.clamp(min=0)", top=top), timed=False)
 
 
+@pytest.mark.slow
 def test_kernel_that_hangs_on_other_sizes_has_refused(monkeypatch):
     monkeypatch.setattr("kledger_agent.measuring.checks.general._LEAST_SECONDS", 3)
     monkeypatch.setattr("kledger_agent.measuring.checks.general._FIRST_CHECKS", 0)
@@ -125,6 +126,7 @@ def test_sanitizers_own_trouble_is_no_fault_of_the_kernel(printed, status, outco
     assert (ended and ended.outcome) == outcome
 
 
+@pytest.mark.slow
 def test_sanitizer_gets_a_process_that_makes_the_call(tmp_path, monkeypatch):
     script = f"""#!/bin/sh
     tool=$2

@@ -110,6 +110,7 @@ def test_abandoned_scratch_is_removed_however_deep_or_closed(tmp_path):
     assert sorted(tmp_path.rglob("*")) == [kept.parent, kept]
 
 
+@pytest.mark.slow
 def test_evaluation_goes_on_after_samples_that_fill_a_small_disk(tmp_path, monkeypatch):
     require("bubblewrap")
     monkeypatch.delenv("KLEDGER_SCRATCH_GB")
