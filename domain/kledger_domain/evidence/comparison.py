@@ -204,7 +204,8 @@ def _by_process(base: Bundle, new: Bundle) -> Sequence[list[float]]:
     """Each run's time in each of its processes, or else its one stated time."""
     one, other, primary = _raw_times(base), _raw_times(new), base.run.spec.primary
     assert primary
-    if one and other and primary.statistic != "mean":
+    is_timed = all(statistics.median(process) >= _LEAST_NS for process in (*one, *other))
+    if one and other and is_timed and primary.statistic != "mean":
         return times_to_compare(one, other)
     return [
         [statistic_of(process, primary.statistic) for process in raw] or [_stated(bundle)]

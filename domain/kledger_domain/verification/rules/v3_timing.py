@@ -10,7 +10,7 @@ from statistics import median
 
 from kledger_domain.units import duration
 from kledger_domain.verification.methods import Timer
-from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER
+from kledger_domain.verification.protocols import CPU_TIMER, CUDA_TIMER, CUPTI_TIMER
 from kledger_domain.verification.rules import common
 from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling, claimed_speedup
 from kledger_domain.verification.stalls import paired_speedups
@@ -149,7 +149,7 @@ def _allowances(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[t
         yield _EVENTS_ADD_NS, f"{why}{duration(_EVENTS_ADD_NS)}."
     if case.samples.tf32_reset and not common.is_ours(case.claim.protocol):
         yield math.inf, "The claim's harness may have left the module's own TF32 flags in force."
-    if timer in (Timer.SINGLE_CALLS, Timer.IN_TURNS):
+    if timer in (Timer.SINGLE_CALLS, Timer.IN_TURNS) and case.samples.conditions.timer == CPU_TIMER:
         why = (
             "The claim timed single calls, and this timer times batches on different inputs. That "
         )
