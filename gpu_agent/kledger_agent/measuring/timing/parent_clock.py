@@ -46,6 +46,7 @@ class Stopped:
     """A child none of whose threads can run, as Linux has confirmed."""
 
     def __init__(self, child: Child) -> None:
+        self._is_trusted = child.role == "reference"
         self._roots, self._began = child.process.pids, time.perf_counter_ns()
         self._pids, give_up = descendants(self._roots), time.monotonic() + _STOP_SECONDS
         while not self._all_stopped() and time.monotonic() < give_up:
@@ -69,8 +70,9 @@ class Stopped:
         wall = time.perf_counter_ns() - began
         waited, after = own_waited_ns() - waited, schedules(self._pids)
         *others, busiest = sorted(since(self._schedules, after)) or [Schedule()]
-        # A thread or process that came and went has left no figures.
-        complete = after.keys() == self._schedules.keys() and _newest_pid() == newest
+        # A process that came and went has left no figures, and a candidate could hide work in one.
+        none_passed = self._is_trusted or _newest_pid() == newest
+        complete = after.keys() == self._schedules.keys() and none_passed
         serial = complete and sum(one.ran_ns for one in others) <= _IDLE_THREADS_SHARE * wall
         working = [one for one in others if one.ran_ns > _IDLE_THREADS_SHARE * busiest.ran_ns]
         longest = max(one.waited_ns for one in (busiest, *(() if serial else working)))
