@@ -15,6 +15,7 @@ from benchmarks.bench import (
     gate,
     growth,
     honest,
+    large,
     live,
     outputs,
     scale,
@@ -24,7 +25,7 @@ from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
 _CATALOG_RUNS = 7857
-_USUAL = ["speed", "growth", "counts", "abuse", "checker"]
+_USUAL = ["speed", "growth", "counts", "large", "abuse", "checker"]
 
 
 def main() -> None:
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument(
         "--catalog", type=Path, help="speed: a file to use instead of generated runs"
     )
-    parser.add_argument("--runs", type=int, help="counts: the ledger; scale: the larger one")
+    parser.add_argument("--runs", type=int, help="counts, large: the ledger; scale: the larger one")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4, help="speed, abuse: for each load")
     parser.add_argument("--tries", type=int, default=20, help="gate: for each change")
@@ -70,6 +71,8 @@ def main() -> None:
             growth.measure(new_db, given.rounds)
         if "counts" in parts:
             counts.measure(new_db(), folder, given.runs or counts.RUNS, given.rounds)
+        if "large" in parts:
+            large.measure(new_db(), folder, given.runs or large.RUNS, given.rounds)
         if "abuse" in parts:
             abuse.measure(new_db(), folder, given.seconds)
         if "checker" in parts:

@@ -155,7 +155,11 @@ def _run(number: int, parts: dict[str, Part], chance: random.Random) -> Json:
 
 
 def write_catalog(path: Path, runs: int) -> Path:
+    return write_bundles(path, islice(_bundles(), runs))
+
+
+def write_bundles(path: Path, bundles: Iterator[Json]) -> Path:
     with zstandard.open(path, "wb") as file:
-        for bundle in islice(_bundles(), runs):
+        for bundle in bundles:
             file.write(orjson.dumps(bundle, option=orjson.OPT_APPEND_NEWLINE))
     return path
