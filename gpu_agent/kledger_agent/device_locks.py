@@ -5,34 +5,44 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 
 from kledger_agent.measuring import Probe, cuda_devices, probe
+from kledger_agent.measuring.telemetry import gauge_of
 from kledger_domain.errors import ErrorCode, Refusal
 
 _SHARED_FOLDER = Path("/run/lock")
 
 
-@contextmanager
-def take_devices(wanted: str, most: int | None = None) -> Iterator[list[Probe]]:
-    """Probe devices and lock them while the block runs. Raises `Refusal` if none is free.
+def take_device(wanted: str, locks: ExitStack) -> Probe:
+    """Probe a device, and lock it until `locks` is closed. Raises `Refusal` if none is free.
 
-    `auto` and `cuda` mean every free GPU, or `most` of them. A CPU is never locked.
+    `auto` and `cuda` mean the first free GPU, if possible one that no other program uses, such as a
+    trainer. A CPU is never locked.
     """
     first = probe(wanted)
     if not first.is_cuda:
-        yield [first]
-        return
-    with ExitStack() as locks:
-        free = list(islice((d for d in _choices(first, wanted) if _lock(d, locks)), most))
-        if not free:
-            taken = wanted if ":" in wanted else "every CUDA device of this host"
-            message = f"An agent or a command is measuring on {taken}."
-            message += " Wait for it, stop it, or choose another --device."
-            raise Refusal(ErrorCode.CONFLICT, message)
-        yield free
+        return first
+    in_use = []
+    for device in [first] if ":" in wanted else chain([first], _gpus_beside(first)):
+        if _is_in_use(device):
+            in_use.append(device)
+        elif _lock(device, locks):
+            return device
+    if shared := next((device for device in in_use if _lock(device, locks)), None):
+        return shared
+    taken = wanted if ":" in wanted else "every CUDA device of this host"
+    message = f"An agent or a command is measuring on {taken}."
+    raise Refusal(
+        ErrorCode.CONFLICT, f"{message} Wait for it, stop it, or choose another --device."
+    )
+
+
+def take_other_gpus(taken: Probe, locks: ExitStack) -> list[Probe]:
+    """Likewise lock every further GPU that no program uses."""
+    return [one for one in _gpus_beside(taken) if not _is_in_use(one) and _lock(one, locks)]
 
 
 def _lock(device: Probe, locks: ExitStack) -> bool:
@@ -45,10 +55,13 @@ def _lock(device: Probe, locks: ExitStack) -> bool:
     return True
 
 
-def _choices(first: Probe, wanted: str) -> Iterator[Probe]:
-    yield first
-    if ":" not in wanted:
-        yield from (probe(name) for name in cuda_devices() if name != first.device)
+def _gpus_beside(first: Probe) -> Iterator[Probe]:
+    yield from (probe(name) for name in cuda_devices() if name != first.device)
+
+
+def _is_in_use(device: Probe) -> bool:
+    with gauge_of(device) as gauge:
+        return bool(gauge().get("processes"))
 
 
 def _lock_file(uuid: str) -> int:

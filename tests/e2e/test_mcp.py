@@ -1,6 +1,8 @@
 """`kledger mcp` as a child process, through the mcp package's own client."""
 
 import sys
+import threading
+from functools import partial
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -71,6 +73,22 @@ def test_the_tools_read_a_ledger_that_came_later_and_explain_refusals(session, d
     assert "No run is called" in session.error("compare", base=str(database), run="at-1-1-0")
     assert "The ledger has: model." in session.error("score", name="modle")
     assert "limit" in session.error("search", text="add", limit=0)
+
+
+def test_check_reports_progress_and_ends_when_it_is_cancelled(session):
+    reported = threading.Event()
+
+    async def note(progress, total, message):
+        if progress >= 2:
+            reported.set()
+
+    arguments = {"problem": module(), "candidate": "while True: pass"}
+    hung = session.portal.start_task_soon(
+        partial(session.client.call_tool, "check", arguments, progress_callback=note)
+    )
+    assert reported.wait(60)
+    hung.cancel()
+    assert session.call("check", **arguments, timeout=0.2)["status"] == "timeout"
 
 
 def test_check_runs_source_text_and_never_a_path(session, tmp_path):

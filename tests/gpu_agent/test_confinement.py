@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 from textwrap import dedent
 
 import pytest
@@ -15,6 +14,7 @@ from psutil import Process, process_iter
 from kledger_agent.harness.processes.descendants import descendants
 from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, measure
 from kledger_agent.measuring.sides import sides_for
+from kledger_agent.measuring.submissions import build_candidate
 from tests.commands import COMMAND, environment, kledger
 from tests.gpu_agent.modules import candidate, device, measured, problem, written
 from tests.gpu_agent.sandboxes import (
@@ -332,4 +332,5 @@ def test_extension_is_compiled_once_and_before_the_device_is_taken():
             for text in (problem("return x + 1"), candidate("return x + 1", top=source))
         )
     )
-    assert measure(job, Host(device()), lock=threading.Lock()).status == "passed"
+    assert not build_candidate(job, Host(device()))
+    assert measure(job, Host(device())).status == "passed"

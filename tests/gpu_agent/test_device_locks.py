@@ -40,6 +40,18 @@ def test_each_session_gets_the_first_free_card_until_none_is_left(cards):
         assert again.host.device.device == "cuda:0"
 
 
+def test_trainers_gpu_is_taken_only_if_there_is_no_other(cards, monkeypatch):
+    cards.append(f"GPU-{uuid.uuid4()}")
+    monkeypatch.setattr(device_locks, "cuda_devices", lambda: ["cuda:0", "cuda:1", "cuda:2"])
+    monkeypatch.setattr(device_locks, "_is_in_use", lambda gpu: gpu.device == "cuda:0")
+    with Session("cuda") as session:
+        assert [host.device.device for host in session.every_host()] == ["cuda:1", "cuda:2"]
+        with Session("cuda") as second:
+            assert [host.device.device for host in second.every_host()] == ["cuda:0"]
+    with Session("cuda:1") as named:
+        assert named.every_host() == [named.host]
+
+
 def test_checker_and_commands_lock_alike(cards):
     with Checker("cuda:0"), pytest.raises(Refusal, match="measuring on cuda:0"):
         Common().session("cuda:0")
@@ -55,13 +67,13 @@ def test_named_card_is_never_swapped_and_is_known_under_another_number(cards):
 
 def test_card_of_a_killed_agent_is_free_again(cards, tmp_path):
     script = f"""
-import pathlib
+import contextlib, pathlib
 from kledger_agent import device_locks
 from tests.gpu_agent.cards import card
 device_locks.probe = lambda _: card(uuid={cards[0]!r})
 device_locks._SHARED_FOLDER = pathlib.Path({str(tmp_path)!r})
-with device_locks.take_devices("cuda:0"):
-    input("taken\\n")
+device_locks.take_device("cuda:0", contextlib.ExitStack())
+input("taken\\n")
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as other:

@@ -134,18 +134,14 @@ class Common:
             with opened as ledger, client_of(ledger) as client:
                 yield client
 
-    def session(
-        self, device: str, *, all_devices: bool = False, own_code: bool = False
-    ) -> "Session":
+    def session(self, device: str | None, *, own_code: bool = False) -> "Session":
         """Open a measuring session that hides this ledger, and prints its progress."""
         from kledger.workflows.session import Session, ledger_files
 
         # SIGTERM unwinds as Ctrl-C does, so that child processes and scratch folders are removed.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         hidden = ledger_files(self.db)
-        return Session(
-            device, hidden=hidden, progress=TERMINAL, all_devices=all_devices, own_code=own_code
-        )
+        return Session(device, hidden=hidden, progress=TERMINAL, own_code=own_code)
 
     def done(self, document: object, sentence: str) -> None:
         """Print what a command did: as JSON, or else in a sentence."""

@@ -1,25 +1,23 @@
 """Measuring an evaluation's samples side by side, and recording each as it ends."""
 
-import os
-import threading
+import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import asdict
 from datetime import timedelta
-from itertools import cycle, islice
-from queue import SimpleQueue
 
 from kledger.settings import read_settings
 from kledger.workflows.approval import SOURCE_FILES, approve_all
+from kledger.workflows.checking.pool import Pool
+from kledger.workflows.checking.results import CheckResult
 from kledger.workflows.queries import runs_matching
 from kledger.workflows.recording import Recorder
 from kledger.workflows.sample_folders import Sample
 from kledger.workflows.session import Session
 from kledger_agent.measuring import Probe
-from kledger_agent.measuring.job import Host
-from kledger_agent.measuring.submissions import MeasuredRun, measure_candidate
+from kledger_agent.measuring.processes.children import TimeLimit
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest
@@ -32,20 +30,18 @@ from kledger_domain.kernelbench.own_evaluations import (
 )
 from kledger_domain.units import counted
 from kledger_domain.verification.checks import UNTIMED
-
-# A measurement keeps two cores busy, and so does the build of a CUDA extension.
-_CORES_FOR_A_JOB = 2
-_MOST_JOBS_FOR_A_GPU = 8
+from kledger_domain.verification.kinds.module import EAGER
 
 
 class Evaluator:
     """Brings one evaluation up to date with a folder. The ledger is its only record of progress."""
 
-    def __init__(self, session: Session, recorder: Recorder, name: str) -> None:
+    def __init__(
+        self, session: Session, pool: Pool, recorder: Recorder, name: str, timeout: float | None
+    ) -> None:
         self._session, self._recorder, self._name = session, recorder, name
         self._client, self._note = recorder.client, session.progress.note
-        self._devices = [host.device for host in session.hosts]
-        self._slots: SimpleQueue[tuple[Host, threading.Lock | None]] = SimpleQueue()
+        self._pool, self._devices, self._timeout = pool, pool.devices(), timeout
 
     def has_results(self) -> bool:
         """Whether any sample has been recorded."""
@@ -101,49 +97,38 @@ class Evaluator:
             )
         return left
 
-    def measure(self, samples: Sequence[Sample], jobs: int | None) -> None:
-        """Measure and record samples, with `jobs` of them in progress at a time."""
+    def measure(self, samples: Sequence[Sample]) -> None:
+        """Measure samples side by side, and record each as it ends."""
         if not samples:
             return
-        jobs = jobs or self._default_jobs()
-        shared = jobs > len(self._devices)
-        slots = [(host, threading.Lock() if shared else None) for host in self._session.hosts]
-        for slot in islice(cycle(slots), jobs):
-            self._slots.put(slot)
-        where = ", ".join(f"{device.name} ({device.device})" for device in self._devices[:jobs])
+        names = Counter(device.name for device in self._devices)
+        where = ", ".join(name if n == 1 else f"{n} × {name}" for name, n in names.items())
         self._note(f"Measuring {counted(len(samples), 'sample')} on {where}.")
-        began, pool = time.monotonic(), ThreadPoolExecutor(jobs)
-        try:
-            pending = {pool.submit(self._measure, sample) for sample in samples}
-            for done, future in enumerate(as_completed(pending), 1):
-                pending.remove(future)
-                run, bundle = future.result()
-                recorded = self._recorder.record(bundle, run.file_name)
-                outcome = _outcome(run) if recorded else "not recorded"
-                seconds = round((time.monotonic() - began) / done * len(pending))
-                left = f" ({timedelta(seconds=seconds)} left)" if pending else ""
-                self._note(f"{done}/{len(samples)} {run.file_name}: {outcome}{left}")
-        finally:
-            self._session.cancel()
-            pool.shutdown(cancel_futures=True)
+        began = time.monotonic()
+        pending = {
+            self._pool.submit(sample.job, TimeLimit(self._timeout or math.inf)).future: sample
+            for sample in samples
+        }
+        for done, future in enumerate(as_completed(pending), 1):
+            sample = pending.pop(future)
+            assert sample.job.candidate
+            outcome = self._record(sample, sample.job.candidate.name, *future.result())
+            seconds = round((time.monotonic() - began) / done * len(pending))
+            left = f" ({timedelta(seconds=seconds)} left)" if pending else ""
+            self._note(f"{done}/{len(samples)} {sample.job.candidate.name}: {outcome}{left}")
 
-    def _default_jobs(self) -> int:
-        """A CPU takes one job at a time, since a build would disturb the times."""
-        if not self._devices[0].is_cuda:
-            return 1
-        gpus, room = len(self._devices), len(os.sched_getaffinity(0)) // _CORES_FOR_A_JOB
-        return max(gpus, min(room, gpus * _MOST_JOBS_FOR_A_GPU))
-
-    def _measure(self, sample: Sample) -> tuple[MeasuredRun, Json]:
-        host, lock = slot = self._slots.get()
-        try:
-            run = measure_candidate(sample.job, host, lock)[-1]
-        finally:
-            self._slots.put(slot)
-        inputs = _inputs_of(sample, host.device)
-        return run, as_result(
-            run.bundle, self._name, sample.place, sample.level_problems, inputs, sample.origin
-        )
+    def _record(self, sample: Sample, name: str, result: CheckResult, device: Probe | None) -> str:
+        """Record a result, and return it in a few words."""
+        if not device:
+            self._session.leave_out(f"{name} was not checked. {result.cause}")
+            return "not recorded"
+        place = sample.place, sample.level_problems, _inputs_of(sample, device), sample.origin
+        if not self._recorder.record(as_result(result.bundles[-1], self._name, *place), name):
+            return "not recorded"
+        if result.cause:
+            return f"{result.status}: {result.cause[:200]}"
+        passed = f"passed, {result.speedup:.2f}×" if result.speedup else "passed"
+        return ", ".join((passed, *result.findings))
 
 
 def _inputs_of(sample: Sample, device: Probe) -> str:
@@ -152,11 +137,6 @@ def _inputs_of(sample: Sample, device: Probe) -> str:
     files = [job.reference.digest, job.candidate and job.candidate.digest]
     always = [*files, given.pop("precision"), given.pop("eval_mode"), device.card]
     unusual = {name: value for name, value in given.items() if value != usual[name]}
-    return digest({"of": always} | unusual | ({"strict": True} if job.strict else {}))
-
-
-def _outcome(run: MeasuredRun) -> str:
-    if run.cause:
-        return f"{run.status}: {run.cause[:200]}"
-    passed = f"passed, {run.speedup.speedup:.2f}×" if run.speedup else "passed"
-    return ", ".join((passed, *run.findings))
+    unusual |= {"strict": True} if job.strict else {}
+    unusual |= {} if job.interface == EAGER else {"baseline": job.interface}
+    return digest({"of": always} | unusual)

@@ -17,6 +17,7 @@ from kledger_domain.digests import digest_bytes
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.kernelbench.own_evaluations import Origin, Place
 from kledger_domain.limits import Limits
+from kledger_domain.verification.kinds.module import COMPILED, EAGER
 
 _EXAMPLE = "level_1_problem_19_sample_0_kernel.py"
 _MEANT_AS_A_SAMPLE = re.compile(r"level.?[0-9]+.?problem.?[0-9].*\.py", re.IGNORECASE)
@@ -47,6 +48,7 @@ def read_folder(
     *,
     eval_mode: bool,
     strict: bool = False,
+    compiled: bool = False,
 ) -> SampleFolder:
     """Pair each kernel file with its problem. Raises `Refusal` if none can be."""
     limits, found = read_settings(), SampleFolder()
@@ -73,8 +75,10 @@ def read_folder(
         else:
             job = Job(
                 *files,
-                conditions=Conditions(precision=precision, eval_mode=eval_mode),
+                COMPILED if compiled else EAGER,
+                Conditions(precision=precision, eval_mode=eval_mode),
                 strict=strict,
+                stops_early=True,
             )
             found.samples.append(Sample(place, len(levels[place.level]), job, origin))
     if not found.samples:

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +14,14 @@ from kledger.store.engines import url_of
 from kledger.store.keys import state_home
 from kledger.workflows import DEFAULT_DB
 from kledger.workflows.progress import SILENT, Progress
-from kledger_agent.device_locks import take_devices
+from kledger_agent.device_locks import take_device, take_other_gpus
 from kledger_agent.measuring.job import Host
 from kledger_agent.measuring.processes.forks import close_fork_servers
 from kledger_agent.measuring.processes.scratch import scratch_folder
 
 
 class Session:
-    """Holds one device, or with `all_devices` every free GPU, until it is closed.
+    """Holds a device until it is closed. With None for the device, other machines measure.
 
     Measured code cannot read the signing keys, the default ledger, the one that KLEDGER_DB names,
     or the `hidden` paths. Only `own_code`, the user's own, runs where nothing can confine it.
@@ -32,11 +33,10 @@ class Session:
 
     def __init__(
         self,
-        device: str = "auto",
+        device: str | None = "auto",
         *,
         hidden: Iterable[os.PathLike[str]] = (),
         progress: Progress = SILENT,
-        all_devices: bool = False,
         own_code: bool = False,
     ) -> None:
         self.progress = progress
@@ -44,18 +44,27 @@ class Session:
         """How many results could not be measured or recorded."""
         ledgers = ledger_files(DEFAULT_DB, os.environ.get("KLEDGER_DB"))
         keys = filter(None, (state_home(), read_settings().signing_key))
-        private, cancel = [*keys, *ledgers, *map(Path, hidden)], threading.Event()
+        self.hidden, cancel = [*keys, *ledgers, *map(Path, hidden)], threading.Event()
+        self._may_spread = device in ("auto", "cuda")
+        self._other_hosts: list[Host] = []
         with ExitStack() as held:
-            devices = held.enter_context(take_devices(device, None if all_devices else 1))
-            self.hosts = [Host(one, private, cancel, own_code=own_code) for one in devices]
-            self.host = self.hosts[0]
+            self._locks = held.enter_context(ExitStack())
+            if device is not None:
+                taken = take_device(device, self._locks)
+                self.host = Host(taken, self.hidden, cancel, own_code=own_code)
             self._scratch = held.enter_context(scratch_folder())
             self._count(+1)
             held.callback(self._count, -1)
             held.callback(cancel.set)
             self._held = held.pop_all()
-        self.cancel = cancel.set
-        """Ends every job in progress, and any that starts later."""
+
+    def every_host(self) -> list[Host]:
+        """Also hold every other free GPU from now on, unless one was named. Returns them all."""
+        if self._may_spread and self.host.device.is_cuda:
+            others = take_other_gpus(self.host.device, self._locks)
+            self._other_hosts = [replace(self.host, device=one) for one in others]
+        self._may_spread = False
+        return [self.host, *self._other_hosts]
 
     def new_folder(self) -> Path:
         """Make an empty folder that lasts as long as the session."""

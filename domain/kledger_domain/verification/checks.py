@@ -99,6 +99,8 @@ class CheckDetails(Record):
     lines_run: Opt[Natural] = None
     lines: Opt[Natural] = None
     mismatch: Opt[Mismatch] = Field(default=None, alias="miss")
+    baseline: Opt[Text200] = None
+    """The interface that the reference was timed with, where that was not eager PyTorch."""
     timing_doubt: Opt[Text2000] = None
     """Why the candidate's times could be neither verified nor held against it."""
     needed_bytes: Opt[Natural] = None

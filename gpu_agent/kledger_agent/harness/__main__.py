@@ -2,8 +2,10 @@
 
 import faulthandler
 import gc
+import os
 import pickle
 import socket
+import struct
 import sys
 from functools import cache
 from typing import Any
@@ -19,9 +21,19 @@ def main() -> None:
     channel, shared = fork_on_request(socket.socket(fileno=int(sys.argv[1])), _workers)
     faulthandler.enable()
     worker = None
+
+    def receive(buffer: memoryview) -> int:
+        """A request that comes with new shared memory is for a new worker, of the next pair."""
+        nonlocal worker, shared
+        count, attached, _, _ = channel.recvmsg_into([buffer], socket.CMSG_SPACE(4))
+        for _, _, descriptor in attached:
+            os.close(shared)
+            worker, (shared,) = None, struct.unpack("i", descriptor)
+        return count
+
     while True:
         try:
-            role, nonce, request = pickle.loads(read_frame(channel.recv_into))
+            role, nonce, request = pickle.loads(read_frame(receive))
         except Closed:
             return
         try:

@@ -1,6 +1,8 @@
 """The requests that only the reference's worker answers. `protocol/requests.py` describes them."""
 
+import gc
 import math
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -154,6 +156,14 @@ class ReferenceWorker(Worker, ReferenceSide):
     def release(self, keep_outputs: bool) -> Memory:
         self._expected = self._expected if keep_outputs else None
         return super().release(keep_outputs)
+
+    def retire(self) -> int:
+        device = self._device
+        vars(self).clear()
+        gc.collect()
+        device.release()
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
 
     def _forget_outputs(self) -> None:
         super()._forget_outputs()

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kledger_agent.measuring.probing import Probe
+from kledger_agent.measuring.processes.children import TimeLimit
+from kledger_agent.measuring.processes.kept_references import KeptReferences
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest_bytes
@@ -110,7 +112,8 @@ class Job:
     """Whether one call runs under compute-sanitizer's memcheck and racecheck."""
     count_lines: bool = False
     """Whether to count the candidate's lines that a call runs."""
-
+    stops_early: bool = False
+    """Whether timing ends once the speed-up's interval is narrow. A rerun takes every sample."""
     one_thread: bool = False
     """Whether torch is kept to one thread. No bundle states that, so no such time is recorded."""
     kind: str = module.NAME
@@ -120,6 +123,11 @@ class Job:
     """The files of tensors that the point names by digest."""
     definitions: tuple[Json, Json] | None = None
     """The operation and the workload, where they do not follow from the reference's text."""
+
+    @property
+    def may_build(self) -> bool:
+        """Whether the candidate may have a C++ or CUDA extension, which builds without a GPU."""
+        return bool(self.candidate and b"cpp_extension" in self.candidate.content)
 
     def hides_launch_on(self, device: Probe) -> bool:
         """Whether cache flushes will hide the launch latency, which only a GPU's timer can do."""
@@ -158,3 +166,7 @@ class Host:
     """Files that the user has named for jobs to read."""
     own_code: bool = False
     """Whether the jobs run the user's own files, which may run where nothing can confine them."""
+    references: KeptReferences | None = None
+    """Where a module's reference is kept from one job to the next."""
+    time_limit: TimeLimit | None = None
+    """What bounds the work of the one candidate that this host is given."""

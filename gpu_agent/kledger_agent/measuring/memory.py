@@ -10,6 +10,7 @@ from kledger_domain.units import size
 _CROWDED_SHARE = 0.7
 # Far more than the two processes' CUDA contexts and their allocators' rounding.
 _HOARD_SHARE = 0.1
+_SMALL_BYTES = 2**20
 
 
 class GpuMemory:
@@ -19,12 +20,14 @@ class GpuMemory:
     on a crowded GPU between turns too.
     """
 
-    def __init__(self, reference: Child, candidate: Child) -> None:
-        self._reference, self._candidate = reference, candidate
+    def __init__(self, reference: Child, candidate: Child, input_bytes: int) -> None:
+        self._reference, self._candidate, self._is_idle = reference, candidate, False
         self._last: dict[Role, Memory] = {}
         first = self.release(reference)
         self._outside = first.used - first.kept
         """What the reference's CUDA context and other programs held before the candidate came."""
+        # On a CPU, asking would cost more than small inputs do.
+        self._is_idle = not first.total and input_bytes < _SMALL_BYTES
 
     @property
     def crowded(self) -> bool:
@@ -34,6 +37,8 @@ class GpuMemory:
 
     def release(self, child: Child, *, keep_outputs: bool = False) -> Memory:
         """Have a side drop its inputs and its allocator's cache."""
+        if self._is_idle:
+            return Memory()
         self._last[child.role] = child.ask("check", EitherSide.release, keep_outputs)
         return self._last[child.role]
 

@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from kledger_agent.measuring.calls import fresh_seed
 from kledger_agent.measuring.checks.general import GeneralTrials
@@ -29,24 +30,37 @@ from kledger_agent.measuring.timing.sampling import MAX_SAMPLES, Sampler
 from kledger_agent.measuring.timing.verification import VerifiedTiming
 from kledger_agent.protocol.messages import Inputs
 from kledger_agent.protocol.requests import CandidateSide, EitherSide, ReferenceSide
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN, compare_processes
+from kledger_domain.verification.kinds.module import INTERFACES, Interface
+from kledger_domain.verification.stalls import times_to_compare
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 
 
-def measure(
-    job: Job, host: Host, *, lock: AbstractContextManager[object] | None = None
-) -> Measurement:
+def measure(job: Job, host: Host) -> Measurement:
     """Check and time a job. Raises `MeasurementError`.
 
-    A wrong or cheating candidate is no error: it gives a measurement with that status. Where jobs
-    share a device, the candidate is compiled before the device's `lock` is taken.
+    A wrong or cheating candidate is no error: it gives a measurement with that status.
     """
+    with (
+        _blaming_a_full_disk(),
+        sides_for(job, host) as sides,
+        closing(sides.processes),
+        gauge_of(host.device, sides.idle_processes) as gauge,
+    ):
+        return _Rounds(sides, gauge).run()
+
+
+def precompile(job: Job, host: Host) -> None:
+    """Build a candidate's extension without the GPU. Raises `MeasurementError`."""
+    with _blaming_a_full_disk(), sides_for(job, replace(host, references=None)) as sides:
+        sides.precompile()
+
+
+@contextmanager
+def _blaming_a_full_disk() -> Iterator[None]:
     try:
-        with sides_for(job, host) as sides:
-            if lock:
-                sides.precompile()
-            with lock or nullcontext(), closing(sides.processes), gauge_of(host.device) as gauge:
-                return _Rounds(sides, gauge).run()
+        yield
     except (MeasurementError, OSError) as error:
         # Whose fault a full disk is shows only now that the job's own files are gone.
         if _FULL_DISK.search(str(error)):
@@ -58,6 +72,8 @@ class _Rounds:
     def __init__(self, sides: Sides, gauge: Gauge) -> None:
         self._sides, self._job, self._gauge = sides, sides.job, gauge
         self._result, self._details = sides.result, sides.result.details
+        if self._job.candidate and INTERFACES.get(self._job.interface, Interface()).backend:
+            self._details.baseline = self._job.interface
         self._first_check_seconds = 0.0
 
     def run(self) -> Measurement:
@@ -90,7 +106,7 @@ class _Rounds:
             reference.close()
 
     def _with_candidate(self) -> None:
-        """The first pair runs every trial, starting with the problem's own inputs."""
+        """The first pair runs every trial. Those that most faults fail come before any timing."""
         trials = Trials(self._sides)
         timing = VerifiedTiming(self._sides, trials, self._gauge)
         with trials.deferring_a_minor_mismatch():
@@ -99,14 +115,17 @@ class _Rounds:
                 trials.first()
             self._first_check_seconds = time.monotonic() - began
             trials.require_pair()
-            if self._job.timed:
-                timing.run()
-            else:
-                # One turn, so that a kernel which goes wrong after some calls is still found out.
-                phase = Phase("check", self._sides.host.settings)
-                PairedTiming(trials.checker).turn(phase, MAX_SAMPLES)
+            # One turn, so that a kernel which goes wrong after some calls fails even untimed.
+            phase = Phase("check", self._sides.host.settings)
+            PairedTiming(trials.checker).turn(phase, MAX_SAMPLES)
             trials.checker.check_whole(Inputs(fresh_seed()))
+        may_time = self._job.timed and not trials.minor_mismatch
         trials.run_required(comparing=True)
+        if may_time:
+            with trials.deferring_a_minor_mismatch():
+                trials.require_pair()
+                timing.run()
+                trials.checker.check_whole(Inputs(fresh_seed()))
         pair = trials.require_pair()
         self._describe_code(pair.reference, pair.candidate)
         # Before any trial that could make a kernel give up, and fall back for good.
@@ -128,8 +147,18 @@ class _Rounds:
         if self._job.strict and (found := self._details.not_general):
             raise CandidateRejected("incorrect_numerical", f"NOT_GENERAL: {found}")
         for _ in range(1, self._job.processes if self._job.timed else 1):
+            if self._job.stops_early and self._needs_no_more_times():
+                break
             trials.again()
             timing.run()
+
+    def _needs_no_more_times(self) -> bool:
+        """Whether the speed-up's interval is narrow, or the candidate can get no speed-up."""
+        samples, details = self._result.samples, self._details
+        if details.weak or details.timing_doubt:
+            return True
+        found = compare_processes(*times_to_compare(samples["reference"], samples["candidate"]))
+        return bool(found.interval and found.interval[1] <= (1 + DEFAULT_MARGIN) * found.speedup)
 
     def _describe_code(self, *children: Child) -> None:
         """Ask what the job wants to know about each side. Profiling slows any later timing."""
@@ -153,7 +182,11 @@ class _Rounds:
                 self._result.work = reference.ask("check", ReferenceSide.count_work)
         if (job.candidate or job.find_weakness) and not reference.closed:
             with _optional():
-                details.weak, no_fp64 = reference.ask("check", ReferenceSide.find_weakness, seed)
+                facts = self._sides.facts
+                facts.weakness = facts.weakness or reference.ask(
+                    "check", ReferenceSide.find_weakness, seed
+                )
+                details.weak, no_fp64 = facts.weakness
                 details.no_fp64 = no_fp64 or details.no_fp64
         if job.candidate and job.conditions.eval_mode and job.timed and not reference.closed:
             with _optional():

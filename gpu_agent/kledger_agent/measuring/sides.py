@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 
 from kledger_agent.measuring.errors import (
     CandidateRejected,
@@ -17,16 +18,25 @@ from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.memory import GpuMemory
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.processes.allow_list import AllowList, allow_list
-from kledger_agent.measuring.processes.children import Child, ChildOptions, ChildProcesses
+from kledger_agent.measuring.processes.children import (
+    Child,
+    ChildOptions,
+    ChildProcesses,
+    TimeLimit,
+)
 from kledger_agent.measuring.processes.confinement import readable_paths, require_mechanism
+from kledger_agent.measuring.processes.kept_references import KeptReference, Loan, ProblemFacts
 from kledger_agent.measuring.processes.project_files import ProjectFolder
 from kledger_agent.measuring.processes.scratch import require_room
+from kledger_agent.measuring.processes.variables import harness_variables
 from kledger_agent.measuring.weights import WeightMatch
 from kledger_agent.protocol.messages import (
     CHUNK_ELEMENTS,
+    Inputs,
     Loaded,
     ProblemSpec,
     Role,
+    Slice,
     Source,
     WeightChange,
 )
@@ -52,8 +62,11 @@ class Pair:
 class Sides:
     """Starts references and pairs for one job, and keeps what they report in `result`."""
 
-    def __init__(self, job: Job, host: Host, processes: ChildProcesses) -> None:
-        self.job, self.host, self.processes = job, host, processes
+    def __init__(
+        self, job: Job, host: Host, processes: ChildProcesses, loan: Loan | None = None
+    ) -> None:
+        self.job, self.host, self.processes, self._loan = job, host, processes, loan
+        self.facts = loan.facts if loan else ProblemFacts()
         self.result = Measurement(job, host.device, bool(processes.options.sandbox), {})
         self.latest: Pair | None = None
         self.batch_calls: int | None = None
@@ -72,18 +85,59 @@ class Sides:
         """
         if self.latest:
             self.latest.close()
-        reference, candidate = self.start(["reference", "candidate"])
-        self.load(reference, change)
-        self.latest = Pair(reference, candidate, GpuMemory(reference, candidate))
+        if not (sides := None if change else self._start_with_kept_reference()):
+            sides = self.start(["reference", "candidate"])
+            self.load(sides[0], change)
+        reference, candidate = sides
+        self.latest = Pair(
+            reference, candidate, GpuMemory(reference, candidate, self.result.loaded.input_bytes)
+        )
         self.load(candidate, change, as_reference=stand_in)
         self.latest.memory.release(candidate)
         return self.latest
 
-    def start(self, roles: Sequence[Role]) -> list[Child]:
+    def idle_processes(self) -> int:
+        """How many kept references have the device open, and take no part just now."""
+        return sum(one.is_idle for one in self._loan.references.values()) if self._loan else 0
+
+    def _start_with_kept_reference(self) -> list[Child] | None:
+        """A loaded reference and a started candidate. None if a fresh reference is needed."""
+        loan, facts, number = self._loan, self.facts, len(self.result.rounds)
+        if not (loan and facts.repeats):
+            return None
+        if number not in loan.references:
+            options = _options_for(replace(self.job, candidate=None), self.host)[0]
+            loan.references[number] = KeptReference(options)
+        kept, sides = loan.references[number], []
+        is_used = kept.is_idle
+        try:
+            lend = partial(kept.lend, options=self.processes.options)
+            sides = self.start(["reference", "candidate"], lend)
+            kept.source = kept.source if is_used else self._source(self.job.reference, sides[0])
+            self.load(sides[0], source=kept.source)
+            weights = sides[0].ask("check", EitherSide.weights)
+            outputs = sides[0].ask("check", ReferenceSide.expect, Inputs(0), Slice(0), False)
+        except MeasurementError as error:
+            if error.status == "cancelled" or not is_used:
+                raise
+        else:
+            if not is_used:
+                facts.behaviour = weights, outputs
+            facts.repeats = facts.behaviour == (weights, outputs)
+            if facts.repeats:
+                return sides
+        for side in sides:
+            side.close()
+        loan.close()
+        return None
+
+    def start(
+        self, roles: Sequence[Role], reference: Callable[[int], Child] | None = None
+    ) -> list[Child]:
         """Start children and check that they find the probed device. No user code runs yet."""
         wanted = self.host.device
         with blaming_the_host():
-            children = self.processes.start(roles)
+            children = self.processes.start(roles, reference=reference)
             for reply in [c.send("start", EitherSide.probe, wanted.device) for c in children]:
                 self.result.device = found = Probe(reply())
                 if (found.name, found.uuid) != (wanted.name, wanted.uuid):
@@ -97,27 +151,35 @@ class Sides:
         return children
 
     def load(
-        self, child: Child, change: WeightChange | None = None, *, as_reference: bool = False
+        self,
+        child: Child,
+        change: WeightChange | None = None,
+        *,
+        as_reference: bool = False,
+        source: Source | None = None,
     ) -> None:
         """Have a started child load the problem and build its model."""
         job, details = self.job, self.result.details
-        files = {f.digest: self._source(f, "input", child).path for f in job.input_files}
-        source = self._source(job.reference, "reference", child)
+        files = {f.digest: self._source(f, child, "input").path for f in job.input_files}
+        source = source or self._source(job.reference, child)
         spec = ProblemSpec(job.kind, source, job.conditions, job.point, files, job.one_thread)
         loaded = child.ask("load", EitherSide.load_problem, spec)
         if child.role == "candidate" and not as_reference:
             assert job.candidate
             # An extension is compiled when its file is imported.
-            source = self._source(job.candidate, "candidate", child)
+            source = self._source(job.candidate, child, "candidate")
             if child.ask("compile", CandidateSide.build_candidate, source, change):
                 details.tf32_set_by = details.tf32_set_by or "candidate"
             return
         self._require_same_problem(loaded)
-        how = module.INTERFACES.get(job.interface, module.Interface())
+        # A pair with varied weights is never timed, so nothing needs compiling for it.
+        how = module.INTERFACES.get(module.EAGER if change else job.interface, module.Interface())
         # A host takes seconds to generate a billion weights. A built-in module is known to be the
         # same when built on the device, but a candidate must get the same weights as its reference.
         on_device = bool(job.builtin) and not job.candidate
-        if child.ask("load", EitherSide.build_reference, how.backend, how.mode, on_device, change):
+        asked = how.backend, how.mode, on_device, change
+        self.facts.sets_tf32 |= child.ask("load", EitherSide.build_reference, *asked)
+        if self.facts.sets_tf32:
             details.tf32_set_by = "reference"
 
     def readable(self, role: Role, names: Iterable[str]) -> list[str]:
@@ -140,11 +202,10 @@ class Sides:
 
     def precompile(self) -> None:
         """Build a candidate's C++ or CUDA extension without the GPU, which others may be using."""
-        if not (self.job.candidate and b"cpp_extension" in self.job.candidate.content):
-            return
+        assert self.job.candidate
         with blaming_the_host():
             (child,) = self.processes.start(["candidate"], with_gpu=False)
-        source = self._source(self.job.candidate, "candidate", child)
+        source = self._source(self.job.candidate, child, "candidate")
         try:
             child.ask("compile", CandidateSide.precompile, source)
         except (MeasurementError, CandidateRejected) as error:
@@ -161,11 +222,11 @@ class Sides:
             cause = "The reference's input shapes or constants differ from process to process."
             raise MeasurementError("invalid_reference", f"{cause} Make them fixed.")
 
-    def _source(self, file: SourceFile, name: str, child: Child) -> Source:
+    def _source(self, file: SourceFile, child: Child, name: str = "reference") -> Source:
         if place := file.path or file.root:
             return Source(str(place.resolve()), file.content)
         # A new folder each time: an earlier child could have left a link under a known name.
-        path = self.processes.new_folder(child.role) / f"{name}.py"
+        path = child.new_folder() / f"{name}.py"
         path.write_bytes(file.content)
         return Source(str(path), file.content)
 
@@ -181,6 +242,36 @@ _EXCLUSIVE = (
 def sides_for(job: Job, host: Host) -> Iterator[Sides]:
     """A job's sides, which can read the files that it needs. They end with the block."""
     require_room()
+    options, reads_private = _options_for(job, host)
+    with _loan_for(job, host) as loan, ChildProcesses(options) as processes:
+        sides = Sides(job, host, processes, loan)
+        sides.result.reads_private = reads_private
+        try:
+            yield sides
+        except MeasurementError as error:
+            error.reads_private = reads_private
+            raise
+        if sides.latest:
+            processes.require_within_limits()
+
+
+def _loan_for(job: Job, host: Host) -> AbstractContextManager[Loan | None]:
+    """The kept references of a module that reads no file beside it, since that could change."""
+    if not host.references or job.kind != module.NAME:
+        return nullcontext()
+    file = job.reference
+    if path := file.path and file.path.resolve():
+        needed = ProjectFolder(str(path.parent)).needed_by(
+            str(path), file.content, is_reference=True, roots=None
+        )
+        if needed != [str(path)]:
+            return nullcontext()
+    variables = harness_variables(host.device.is_cuda)
+    return host.references.loan(repr((file, file.digest, job.conditions, host.settings, variables)))
+
+
+def _options_for(job: Job, host: Host) -> tuple[ChildOptions, bool]:
+    """What a job's children get, and whether they can read a private file of the user's project."""
     files: dict[Role, SourceFile | None] = {"reference": job.reference, "candidate": job.candidate}
     own_code = host.own_code or (not job.candidate and is_builtin(job.reference.content))
     mechanism = require_mechanism(host.settings, host.device.is_cuda, own_code)
@@ -192,17 +283,9 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
         builds={role: file.builds for role, file in files.items() if file and file.builds},
         states_needs=job.kind != module.NAME,
         cancel=host.cancel,
+        time_limit=host.time_limit or TimeLimit(),
     )
-    with ChildProcesses(options) as processes:
-        sides = Sides(job, host, processes)
-        sides.result.reads_private = reads_private
-        try:
-            yield sides
-        except MeasurementError as error:
-            error.reads_private = reads_private
-            raise
-        if sides.latest:
-            processes.require_within_limits()
+    return options, reads_private
 
 
 def _allow_list_of(job: Job, host: Host) -> tuple[AllowList, bool]:

@@ -1,17 +1,17 @@
 """Jobs measured on this machine, as complete bundles that an agent can rerun."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from kledger_agent.measuring.bundles import error_bundle, run_bundle
 from kledger_agent.measuring.errors import HostError, MeasurementError, NotChecked
 from kledger_agent.measuring.job import Code, Host, Job, SourceFile
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.rounds import measure
+from kledger_agent.measuring.rounds import measure, precompile
 from kledger_agent.protocol.messages import Role
 from kledger_domain.bundles import Artifact, parse_bundle
 from kledger_domain.digests import Json
@@ -39,6 +39,7 @@ from kledger_domain.verification.kinds.module import CANDIDATE
 from kledger_domain.verification.rules.common import workload_mismatch
 from kledger_domain.verification.samples import RawSamples, parse_samples, samples_of
 
+R = TypeVar("R")
 SOURCE = {"slug": "kernelledger", "name": "Measured with KernelLedger"}
 
 # An operation must have an input, also where none is known.
@@ -98,11 +99,11 @@ def measure_job(job: Job, host: Host, others: Sequence[SourceFile] = ()) -> list
     A failure gives a run too, unless the host cannot measure at all: that raises `Refusal`.
     """
     jobs = [job, *(replace(job, candidate=other) for other in others)]
-    outcomes = [_attempt(one, host) for one in jobs]
+    outcomes = [_attempt(one, host, measure) for one in jobs]
     # Times taken beside a failing candidate are not to be trusted.
     usable = (found for found in outcomes if found.status == "passed" or _of_reference(found))
     alone = replace(job, candidate=None, find_weakness=True)
-    reference, device = next(usable, None) or _attempt(alone, host), host.device
+    reference, device = next(usable, None) or _attempt(alone, host, measure), host.device
     definitions = _describe(job, device, reference)
     return [_result(job, device, "reference", reference, *definitions)] + [
         _result(one, device, "candidate", outcome, *definitions)
@@ -111,20 +112,27 @@ def measure_job(job: Job, host: Host, others: Sequence[SourceFile] = ()) -> list
     ]
 
 
-def measure_candidate(
-    job: Job, host: Host, lock: AbstractContextManager[object] | None = None
-) -> list[MeasuredRun]:
+def measure_candidate(job: Job, host: Host) -> list[MeasuredRun]:
     """Like `measure_job`, but with the reference's run only if it was timed with the candidate."""
-    outcome = _attempt(job, host, lock)
+    return _runs_of(job, host, _attempt(job, host, measure))
+
+
+def build_candidate(job: Job, host: Host) -> list[MeasuredRun]:
+    """Build a candidate's extension without the GPU. Returns its run only if that fails."""
+    failure = _attempt(job, host, precompile)
+    return _runs_of(job, host, failure) if failure else []
+
+
+def _runs_of(job: Job, host: Host, outcome: Outcome) -> list[MeasuredRun]:
     definitions = _describe(job, host.device, outcome)
     timed = isinstance(outcome, Measurement) and outcome.samples
     roles: list[Role] = ["reference", "candidate"] if timed else ["candidate"]
     return [_result(job, host.device, role, outcome, *definitions) for role in roles]
 
 
-def _attempt(job: Job, host: Host, lock: AbstractContextManager[object] | None = None) -> Outcome:
+def _attempt(job: Job, host: Host, step: Callable[[Job, Host], R]) -> R | MeasurementError:
     try:
-        return measure(job, host, lock=lock)
+        return step(job, host)
     except HostError as error:
         raise invalid(error.cause) from None
     except MeasurementError as error:

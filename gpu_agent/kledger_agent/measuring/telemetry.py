@@ -30,15 +30,23 @@ _LOCKED_SHARE = 0.85
 
 
 @contextmanager
-def gauge_of(device: Probe) -> Iterator[Gauge]:
-    """Yield a function that takes one reading of the device, with the figures that it offers."""
+def gauge_of(device: Probe, idle_processes: Callable[[], int] = int) -> Iterator[Gauge]:
+    """Yield a function that takes one reading of the device, with the figures that it offers.
+
+    Our own `idle_processes` are not counted among those that use it.
+    """
     if not device.is_cuda:
         yield lambda: {"load": round(os.getloadavg()[0], 2)}
         return
     with closing(NvmlMonitor(device.uuid)) as monitor:
-        yield lambda: {
-            name: value for name, value in monitor.reading().items() if value is not None
-        }
+
+        def reading() -> Json:
+            found: Json = {k: v for k, v in monitor.reading().items() if v is not None}
+            if "processes" in found:
+                found["processes"] = max(found["processes"] - idle_processes(), 0)
+            return found
+
+        yield reading
 
 
 class HostLoad:

@@ -145,6 +145,9 @@ class ReferenceSide(EitherSide, Protocol):
     def count_needed_bytes(self, seed: int) -> int:
         """A lower bound on the bytes of input that affect the output."""
 
+    def retire(self) -> int:
+        """Free the model and all tensors. Returns how many graphs this process has compiled."""
+
 
 class CandidateSide(EitherSide, Protocol):
     """The requests that only a candidate's process answers. It never sees an expected output."""

@@ -1,7 +1,7 @@
 """`kledger evaluate`: check and time a folder of generated kernels, as one evaluation."""
 
 import json
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +39,19 @@ def evaluate(
     device: Annotated[
         str, typer.Option(help="cpu or cuda:N. auto and cuda use every free GPU.")
     ] = "auto",
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Measure on this Ray cluster: HOST:PORT, or auto."),
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, metavar="SECONDS", help="For one sample's own work, with its build."
+        ),
+    ] = None,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Give speed-ups over torch.compile, not over eager.")
+    ] = False,
     jobs: Annotated[
         int | None,
         typer.Option(
@@ -68,26 +81,36 @@ def evaluate(
     """Check and time a model's kernels, record them and print their score. Repeat it to go on."""
     from kledger.cli.read.score import print_score
     from kledger.importers.entries import Options
+    from kledger.workflows.checking.pools import open_pool
     from kledger.workflows.evaluation import Evaluator
     from kledger.workflows.evaluation_names import default_name
     from kledger.workflows.recording import Recorder
     from kledger.workflows.sample_folders import read_folder
 
     found = read_folder(
-        folder, problems, precision and precision.value, eval_mode=eval_mode, strict=strict
+        folder,
+        problems,
+        precision and precision.value,
+        eval_mode=eval_mode,
+        strict=strict,
+        compiled=compiled,
     )
     checked = Options(name=name).name_or(folder.resolve().name, "evaluation")
     if results and (results.is_dir() or not results.parent.is_dir()):
         raise typer.BadParameter("Name a file in a folder that exists.", param_hint="--results")
     for fault in found.faults:
         tell(fault, "red")
-    with common.session(device, all_devices=True) as session, common.connect(create=True) as client:
+    with (
+        common.session(device if ray is None else None) as session,
+        closing(open_pool(session, device, ray, jobs)) as pool,
+        common.connect(create=True) as client,
+    ):
         recorder, ledger = Recorder(session, client, approve=approve), common.place()[0]
         own_name = default_name(client, ledger, folder, found.samples, session.progress)
         with nullcontext(checked) if name else own_name as name:
-            evaluator = Evaluator(session, recorder, name)
+            evaluator = Evaluator(session, pool, recorder, name, timeout)
             try:
-                evaluator.measure(evaluator.still_to_measure(found.samples, retry=retry), jobs)
+                evaluator.measure(evaluator.still_to_measure(found.samples, retry=retry))
             except KeyboardInterrupt:
                 tell("Interrupted. What has ended is recorded; repeat the command to go on.")
                 raise typer.Exit(130) from None

@@ -1,13 +1,15 @@
 """The tools of `kledger mcp`. Their docstrings are what a model is told about them."""
 
+import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from typing import Annotated
+from itertools import count
+from typing import Annotated, Any
 
 from anyio import to_thread
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
@@ -119,32 +121,49 @@ class Tools:
             one["flagged"] = [kernel for kernel in one.pop("kernels") if kernel["flags"]]
         return found
 
-    async def check(self, problem: str, candidate: str, timed: bool = True) -> Json:
+    async def check(
+        self,
+        problem: str,
+        candidate: str,
+        context: Context[Any, Any],
+        timed: bool = True,
+        timeout: Annotated[float | None, Field(gt=0)] = None,
+    ) -> Json:
         """Run a candidate kernel, check its outputs and, if `timed`, measure its speed-up.
 
         Both are Python source text, never paths. `problem` has KernelBench's form: a class `Model`,
-        `get_inputs()` and `get_init_inputs()`. `candidate` defines `ModelNew`. `cause` says why it
-        did not pass. `speedup_interval` is the speed-up's 95% interval: while it includes 1, the
-        candidate may be no faster. `trials` says what was tried, and `kernels` what ran.
-        `own_share` is the share of the time in the candidate's own kernels. Nothing is recorded.
+        `get_inputs()` and `get_init_inputs()`. `candidate` defines `ModelNew`. `timeout` bounds the
+        seconds of its own work. `cause` says why it did not pass. `speedup_interval` is the
+        speed-up's 95% interval: while it includes 1, the candidate may be no faster. `trials` says
+        what was tried, and `kernels` what ran. `own_share` is the share of the time in the
+        candidate's own kernels. Nothing is recorded.
         """
-        # Abandoned, so that the server can stop during a check. Closing the Checker then ends it.
-        return await to_thread.run_sync(
-            self._check, problem, candidate, timed, abandon_on_cancel=True
-        )
-
-    def _check(self, problem: str, candidate: str, timed: bool) -> Json:
-        with _explained():
-            with self._opening:
-                hidden = ledger_files(self._common.db)
-                self._checker = self._checker or self._held.enter_context(
-                    Checker(self._device, strict=self._strict, hidden=hidden)
-                )
-            # Without a line's end, text such as `a.py` would get the advice to pass a `Path`.
-            result = self._checker.check(f"{problem}\n", f"{candidate}\n", timed=timed)
+        reporting = asyncio.create_task(_report_progress(context))
+        try:
+            with _explained():
+                checker = await to_thread.run_sync(self._opened_checker)
+                # Without a line's end, text such as `a.py` would get the advice to pass a `Path`.
+                sources = f"{problem}\n", f"{candidate}\n"
+                result = await checker.acheck(*sources, timed=timed, timeout=timeout)
+        finally:
+            reporting.cancel()
         fields = ("passed", "status", "cause", "speedup", "speedup_interval", "findings")
-        return {name: getattr(result, name) for name in fields} | {
+        return {name: getattr(result, name) for name in (*fields, "feedback", "device")} | {
             "trials": [trial._asdict() for trial in result.trials],
             "kernels": [kernel._asdict() for kernel in result.kernels],
             "own_share": result.own_share,
         }
+
+    def _opened_checker(self) -> Checker:
+        with self._opening:
+            self._checker = self._checker or self._held.enter_context(
+                Checker(self._device, strict=self._strict, hidden=ledger_files(self._common.db))
+            )
+            return self._checker
+
+
+async def _report_progress(context: Context[Any, Any]) -> None:
+    """Count the seconds, since nobody knows how long a build or a kernel will take."""
+    for seconds in count():
+        await context.report_progress(seconds, message=f"Checking, {seconds} s so far.")
+        await asyncio.sleep(1)

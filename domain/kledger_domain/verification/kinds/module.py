@@ -48,6 +48,7 @@ def compile_interface(backend: str, mode: str = "default") -> str:
     return f"torch_compile_{backend}{suffix}".replace("-", "_")
 
 
+COMPILED = compile_interface("inductor")
 INTERFACES = {EAGER: Interface(), CANDIDATE: Interface(candidate=True)} | {
     compile_interface(backend, mode): Interface(backend=backend, mode=mode)
     for backend, modes in _COMPILE_MODES.items()

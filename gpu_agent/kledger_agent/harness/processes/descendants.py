@@ -38,7 +38,7 @@ def _listed_children(pid: int) -> list[int]:
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as listing:
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", 0) as listing:
                 found += map(int, listing.read().split())
     return found
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from types import ModuleType
 from typing import Any, Self
 
@@ -40,8 +41,8 @@ class ModuleProblem(LoadedProblem):
 
     @classmethod
     def load(cls, spec: ProblemSpec, device: Device) -> Self:
-        """Run a reference's file."""
-        return cls(load_module("kledger_reference", spec.source), device, spec.conditions)
+        """Run a reference's file, unless this process has done so for an earlier pair."""
+        return cls(_reference_module(spec.source), device, spec.conditions)
 
     def first_inputs(self) -> list[Any]:
         """Generate the first inputs and set `precision`: as asked, or else the inputs' own."""
@@ -132,6 +133,12 @@ class ModuleProblem(LoadedProblem):
         if self._casts_all:
             dtype = FLOATS[self.precision or "fp32"]
         return tensor.to(device=self._device.where, dtype=dtype)
+
+
+@cache
+def _reference_module(source: Source) -> ModuleType:
+    """With the same classes as before, `torch.compile` finds its earlier work."""
+    return load_module("kledger_reference", source)
 
 
 def _callable_in(module: ModuleType, name: str) -> Any:

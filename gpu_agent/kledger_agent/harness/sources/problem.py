@@ -15,6 +15,7 @@ from kledger_agent.harness.timing.devices import Device
 from kledger_agent.protocol.messages import Point, ProblemSpec, Source, Tensor
 
 SEED = 42
+_CPU = torch.device("cpu")
 
 
 def reseed(device: Device, seed: int) -> None:
@@ -22,6 +23,11 @@ def reseed(device: Device, seed: int) -> None:
     device.seed(seed)
     random.seed(seed)
     numpy.random.seed(seed)
+
+
+def _default_device() -> torch.device:
+    """torch's own answer takes as long as drawing a small input. Only a mode can change it."""
+    return torch.get_default_device() if torch._C._len_torch_function_stack() else _CPU
 
 
 class LoadedProblem(ABC):
@@ -40,7 +46,7 @@ class LoadedProblem(ABC):
         # Drawing gigabytes on the host for every call would take minutes.
         self._generates_on_gpu = device.where.type != "cpu"
         self._default_dtype = torch.get_default_dtype()
-        self._default_device = torch.get_default_device()
+        self._default_device = _default_device()
 
     @classmethod
     @abstractmethod
@@ -114,8 +120,9 @@ class LoadedProblem(ABC):
         A candidate may set others for its own tensors. One seed would then give the two sides
         different inputs, and a right kernel would be called wrong.
         """
-        dtype, moved = torch.get_default_dtype(), torch.get_default_device() != self._default_device
-        torch.set_default_dtype(self._default_dtype)
+        dtype, moved = torch.get_default_dtype(), _default_device() != self._default_device
+        if dtype != self._default_dtype:
+            torch.set_default_dtype(self._default_dtype)
         try:
             with self._default_device if moved else nullcontext():
                 yield

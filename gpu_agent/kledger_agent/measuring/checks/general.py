@@ -30,8 +30,7 @@ class GeneralTrials:
     def __init__(self, sides: Sides, trials: Trials, first_check_seconds: float) -> None:
         self._sides, self._trials, settings = sides, trials, sides.host.settings
         seconds = _LEAST_SECONDS + round(_FIRST_CHECKS * first_check_seconds)
-        limit = {"compile_timeout_seconds": min(seconds, settings.compile_timeout_seconds)}
-        self._settings = settings.model_copy(update=limit)
+        self._seconds = min(seconds, settings.compile_timeout_seconds)
 
     def run(self) -> list[TrialResult]:
         """Each trial's outcome."""
@@ -76,11 +75,17 @@ class GeneralTrials:
             return "refused" if refused else "skipped", error.cause
         return ("wrong", found) if found else ("passed", "")
 
+    def _phase(self) -> Phase:
+        """The deadline of one call. A hang in it must leave time for the rest of the check."""
+        left = self._sides.processes.options.time_limit.left
+        limit = {"compile_timeout_seconds": min(self._seconds, round(left / 4, 2))}
+        return Phase("compile", self._sides.host.settings.model_copy(update=limit))
+
     def _compared(self, checker: OutputChecker, spec: TrialSpec, inputs: Inputs) -> str | None:
         """Compare one case's outputs, and say what is wrong or None. Raises `UnusableTrial`."""
         pair, expected = checker.pair, checker.expect("check", inputs, whole=True)
         pair.memory.release(pair.reference, keep_outputs=True)
-        made = checker.caller.call(pair.candidate, Phase("compile", self._settings), inputs)
+        made = checker.caller.call(pair.candidate, self._phase(), inputs)
         if made.call.ended:
             raise UnusableTrial(made.call.ended.detail)
         pair.memory.release(pair.candidate, keep_outputs=True)
@@ -106,8 +111,8 @@ class GeneralTrials:
 
     def _watched(self, checker: OutputChecker, spec: TrialSpec, inputs: Inputs) -> str | None:
         """Likewise, for a trial that judges a call by itself."""
-        pair, phase = checker.pair, Phase("compile", self._settings)
-        if not (ended := checker.caller.call(pair.candidate, phase, inputs).call.ended):
+        pair = checker.pair
+        if not (ended := checker.caller.call(pair.candidate, self._phase(), inputs).call.ended):
             return None
         if ended.outcome == "skipped":
             raise UnusableTrial(ended.detail)

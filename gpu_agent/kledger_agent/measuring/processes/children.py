@@ -1,11 +1,13 @@
 """A job's child processes: starting them, sending them requests, and reporting their failures."""
 
 import json
+import math
 import os
 import pickle
 import secrets
 import selectors
 import signal
+import socket
 import tempfile
 import threading
 import time
@@ -68,6 +70,19 @@ class Phase:
         self.end = time.monotonic() + self.seconds
 
 
+@dataclass
+class TimeLimit:
+    """How long all of a candidate's processes may work, and how long they have so far."""
+
+    seconds: float = math.inf
+    spent: float = 0
+
+    @property
+    def left(self) -> float:
+        """The seconds that remain."""
+        return self.seconds - self.spent
+
+
 @dataclass(frozen=True)
 class ChildOptions:
     """What all the child processes of one job have in common."""
@@ -82,6 +97,7 @@ class ChildOptions:
     states_needs: bool = False
     """Whether the job's sources state what they need of the host, as a function's pack does."""
     cancel: threading.Event | None = None
+    time_limit: TimeLimit = field(default_factory=TimeLimit)
 
 
 class Child:
@@ -98,7 +114,10 @@ class Child:
         self._excess_raised = False
         self._output = b""
         self._diagnostics: list[str] = []
-        self.closed = False
+        self.closed = self._awaited = False
+        self.hand_back: Callable[[], None] | None = None
+        """What takes a sound process when this child is closed. Without it, the process ends."""
+        self._attached: list[int] = []
         self._channel, self._printed = process.channel, process.output
         os.set_blocking(self._printed, False)
         self._channel.setblocking(False)
@@ -110,6 +129,18 @@ class Child:
         """From now on, notice the worker's end. Call it once the worker has answered."""
         self.process.started()
         self._selector.register(self.process.lifeline, selectors.EVENT_READ)
+
+    def new_folder(self) -> Path:
+        """An empty folder that this child can see, as can the others of its role."""
+        return Path(tempfile.mkdtemp(dir=self._watchdog.scratch))
+
+    def successor(self, options: ChildOptions, shared: int | None = None) -> "Child":
+        """A child in the process that this one has handed back, with new `shared` memory."""
+        child = Child(self.role, self.process, options, self._watchdog)
+        if shared is not None:
+            child._attached = [shared]
+            self._watchdog.share(shared)
+        return child
 
     def ask(
         self,
@@ -141,8 +172,13 @@ class Child:
         self._diagnostics, nonce = [], secrets.token_hex(8)
         call = methodcaller(request.__name__, *args, **kwargs)
         rest = memoryview(frame(pickle.dumps((self.role, nonce, call))))
+        is_own_work = self.role == "candidate" and self._phase.name != "start"
+        self._time_limit = self._options.time_limit if is_own_work else TimeLimit()
+        self._awaited, self._sent_at = True, time.monotonic()
         # If the child has gone, reading its reply finds out why.
         with suppress(BrokenPipeError, ConnectionResetError):
+            if self._attached:
+                rest = rest[socket.send_fds(self._channel, [rest], [self._attached.pop()]) :]
             while rest:
                 try:
                     rest = rest[self._channel.send(rest) :]
@@ -155,6 +191,7 @@ class Child:
             echoed, failed, result = json.loads(read_frame(self._read_into))
             if echoed != nonce:
                 raise Garbled
+            self._awaited = False
             if not failed:
                 return _result_type(request).validate_python([result])[0]
             failure = TypeAdapter(Failed).validate_python(failed)
@@ -165,6 +202,8 @@ class Child:
             if self.role == "candidate":
                 raise cheat(reason) from None
             raise MeasurementError("invalid_reference", f"The reference {reason}") from None
+        finally:
+            self._time_limit.spent += time.monotonic() - self._sent_at
         self._enforce_limits(at_once=True)
         raise self._explained(self._failure(failure))
 
@@ -178,14 +217,18 @@ class Child:
             signal_each(stopped, signal.SIGCONT)
 
     def close(self) -> None:
-        """End the child and every process that it started. A repeat does nothing."""
+        """End the child with all that it started, or hand it back. A repeat does nothing."""
         if not self.closed:
             self.closed = True
-            self._excess = self._excess or self._watchdog.excess(self.process.pids, at_once=True)
+            pids, is_last_look = self.process.pids, not self.hand_back
+            self._excess = self._excess or self._watchdog.excess(pids, at_once=is_last_look)
             self._read_printed()
             self._selector.close()
-            self.process.close()
-            self._watchdog.clean_up(everything=bool(self._excess))
+            if self.hand_back and not (self._excess or self._awaited):
+                self.hand_back()
+            else:
+                self.process.close()
+                self._watchdog.clean_up(everything=bool(self._excess))
 
     def raise_unnoticed_excess(self) -> None:
         """Raise `MeasurementError` if it went over a limit, and no request has said so."""
@@ -220,7 +263,7 @@ class Child:
         while True:
             if self._options.cancel and self._options.cancel.is_set():
                 raise MeasurementError("cancelled", "The measurement was cancelled.", self.role)
-            if time.monotonic() > self._phase.end:
+            if time.monotonic() > min(self._phase.end, self._sent_at + self._time_limit.left):
                 raise self._timeout()
             ready = {key.fd for key, _ in self._selector.select(_POLL_SECONDS)}
             if self._printed in ready and not self._read_printed():
@@ -248,6 +291,9 @@ class Child:
 
     def _timeout(self) -> MeasurementError:
         name, seconds = self._phase.name, self._phase.seconds
+        if time.monotonic() <= self._phase.end:
+            cause = f"The candidate used up its {self._time_limit.seconds:g} s in {self._step}."
+            return MeasurementError("timeout", cause, self.role)
         cause = (
             f"The {self.role} did not finish {self._step} in {seconds:g} s. "
             f"If it needs longer, raise KLEDGER_{name.upper()}_TIMEOUT_SECONDS."
@@ -326,19 +372,27 @@ class ChildProcesses(ExitStack):
         scratch.chmod(0o700)
         return scratch
 
-    def new_folder(self, role: Role) -> Path:
-        """An empty folder that the role's children can see."""
-        return Path(tempfile.mkdtemp(dir=self._scratch(role)))
+    def start(
+        self,
+        roles: Sequence[Role],
+        *,
+        with_gpu: bool = True,
+        reference: Callable[[int], Child] | None = None,
+    ) -> list[Child]:
+        """Start one child for each role, side by side, and wait until all are ready.
 
-    def start(self, roles: Sequence[Role], *, with_gpu: bool = True) -> list[Child]:
-        """Start one child for each role, side by side, and wait until all are ready."""
-        on_gpu = self.options.architecture is not None
-        shared = shared_memory.create()
+        `reference` gives that role's child for the shared memory, where its process is another's.
+        """
+        shared, children = shared_memory.create(), []
         try:
-            children = [self._spawn(role, on_gpu and with_gpu, shared) for role in roles]
+            for role in roles:
+                if reference and role == "reference":
+                    children.append(self._own(reference(shared)))
+                else:
+                    children.append(self.spawn(role, shared, with_gpu=with_gpu))
+            replies = [child.send("start", EitherSide.start) for child in children]
         finally:
             os.close(shared)
-        replies = [child.send("start", EitherSide.start) for child in children]
         for child, reply in zip(children, replies, strict=True):
             reply()
             child.watch_for_exit()
@@ -346,10 +400,12 @@ class ChildProcesses(ExitStack):
             child.others = [other for other in children if other is not child]
         return children
 
-    def _spawn(self, role: Role, cuda: bool, shared: int) -> Child:
+    def spawn(self, role: Role, shared: int, *, with_gpu: bool = True) -> Child:
+        """Start a child, without waiting for it."""
         options, scratch, confinement = self.options, self._scratch(role), self._confinement
         temporary = Path(tempfile.mkdtemp(dir=self._folder))
         on_gpu, variables = options.architecture is not None, scratch_variables(scratch)
+        cuda = on_gpu and with_gpu
         if options.architecture is not None:
             variables |= gpu_variables(options.architecture, visible=cuda)
         prefix, join, rules = [], False, None
@@ -373,7 +429,10 @@ class ChildProcesses(ExitStack):
         watchdog = Watchdog(
             role, self._limits, scratch, temporary, shared, on_gpu=on_gpu, mechanism=mechanism
         )
-        child = Child(role, process, options, watchdog)
+        self.callback(process.close)
+        return self._own(Child(role, process, options, watchdog))
+
+    def _own(self, child: Child) -> Child:
         self.callback(child.close)
         self._started.append(child)
         return child

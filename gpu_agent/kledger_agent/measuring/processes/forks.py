@@ -154,6 +154,8 @@ class WorkerProcess:
 
     def started(self) -> None:
         """Learn the keeper's id. Call it once the worker has answered."""
+        if self._keeper:
+            return
         self._keeper = self._from_keeper(_EXIT_SECONDS).get("keeper")
         if self._keeper and not self._own_server:
             self.pids.append(self._keeper)
@@ -165,7 +167,7 @@ class WorkerProcess:
         return code
 
     def close(self) -> None:
-        """End the worker and every process that it started."""
+        """End the worker and every process that it started. A repeat does nothing."""
         if self._own_server:
             signal_descendants(self.pids, signal.SIGCONT)
         with suppress(OSError):
@@ -173,7 +175,7 @@ class WorkerProcess:
         while self._keeper and self._from_keeper(_EXIT_SECONDS):
             pass
         self._stack.close()
-        self.pids = []
+        self.pids, self._keeper = [], None
 
     def _from_keeper(self, seconds: float) -> dict[str, int]:
         self.lifeline.settimeout(seconds)

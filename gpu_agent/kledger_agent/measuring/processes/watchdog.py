@@ -44,18 +44,21 @@ class Watchdog:
         mechanism: Mechanism | None,
     ) -> None:
         self._role, self._limits, self._on_gpu, self._mechanism = role, limits, on_gpu, mechanism
-        self._scratch, self._temporary = scratch, temporary
-        # Else a candidate could fill the memory that they share, and have the reference charged.
-        self._unowned = os.fstat(shared).st_ino if role == "reference" else None
+        self.scratch, self._temporary = scratch, temporary
+        self.share(shared)
         self._free_at_start = shutil.disk_usage(scratch).free
         self._due = time.monotonic() + _INTERVAL_SECONDS
+
+    def share(self, shared: int) -> None:
+        """Name the shared memory, which a candidate could fill to get its reference charged."""
+        self._unowned = os.fstat(shared).st_ino if self._role == "reference" else None
 
     def excess(self, roots: Sequence[int], *, at_once: bool) -> MeasurementError | None:
         """The error for a limit that the child is over. It looks only when due, or `at_once`."""
         began = time.monotonic()
         if began < self._due and not at_once:
             return None
-        found = self._limits.exceeded(roots, (self._scratch, self._temporary), self._unowned)
+        found = self._limits.exceeded(roots, (self.scratch, self._temporary), self._unowned)
         now = time.monotonic()
         self._due = now + max(_INTERVAL_SECONDS, _REST_FOR_A_LOOK * (now - began))
         return self._charge(found) if found else None
@@ -82,7 +85,7 @@ class Watchdog:
 
     def clean_up(self, *, everything: bool) -> None:
         """Remove an ended child's temporary files, or `everything` that its side wrote."""
-        for folder in (self._temporary, *[self._scratch] * everything):
+        for folder in (self._temporary, *[self.scratch] * everything):
             empty(folder)
 
     def _charge(self, excess: str) -> MeasurementError:
@@ -91,7 +94,7 @@ class Watchdog:
         return MeasurementError("resource_exceeded", f"The {self._role} {excess}", self._role)
 
     def _disk_is_full(self) -> bool:
-        free = os.statvfs(self._scratch)
+        free = os.statvfs(self.scratch)
         no_inodes = bool(free.f_files and not free.f_favail)
         return no_inodes or free.f_bavail * free.f_frsize < _FULL_BYTES
 

@@ -7,7 +7,9 @@ of one call's outputs. The side does not know which, so it must have done all th
 """
 
 import random
+import secrets
 import time
+from array import array
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -161,7 +163,7 @@ class BatchTiming:
         }
 
     def _draw(self, phase: Phase) -> _Plan:
-        seeds = [fresh_seed() for _ in range(self._calls)]
+        seeds = array("I", secrets.token_bytes(4 * self._calls)).tolist()
         drawn = self._reference.ask(phase, ReferenceSide.draw_batch, seeds)
         count = max(_READ_ELEMENTS // max(len(self.caller.layout.keys), 1), 2)
         elements = Elements(tuple(_SECRET.random() for _ in range(count)))
@@ -189,16 +191,16 @@ class BatchTiming:
             else:
                 (batch, seen), window = stops[-1].run_until(read_outputs)
                 stolen_ns = sum(stop.stolen_ns() for stop in stops[:-1])
-        outputs = [_outputs_of(batch, call) for call in range(self._calls)]
-        one_call = sum(form.tensor.size * form.itemsize for form, _ in outputs[0])
+        outputs = _outputs_of(batch, plan.checked_call)
+        one_call = sum(form.tensor.size * form.itemsize for form, _ in outputs)
         self._bytes = plan.drawn.size + one_call * self._calls
-        if _overlap(outputs):
+        if _overlap(batch, self._calls):
             self._copying.add(child.role)
         self._unreadable |= seen is None
         asked = plan.checked_call, layout, self.caller.first_slice
         called = replace(
             child.ask(phase, EitherSide.review_batch, *asked),
-            outputs=[form.tensor for form, _ in outputs[plan.checked_call]],
+            outputs=[form.tensor for form, _ in outputs],
             changed_inputs=bool(self._checker)
             and self._reference.ask(phase, ReferenceSide.batch_was_changed),
         )
@@ -225,13 +227,14 @@ def _outputs_of(batch: TimedBatch, call: int) -> list[tuple[OutputForm, int]]:
         raise cheat("wrote to the harness's result channel.") from None
 
 
-def _overlap(calls: list[list[tuple[OutputForm, int]]]) -> bool:
+def _overlap(batch: TimedBatch, calls: int) -> bool:
     """Whether the outputs of different calls share memory, as with a buffer that is reused."""
+    lengths = {id(f): last_offset(f) for forms in batch.forms for f in forms if f.tensor.size}
     spans = sorted(
-        (address, address + last_offset(form), number)
-        for number, outputs in enumerate(calls)
-        for form, address in outputs
-        if form.tensor.size
+        (address, address + lengths[id(form)], call)
+        for call in range(calls)
+        for form, address in _outputs_of(batch, call)
+        if id(form) in lengths
     )
     return any(one[1] >= other[0] and one[2] != other[2] for one, other in pairwise(spans))
 

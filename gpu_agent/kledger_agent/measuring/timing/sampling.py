@@ -1,7 +1,9 @@
 """Warm-up and samples in one process, or one pair, with the device's readings beside them."""
 
+import math
 import time
 from collections.abc import Sequence
+from statistics import stdev
 
 from kledger_agent.measuring.measurement import Round
 from kledger_agent.measuring.processes.children import Phase
@@ -23,6 +25,10 @@ _LEAST_WARMUP_CALLS = 2
 # An NVIDIA clock moves in steps of 15 MHz, about 1%, and keeps doing so at the power cap.
 _SETTLED_SHARE = 0.02
 _MOST_WARMUP_MULTIPLE = 5
+# A round may end early at this standard error, after enough calls that a recurring stall shows.
+_PRECISE_ERROR, _LEAST_CALLS = 0.05, 30
+# Samples beyond the fewest must not use up an honest candidate's time limit.
+_SHARE_OF_TIME_LEFT = 0.2
 
 
 def is_warm(calls: int, seconds: float, least_seconds: float, clocks: Sequence[float]) -> bool:
@@ -42,6 +48,15 @@ def samples_wanted(
 ) -> int:
     """How many more samples may be taken."""
     return max((most if seconds < budget_seconds else MIN_SAMPLES) - taken, 0)
+
+
+def is_precise(samples: Turn, calls_in_a_sample: int) -> bool:
+    """Whether further samples would hardly move the ratio of a pair's times in this round."""
+    pairs = zip(samples["reference"], samples["candidate"], strict=True)
+    ratios = [math.log(max(base.ns, 1) / max(new.ns, 1)) for base, new in pairs]
+    if len(ratios) < max(MIN_SAMPLES, _LEAST_CALLS / calls_in_a_sample):
+        return False
+    return stdev(ratios) / math.sqrt(len(ratios)) <= _PRECISE_ERROR
 
 
 # NVML refreshes its figures no more often, and a reading leaves the GPU idle.
@@ -67,17 +82,23 @@ class Sampler:
         most = MAX_SAMPLES
         if batches := self._batches:
             while _count(found) < _LEAST_WARMUP_CALLS:
-                self._turn(found, most)
+                self._turn(found, _LEAST_WARMUP_CALLS)
             sides = self._sides
             sides.batch_calls = batches.fit(self._phase, found.samples, sides.batch_calls)
             self._turns, most = batches, batches.most_samples(most)
         clocks: list[float] = []
-        while not is_warm(_count(found), self._seconds(), settings.warmup_seconds, clocks):
+        stops_early = self._sides.job.stops_early
+        # Only a GPU's clocks need time to rise.
+        warm_seconds = 0 if batches and stops_early else settings.warmup_seconds
+        while not is_warm(_count(found), self._seconds(), warm_seconds, clocks):
             self._turn(found, MAX_SAMPLES)
             clocks = [clock for reading in found.readings if (clock := reading.get("smClockMhz"))]
         found, budget = self._begin(), settings.sample_budget_seconds * len(self._turns.children)
+        budget = min(budget, _SHARE_OF_TIME_LEFT * self._sides.processes.options.time_limit.left)
         while wanted := samples_wanted(_count(found), self._seconds(), budget, most):
             self._turn(found, wanted)
+            if stops_early and is_precise(found.samples, self._sides.batch_calls or 1):
+                break
         self._read(found)
         found.host_load, self.taken = self._load.telemetry(), found.samples
         if batches:

@@ -1,0 +1,1 @@
+"""Checking many candidates at once, on this machine's devices or on a Ray cluster."""
