@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time
 
 _TIME_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
 _LONGEST_IN_FULL = 1e24
+_MOST_DECIMALS = 4
 
 
 def _scaled(ns: float) -> tuple[float, str]:
@@ -26,10 +27,20 @@ def duration(ns: float) -> str:
 
 
 def duration_with_interval(ns: float, interval: tuple[float, float] | list[int] | None) -> str:
-    """A duration with half its interval's width, in the same unit: `29.4 ms ±0.08`."""
-    if not interval:
-        return duration(ns)
-    return f"{duration(ns)} ±{abs(interval[1] - interval[0]) / 2 / _scaled(ns)[0]:.2f}"
+    """A duration with half its interval's width: `29.4 ms ±0.08`, `413 µs ±148`, `2.02 s ±0.003`.
+
+    The width has the one or two digits that matter, and a unit of its own if it is far smaller.
+    """
+    text, half_ns = duration(ns), abs(interval[1] - interval[0]) / 2 if interval else 0
+    if not half_ns:
+        return text
+    half = half_ns / _scaled(ns)[0]
+    first_digit = -math.floor(math.log10(float(f"{half:.2g}")))
+    if first_digit > _MOST_DECIMALS:
+        return f"{text} ±{duration(half_ns)}"
+    own_decimals = len(text.split()[0].partition(".")[2])
+    decimals = max(min(first_digit + 1, own_decimals + 1), first_digit, 0)
+    return f"{text} ±{half:.{decimals}f}"
 
 
 def size(byte_count: float) -> str:
@@ -64,6 +75,12 @@ def listed(items: Sequence[object], most: int) -> str:
 def words(name: str) -> str:
     """An enum's name as plain words: `OTHER_HARDWARE` as `other hardware`."""
     return name.lower().replace("_", " ")
+
+
+def field_words(path: str) -> str:
+    """A manifest's field as plain words: `hardware.formFactor` as `hardware form factor`."""
+    spaced = re.sub(r"(?<=[a-z])[A-Z](?![A-Z])", lambda capital: f" {capital[0].lower()}", path)
+    return re.sub(r"(?<=[a-z])(?=[A-Z]{3})|(?<!\d)\.|\.(?!\d)", " ", spaced)
 
 
 def credited(author: Mapping[str, str | None]) -> str:

@@ -11,7 +11,7 @@ from kledger.api.types.common import START, AsOf, Long, resolver
 from kledger.api.types.events import EventFilter
 from kledger.api.types.filters import RunCount, RunFilter, view_filter
 from kledger.api.types.principals import Agent, Principal, Viewer
-from kledger.api.types.problems import Comparison, Problem, ProblemConnection
+from kledger.api.types.problems import Comparison, NewRecord, Problem, ProblemConnection, Regression
 from kledger.api.types.runs import (
     ComparisonGroup,
     Event,
@@ -28,10 +28,12 @@ from kledger.views import principals
 from kledger.views import proofs as proof_views
 from kledger.views.definitions import all_of_role, find_artifact
 from kledger.views.operations import list_operations
+from kledger.views.problems import changes
 from kledger.views.problems import groups as group_views
 from kledger.views.problems.groups import compare_runs
-from kledger.views.problems.view import find_problem, list_problems
+from kledger.views.problems.view import ProblemOrder, find_problem, list_problems
 from kledger.views.reruns import view as rerun_views
+from kledger.views.runs import approvals
 from kledger.views.runs import lists as run_lists
 from kledger.views.runs.counts import count_by_level, count_runs
 from kledger.views.runs.lists import RunOrder
@@ -39,7 +41,7 @@ from kledger.views.runs.lookup import find_run
 from kledger.views.runs.posts import list_issues
 from kledger.views.scores import view as score_views
 from kledger.views.scores.evaluations import evaluation_names
-from kledger.views.search import search_runs
+from kledger.views.search import count_found, search_runs
 from kledger.views.snapshot import Snapshot
 from kledger.views.traits import RunDimension
 from kledger_domain.aggregates.principal import Role
@@ -99,7 +101,8 @@ class Query:
     @resolver(
         "The number of runs with each combination of values, the most common first. "
         "A run counts once under each of its dtypes and findings. If the result is empty, "
-        "`hints` on `runs` names the filter values that no run has."
+        "`hints` on `runs` names the filter values that no run has. `text` counts only what "
+        "`search` finds."
     )
     @staticmethod
     def run_counts(
@@ -107,18 +110,53 @@ class Query:
         by: list[RunDimension],
         filter: RunFilter | None = None,
         as_of: AsOf | None = None,
+        text: str | None = None,
     ) -> list[RunCount]:
-        return RunCount.of(count_runs(_at(root, as_of), by, view_filter(filter)))
+        snapshot, chosen = _at(root, as_of), view_filter(filter)
+        if text is None:
+            return RunCount.of(count_runs(snapshot, by, chosen))
+        return RunCount.of(count_found(snapshot, text, by, chosen))
 
     @resolver(
         "Search runs by words or a sentence, sizes such as `m=128`, a digest or id, and the "
-        "filters `gpu:` `dtype:` `level:` `source:` `author:`. Unmatched terms are ignored."
+        "filters `gpu:` `dtype:` `level:` `source:` `author:` `finding:`. Unmatched terms are "
+        "ignored, and then `filter` applies. Without `orderBy`, the best match comes first."
     )
     @staticmethod
     def search(
-        root: RootValue, text: str, first: int = 20, after: str | None = None
+        root: RootValue,
+        text: str,
+        first: int = 20,
+        after: str | None = None,
+        filter: RunFilter | None = None,
+        order_by: RunOrder | None = None,
+        as_of: AsOf | None = None,
     ) -> RunConnection:
-        return RunConnection.of(search_runs(root.snapshot, text, first, after))
+        page = search_runs(_at(root, as_of), text, view_filter(filter), order_by, first, after)
+        return RunConnection.of(page)
+
+    @resolver("One run for each source that a rerun needs and no maintainer has approved.")
+    @staticmethod
+    def awaiting_approval(
+        root: RootValue, first: int = 50, after: str | None = None, as_of: AsOf | None = None
+    ) -> RunConnection:
+        return RunConnection.of(approvals.awaiting_approval(_at(root, as_of), first, after))
+
+    @resolver(
+        "The latest record of each problem, newest first, among the latest 5,000 ranked runs."
+    )
+    @staticmethod
+    def recent_records(
+        root: RootValue, first: int = 10, as_of: AsOf | None = None
+    ) -> list[NewRecord]:
+        return NewRecord.of(changes.recent_records(_at(root, as_of), first))
+
+    @resolver("The regressions that stand in the 30 trends that grew last, newest first.")
+    @staticmethod
+    def recent_regressions(
+        root: RootValue, first: int = 10, as_of: AsOf | None = None
+    ) -> list[Regression]:
+        return Regression.of(changes.recent_regressions(_at(root, as_of), first))
 
     @resolver("The number of runs at each evidence level.")
     @staticmethod
@@ -150,7 +188,7 @@ class Query:
         return Problem.of(find_problem(_at(root, as_of), ref))
 
     @resolver(
-        "Every problem, or those with all of `text`'s words in their names, titles or families."
+        "Every problem, or those with all of `text`'s words in names, families or descriptions."
     )
     @staticmethod
     def problems(
@@ -160,8 +198,10 @@ class Query:
         first: int = 50,
         after: str | None = None,
         as_of: AsOf | None = None,
+        order_by: ProblemOrder = ProblemOrder.TITLE,
     ) -> ProblemConnection:
-        return ProblemConnection.of(list_problems(_at(root, as_of), text, has_runs, first, after))
+        page = list_problems(_at(root, as_of), text, has_runs, order_by, first, after)
+        return ProblemConnection.of(page)
 
     @resolver("Every operation.")
     @staticmethod

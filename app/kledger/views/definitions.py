@@ -27,6 +27,7 @@ from kledger_domain.manifests import (
     WorkloadCase,
 )
 from kledger_domain.manifests.envelope import Author, SourceRef
+from kledger_domain.units import field_words
 from kledger_domain.verification.hardware import card_name
 
 _COLUMNS = select(definitions.c.key, definitions.c.role, definitions.c.document)
@@ -220,7 +221,9 @@ class EnvironmentView(ManifestView):
         software = flattened(self.manifest["spec"].get("software", {}))
         if framework := software.pop("framework.name", None):
             software = {framework: software.pop("framework.version", "")} | software
-        named = (f"{name.rpartition('.')[2]} {value}" for name, value in software.items())
+        named = (
+            f"{field_words(name.rpartition('.')[2])} {value}" for name, value in software.items()
+        )
         return " · ".join([self.card, *named])
 
 

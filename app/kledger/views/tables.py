@@ -30,7 +30,7 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 15
+_REVISION = 16
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1
@@ -100,7 +100,8 @@ problems = Table(
     Index("kl_view_problems_title", "sort_title", "id", "since"),
 )
 
-# The names, titles and families that a problem's operations have had, as `name_key` spells them.
+# The names, titles and families that a problem's operations have had, as `name_key` spells them,
+# and the words of their descriptions.
 problem_names = Table(
     "kl_view_problem_names",
     metadata,
@@ -121,17 +122,18 @@ files = Table(
 
 # `seq` is the position of the run's RunIngested event. `pair_key` is equal for a candidate and the
 # reference that was timed interleaved with it. `traits` and `author_traits` are keys of trait sets.
+# `series` is equal for runs that can be in one trend. `rerunnable` leaves the run's files aside.
 runs = Table(
     "kl_view_runs",
     metadata,
     *_required(BigInteger, "seq", "since", "until", "observed", "published", "fresh", "traits"),
-    *_optional(BigInteger, "author_traits"),
-    *_required(Boolean, "ranked", "contradicted", "eager"),
+    *_optional(BigInteger, "author_traits", "series"),
+    *_required(Boolean, "ranked", "contradicted", "eager", "rerunnable"),
     *_required(Double, "sort_ns"),
     *_optional(Double, "value", "tie_low", "tie_high"),
     *_required(Integer, "title_words"),
     *_required(Key, "status", "level", "hardware", "dtypes", "finding_codes", "metric"),
-    *_optional(Key, "evaluation", "baseline_host", "pair_key"),
+    *_optional(Key, "evaluation", "host", "baseline_host", "pair_key"),
     *_required(Key, "digest", "group_id", "implementation_digest"),
     *_optional(Key, "comparison_key", "problem", "module", "operation_digest", "project_digest"),
     *_required(Key, "workload_digest", "protocol_digest", "environment_digest", "name"),
@@ -157,12 +159,16 @@ runs = Table(
     Index("kl_view_runs_observed", "observed", "seq", "since", "until", "traits", "fresh"),
     Index("kl_view_runs_traits", "traits", "observed", "seq", "since", "until", "fresh"),
     Index("kl_view_runs_fastest", "sort_ns", "seq", "since", "until", "traits"),
-    Index("kl_view_runs_problem", "problem", "observed", "seq", "since", "until"),
+    Index(
+        "kl_view_runs_problem",
+        *("problem", "observed", "seq", "since", "until"),
+        *("series", "ranked", "implementation_digest"),
+    ),
 )
 runs.info["listed"] = (
     *("seq", "digest", "name", "title", "status", "level", "contradicted", "ranked", "observed"),
     *("fresh", "sort_ns", "value", "metric", "hardware", "finding_codes", "group_id"),
-    "comparison_key",
+    *("comparison_key", "evaluation", "host"),
 )
 """What a page of runs reads. The other columns are most of a row, and are loaded on demand."""
 CONTRADICTED = runs.c.contradicted == literal_column("true")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from kledger_domain.evidence.findings import kind_of
 from kledger_domain.manifests import OperationSpec, Workload, WorkloadCase
 from kledger_domain.manifests.envelope import Metadata
 
@@ -18,6 +19,10 @@ PROBLEM = ".p."
 """The prefix of a second copy of each word in a problem's name, which ranks higher."""
 AUTHOR, LINK = ".a", ".l"
 """Suffixes for words from authors and links, so that they match only as prefixes and rank lower."""
+DESCRIBED = ".d"
+"""The same for the words of a problem's description."""
+FINDING = ".f."
+"""The prefix of the one word that stands for a finding."""
 IN_SUITE, TWICE = ".s", ".t"
 """Suffixes for a size found only in one case of a suite, and for one shared by two dimensions."""
 
@@ -26,6 +31,7 @@ _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])
 _MAX_WORD_CHARS = 64
 _MAX_SIZES = 200
 _MAX_CREDITS = 20
+_MAX_DESCRIPTION_CHARS = 600
 _IN_ANY_LINK = frozenset(("http", "https", "www", "com", "org", "co", "blob", "tree", "main"))
 
 
@@ -62,6 +68,23 @@ def problem_words(name: str) -> frozenset[str]:
 def link_words(link: str) -> frozenset[str]:
     """Return the search words for a URL or a path."""
     return frozenset(word + LINK for word in split(link) if word not in _IN_ANY_LINK)
+
+
+@lru_cache(maxsize=4096)
+def description_words(text: str) -> frozenset[str]:
+    """Return the search words for a problem's description, whose numbers are no sizes."""
+    found = indexed(text[:_MAX_DESCRIPTION_CHARS])
+    return frozenset(word + DESCRIBED for word in found if not word.isdigit())
+
+
+def finding_word(code: str) -> str:
+    """Return the search word that only the runs with this finding have."""
+    return FINDING + "".join(split(code))[:_MAX_WORD_CHARS]
+
+
+def finding_words(code: str) -> frozenset[str]:
+    """Return the search words for a finding: its own, and those of its code and name."""
+    return indexed(f"{code} {kind_of(code).name}") | {finding_word(code)}
 
 
 def credit_words(metadata: Metadata, role: str = AUTHOR) -> set[str]:

@@ -237,11 +237,11 @@ class Steps:
 
 
 def record_steps(records: list[Json]) -> Steps | None:
-    """Chart a group's records against their dates; None for fewer than two times."""
-    if len(records) < 2 or records[0]["run"]["primaryNs"] is None:
+    """Chart a group's record times against their dates; None for fewer than two."""
+    if len(records) < 2:
         return None
-    dates = [datetime.fromisoformat(record["run"]["observedAt"]).timestamp() for record in records]
-    times = [record["run"]["primaryNs"] for record in records]
+    dates = [datetime.fromisoformat(record["observedAt"]).timestamp() for record in records]
+    times = [record["ns"] for record in records]
     x, y = date_scale(dates), time_scale(times, from_zero=True)
     spans = pairwise([*map(x.at, dates), 100])
     heights = [round(100 - y.at(ns), 2) for ns in times]

@@ -3,8 +3,10 @@
 import json
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -26,6 +28,8 @@ DOCUMENTS = {name: print_ast(found) for name, found in separate_operations(parse
 
 # Browsers read `//host` and `/\host` as another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+# Other sites add these to the links that people share.
+_TRACKING = re.compile(r"utm_\w+|\w+clid")
 _NEEDS_URL = re.compile(r"kledger (?!demo|serve|log verify|log restore|.*--(url|db|local)\b)")
 
 
@@ -103,6 +107,28 @@ class PageRequest:
         if text is not None and not is_position(text):
             raise invalid("Give a whole number.", name)
         return None if text is None else int(text)
+
+    def choice(self, name: str, choices: Collection[str]) -> str | None:
+        """A parameter that must be one of `choices`, or None."""
+        text = self.parameter(name)
+        if text is not None and text not in choices:
+            raise invalid(f"Choose from {', '.join(choices)}.", name)
+        return text
+
+    def flag(self, name: str) -> bool | None:
+        """A parameter that is `true` or `false`, or None."""
+        if (text := self.parameter(name)) not in (None, "true", "false"):
+            raise invalid("Give true or false.", name)
+        return None if text is None else text == "true"
+
+    def takes_only(self, *names: str) -> None:
+        """Refuse any other parameter, since a misspelt filter would look like one that matched."""
+        known = sorted({*names, "asOf"})
+        for name in self.http.query_params:
+            if name not in known and not _TRACKING.fullmatch(name):
+                near = get_close_matches(name[:80], known, n=1)
+                advice = f"Did you mean `{near[0]}`?" if near else f"It takes {', '.join(known)}."
+                raise invalid(f"This page has no parameter {name[:80]!r}. {advice}")
 
     @property
     def as_of(self) -> Json | None:

@@ -8,7 +8,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from kledger.web import wording
 from kledger.web.page_request import PageRequest, address
+from kledger.web.wording import clip
 from kledger_domain.errors import ErrorCode, Refusal, Unavailable
+from kledger_domain.units import field_words
 
 HEAVIEST_PAGE = 150_000
 _SHORTENINGS = (1, 2, 4, 12, 50)
@@ -68,7 +70,19 @@ def error_page(
 ) -> Response:
     """The page that explains an error. For status 401 it is the sign-in form."""
     usual, title = _status_and_title(error)
-    status = status or usual
+    status, message = status or usual, _message(request, error)
     if status == 401:
-        return render(request, "sign_in.html", status, problem=str(error), back=request.here())
-    return render(request, "error.html", status, title=title, message=str(error))
+        return render(request, "sign_in.html", status, problem=message, back=request.here())
+    lost = isinstance(error, Refusal) and "asOf" in error.field
+    return render(request, "error.html", status, title=title, message=message, lost=lost)
+
+
+def _message(request: PageRequest, error: Refusal | Unavailable) -> str:
+    """An error that points at what its reader typed, and not at a field of a GraphQL query."""
+    if isinstance(error, Unavailable):
+        return str(error)
+    if typed := next(filter(None, map(request.parameter, error.field)), None):
+        return f"“{clip(typed, 80)}” cannot be used. {error.message}"
+    if sent := next((name for name in reversed(error.field) if name in request.form), None):
+        return f"{field_words(sent).capitalize()}: {error.message}"
+    return error.message

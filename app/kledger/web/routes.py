@@ -28,7 +28,7 @@ Handler = Callable[[PageRequest], Response]
 _RUN_FORMS = {f"/runs/{{ref}}/{name}": handler for name, handler in forms.FORMS.items()}
 _PAGES: dict[str, Handler] = {
     "/": lists.home,
-    "/search": run_list.search,
+    "/search": run_list.runs,
     "/runs": run_list.runs,
     "/runs/{ref}/badge.svg": badges.badge,
     "/runs/{ref}/bundle.json": run.bundle,
@@ -43,6 +43,7 @@ _PAGES: dict[str, Handler] = {
     "/compare": problems.compare,
     "/queue": lists.queue,
     "/issues": lists.issues,
+    "/approvals": lists.approvals,
     "/events": lists.log,
     "/scores": scores.listing,
     "/scores/{name:path}": scores.page,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kledger.web.charts import COLOURS, Scale, size_scale, time_scale
-from kledger.web.wording import title_of, warnings_of
+from kledger.web.wording import code_of, warnings_of
 from kledger_domain.digests import Json, short
 
 
@@ -89,7 +89,7 @@ def _series(groups: list[Json], axis: str) -> list[Series]:
             code = run["implementation"]
             if size is not None and run["rank"] and run["primaryNs"] is not None and code:
                 traits = (
-                    title_of(code),
+                    code_of(run),
                     environment["card"],
                     ", ".join([*dtypes, *workload["settings"]]),
                     group["metric"],

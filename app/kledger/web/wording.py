@@ -5,17 +5,31 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from itertools import zip_longest
-from typing import Any
+from typing import Any, get_args
 
 from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
 from kledger_domain.digests import Json, short
-from kledger_domain.units import counted, credited, duration, moment, size, slowdown, times
+from kledger_domain.evidence.findings import KINDS, kind_of
+from kledger_domain.evidence.names import mentions
+from kledger_domain.manifests.run import Status
+from kledger_domain.units import (
+    counted,
+    credited,
+    duration,
+    field_words,
+    moment,
+    size,
+    slowdown,
+    times,
+)
 from kledger_domain.verification.kinds.module import EAGER
 
 _HTTPS = re.compile(r"https://[^\s/\\]\S*")
+_SAME_NAME = re.compile(r"Measured on (.{1,300}?), which says nothing about a claim for \1\.(?!\S)")
+_CODE = re.compile(rf"\b(?:{'|'.join([*KINDS, *(s for s in get_args(Status) if '_' in s)])})\b")
 _AGES = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
@@ -34,10 +48,41 @@ def title_of(named: Json | None) -> str:
     return str(named["title"] or named["name"]) if named else "unknown"
 
 
+def code_of(run: Json) -> str:
+    """Whose code a run timed: its implementation, with the evaluation or the baseline's host."""
+    title, evaluation, host = title_of(run["implementation"] or run), run["evaluation"], run["host"]
+    if evaluation and not mentions(title, evaluation):
+        return f"{evaluation} · {title}"
+    return f"{title} · {host}" if host and not mentions(title, host) else title
+
+
+def finding_name(code: str) -> str:
+    """A finding's name for readers."""
+    return kind_of(code).name
+
+
+def finding_meaning(code: str) -> str:
+    """What a finding with this code means."""
+    return kind_of(code).explanation
+
+
+def plainly(sentence: str) -> str:
+    """One of the ledger's stored messages, with plain words for its codes.
+
+    Recorded verdicts never change, so the one that named two models alike is reworded here.
+    """
+    sentence = _SAME_NAME.sub(
+        r"Measured on another model of \1 than the claim's, which says nothing about it.", sentence
+    )
+    return _CODE.sub(
+        lambda code: finding_name(code[0]) if code[0] in KINDS else words(code[0]).lower(), sentence
+    )
+
+
 def heading(run: Json) -> str:
     """A run's heading: what was computed and by which code, whatever its submitter called it."""
     if run["operation"] and run["implementation"]:
-        problem, code = title_of(run["operation"]), title_of(run["implementation"])
+        problem, code = title_of(run["operation"]), code_of(run)
         return " · ".join([problem, *(part for part in code.split(" · ") if part != problem)])
     return title_of(run)
 
@@ -67,22 +112,13 @@ def standing(run: Json) -> str:
 def warnings_of(run: Json) -> list[str]:
     """The warnings to show beside a run's time: its most serious problem, and its findings."""
     gravest = [] if standing(run) == run["evidenceLevel"].lower() else [standing(run)]
-    return gravest + [words(finding["code"]).lower() for finding in run["findings"]]
+    return gravest + [finding_name(finding["code"]).lower() for finding in run["findings"]]
 
 
 def over_eager(run: Json) -> float | None:
     """A run's speed-up over eager. An eager run has none: its ratio to another is only noise."""
     is_eager = (run["implementation"] or {}).get("interface") == EAGER
     return None if is_eager else run["speedupOverEager"]
-
-
-def may_have_trend(group: Json) -> bool:
-    """A cheap guess at whether a group has a trend: False if all its runs have the same date.
-
-    Finding the trends themselves would read every run of the problem.
-    """
-    moments = [run["observedAt"] for run in group["runs"]["nodes"] if run["rank"]]
-    return len(set(moments)) > 1 or group["rankedCount"] > max(len(moments), 1)
 
 
 def number(value: float) -> str:
@@ -136,6 +172,7 @@ def prose(context: Context, sentence: str) -> Markup:
     A `kledger` command in it gets this ledger's `--url`.
     """
     parts = re.split(r"`([^`]+)`", sentence)
+    parts[::2] = map(plainly, parts[::2])
     parts[1::2] = (Markup("<code>%s</code>") % context["request"].command(p) for p in parts[1::2])
     return Markup().join(parts)
 
@@ -150,6 +187,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     for function in (
         *(words, event_name, title_of, heading, standing, number, figure, times, moment, age),
         *(percent, clip, link, prose, indented, short, counted, credited, duration, size),
-        *(warnings_of, differing, breakable, slowdown, over_eager, may_have_trend, has_passed),
+        *(warnings_of, differing, breakable, slowdown, over_eager, has_passed, field_words),
+        *(code_of, finding_name, finding_meaning, plainly),
     )
 }

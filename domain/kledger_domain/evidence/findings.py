@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from kledger_domain.evidence.coverage import is_right_as_stated
 from kledger_domain.evidence.input_use import may_skip_input
@@ -16,9 +17,9 @@ from kledger_domain.manifests import (
     Workload,
     WorkloadCase,
 )
-from kledger_domain.units import duration, size
+from kledger_domain.units import duration, size, words
 from kledger_domain.verification.checks import WEAKNESS
-from kledger_domain.verification.hardware import card_name, floor_ns
+from kledger_domain.verification.hardware import card_name, card_of, floor_ns
 from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE, EAGER, INTERFACES
 from kledger_domain.verification.protocols import CUDA_TIMER
 from kledger_domain.verification.samples import RawSamples
@@ -40,12 +41,47 @@ BUSY_HOST = "BUSY_HOST"
 LAUNCH_BOUND = "LAUNCH_BOUND"
 UNVERIFIED_TIME = "UNVERIFIED_TIME"
 STALLS = "STALLS"
-CODES = (
-    *(FASTER_THAN_HARDWARE, SOURCE_CHANGED_SINCE_MEASURED, EXCESSIVE_SPEEDUP, NO_SOURCE, NOISY),
-    *(BUSY_HOST, LAUNCH_BOUND, FAILED_CHECK, WEAK_PROBLEM, UNVERIFIED_TIME, STALLS),
-    *(NOT_GENERAL, NO_OWN_KERNEL),
-)
-"""The findings that the ledger and its importers know of."""
+
+
+class Kind(NamedTuple):
+    """What a finding is called for readers, and what it means for any run that has it."""
+
+    name: str
+    explanation: str
+
+
+KINDS = {
+    FASTER_THAN_HARDWARE: Kind(
+        "Impossibly fast", "The GPU cannot read the input in the stated time, so it has no rank."
+    ),
+    SOURCE_CHANGED_SINCE_MEASURED: Kind(
+        "Source changed", "The module changed after it was timed, so the time may be of other code."
+    ),
+    EXCESSIVE_SPEEDUP: Kind(
+        "Excessive speed-up",
+        "A speed-up over 10× can be real, but is often a sign of skipped work.",
+    ),
+    NO_SOURCE: Kind("No source code", "Without the kernel's code, nobody can check the result."),
+    NOISY: Kind("Noisy timing", "The samples vary so much that small differences mean nothing."),
+    BUSY_HOST: Kind("Busy host", "Other work ran on the machine, and may have changed the times."),
+    LAUNCH_BOUND: Kind(
+        "Launch bound", "The call is so short that the time says more about launching the kernel."
+    ),
+    FAILED_CHECK: Kind("Failed check", "A check found outputs that differ from the reference's."),
+    WEAK_PROBLEM: Kind(
+        "Weak problem", "The output is the same for all inputs, so passing proves nothing."
+    ),
+    UNVERIFIED_TIME: Kind(
+        "Unverified time", "The times failed a cross-check, which does not prove any cheating."
+    ),
+    STALLS: Kind("Recurring stalls", "Slow calls recur, so the median understates the cost."),
+    NOT_GENERAL: Kind(
+        "Not general", "It is right on the problem as stated, and silently wrong on other inputs."
+    ),
+    NO_OWN_KERNEL: Kind("No own kernel", "None of the output came from a kernel of its own."),
+}
+"""The findings that the ledger and its importers know of, by code."""
+CODES = tuple(KINDS)
 
 # KernelBench's own threshold.
 _EXCESSIVE_FROM = 10
@@ -53,11 +89,18 @@ _NOISY_SHARE = 0.2
 # The finding costs a rank, so it needs more than what a host's noise can add to one side's mean.
 _STALLS_FROM, _STALLS_FROM_IF_BUSY = 1.5, 2.5
 _LAUNCH_BOUND_NS = 20_000
+# Well below what even an empty kernel takes, by any timer.
+_SHORTEST_ON_A_GPU_NS = 100
 # Any other dtype counts as nothing, which keeps the floor a lower bound.
 _BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2, "int16": 2}
 _BYTES |= {"int8": 1, "uint8": 1, "bool": 1}
 # Far beyond any GPU's memory; it keeps absurd shapes within a float.
 _MOST_BYTES = 10**30
+
+
+def kind_of(code: str) -> Kind:
+    """A finding's name and explanation. One that a source made up is named after its code."""
+    return KINDS.get(code) or Kind(words(code).capitalize(), "It was recorded with the run.")
 
 
 def derive_findings(
@@ -93,6 +136,11 @@ def derive_findings(
                 f"{card_name(hardware.label)} needs to read the {size(read)} of input."
             )
             found.append(Finding(FASTER_THAN_HARDWARE, message))
+    flagged = any(finding.code == FASTER_THAN_HARDWARE for finding in found)
+    on_a_gpu = hardware.architecture.startswith(("sm_", "gfx")) or card_of(hardware.label)
+    if time < _SHORTEST_ON_A_GPU_NS and on_a_gpu and not flagged:
+        message = f"{duration(time)} is less than any GPU needs to run a kernel. Check the unit."
+        found.append(Finding(FASTER_THAN_HARDWARE, message))
     mean = run.spec.timing.latency_ns.mean if run.spec.timing else None
     std = run.spec.std_ns
     if mean and std is not None and std > _NOISY_SHARE * mean:

@@ -1,6 +1,7 @@
-"""Deciding who owns an evaluation's or a host's name, since anyone can put any name in a run."""
+"""The names of evaluations and hosts: who owns one, since anyone can put any name in a run."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -26,3 +27,10 @@ def holder_of(uses: Iterable[Use]) -> str | None:
         until = math.inf if retracted_at is None else retracted_at
         standing_until[principal] = max(standing_until.get(principal, until), until)
     return next((name for name, until in standing_until.items() if until == math.inf), None)
+
+
+def mentions(title: str, name: str) -> bool:
+    """Whether a title already has a name as one of its parts: `ReLU · model-a sample 0`."""
+    return name in title and bool(
+        re.search(rf"(^| · ){re.escape(name)}( sample \d+)?($| · )", title)
+    )

@@ -15,6 +15,7 @@ from kledger_domain.kernelbench.definitions import (
     ModuleFile,
     implementation_of,
 )
+from kledger_domain.kernelbench.descriptions import description_of
 from kledger_domain.kernelbench.module_reader import read_module
 from kledger_domain.kernelbench.timings import digests_of, environment_of
 from kledger_domain.manifests.envelope import manifest
@@ -142,11 +143,17 @@ def release_bundle(release: Release, row: ReleaseRow) -> Json:
     return {
         "run": manifest("BenchmarkRun", name, f"{title} · {release.name}", spec),
         **definitions,
-        "operation": problem.operation,
+        "operation": _described(problem.operation, reference),
         "project": manifest("SoftwareProject", CUDA_L1_RESULTS, "CUDA-L1", project),
         "artifacts": [file.document() for file in (reference, kernel) if file],
         "provenance": {"source": _SOURCE},
     }
+
+
+def _described(operation: Json, reference: Artifact) -> Json:
+    """The release only numbers its problems. A description is metadata, so no digest covers it."""
+    text = description_of(reference.content)
+    return operation | {"metadata": operation["metadata"] | ({"description": text} if text else {})}
 
 
 def _problem(level: int, reference: Artifact) -> KernelBenchProblem:

@@ -40,12 +40,13 @@ def read_module(source: bytes) -> ProblemShape:
             f"The module has {len(source):,} bytes; the limit is {MAX_MODULE_BYTES:,}.",
         )
     try:
-        return _shape(_parse(source))
+        return _shape(parse_module(source))
     except (RecursionError, MemoryError):
         raise invalid("The module is nested too deeply to read. Simplify it.") from None
 
 
-def _parse(source: bytes) -> ast.Module:
+def parse_module(source: bytes) -> ast.Module:
+    """A module's syntax tree. Raises `Refusal`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

@@ -2,8 +2,10 @@
 
 import strawberry
 
-from kledger.api.types.common import Long, about
+from kledger.api.types.common import Long, about, resolver
+from kledger_domain.evidence.findings import kind_of
 from kledger_domain.evidence.levels import EvidenceLevel
+from kledger_domain.verification import verdicts
 
 
 @strawberry.type(description="One measured value of a run.")
@@ -51,7 +53,17 @@ class ProfiledKernel:
 @strawberry.type(description="An automatic warning on a run.")
 class Finding:
     code: str = about("The finding's code, such as `NOISY`.")
-    message: str = about("The finding's explanation.")
+    message: str = about("What was found in this run.")
+
+    @resolver("The finding's name for readers, such as `Noisy timing`.")
+    @staticmethod
+    def name(finding: strawberry.Parent[verdicts.Finding]) -> str:
+        return kind_of(finding.code).name
+
+    @resolver("What a finding with this code means.")
+    @staticmethod
+    def explanation(finding: strawberry.Parent[verdicts.Finding]) -> str:
+        return kind_of(finding.code).explanation
 
 
 @strawberry.type(description="The verdicts of a run's reruns, counted.")

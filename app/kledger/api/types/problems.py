@@ -5,12 +5,15 @@ import strawberry
 from kledger.api.types.common import Paged, ShownFrom, about, resolver
 from kledger.api.types.definitions import Operation
 from kledger.api.types.runs import ComparisonGroup, Run
-from kledger.api.types.trends import TrendConnection
+from kledger.api.types.trends import Shift, Trend, TrendConnection
 from kledger.views.paging import Page
+from kledger.views.problems import changes
 from kledger.views.problems.groups import ComparisonView, GroupView
 from kledger.views.problems.trends import list_trends
-from kledger.views.problems.view import ProblemView
+from kledger.views.problems.view import ProblemOrder, ProblemView
 from kledger_domain.evidence.comparison import ComparisonAnswer
+
+strawberry.enum(ProblemOrder, description="Sort problems by title, or by what they have most of.")
 
 
 @strawberry.type(description="A page of comparison groups.")
@@ -23,8 +26,15 @@ class Problem(ShownFrom[ProblemView]):
     id: strawberry.ID = about("The reference module's digest or, without one, the operation's.")
     title: str = about("The title or name of the problem's first operation.")
     family: str = about("The family of the problem's first operation.")
+    description: str | None = about("The first description that one of its operations has.")
     operations: list[Operation] = about("The problem's operations, in order of registration.")
     run_count: int = about("The number of runs in all of the problem's comparison groups.")
+    implementation_count: int = about("The number of implementations with a ranked run.")
+
+    @resolver("Whether `trends` has any trend.")
+    @staticmethod
+    def has_trends(problem: strawberry.Parent[ProblemView]) -> bool:
+        return changes.has_trends(problem.snapshot, problem.id)
 
     @resolver("The problem's comparison groups.")
     @staticmethod
@@ -46,7 +56,19 @@ class Problem(ShownFrom[ProblemView]):
 
 @strawberry.type(description="A page of problems.")
 class ProblemConnection(Paged, ShownFrom[Page[ProblemView]]):
-    nodes: list[Problem] = about("The problems, sorted by title.")
+    nodes: list[Problem] = about("The problems on this page.")
+
+
+@strawberry.type(description="A group's standing record, which was taken from other code.")
+class NewRecord(ShownFrom[changes.NewRecord]):
+    run: Run = about("The run that holds the record.")
+    previous: Run = about("The run that held it before, by `observedAt`.")
+
+
+@strawberry.type(description="A trend whose last shift made it slower.")
+class Regression(ShownFrom[changes.Regression]):
+    trend: Trend = about("The code, and the conditions under which it was timed.")
+    shift: Shift = about("Where it became slower, and by how much.")
 
 
 @strawberry.type(description="A field in which two runs differ.")

@@ -20,7 +20,8 @@ from kledger.api.types.common import (
 from kledger.api.types.definitions import Environment, Operation, Protocol, Workload
 from kledger.views.events import HISTORY, EventView, HistoryView
 from kledger.views.paging import Page
-from kledger.views.problems.groups import DatedRecordView, GroupView, RecordView
+from kledger.views.problems.changes import has_trends
+from kledger.views.problems.groups import DatedRecordView, GroupView, RecordView, StepView
 from kledger.views.reruns.view import RERUNS, RerunView, measured_in
 from kledger.views.runs import bundles as run_bundles
 from kledger.views.runs import citations
@@ -187,7 +188,11 @@ class Run(ShownFrom[RunView]):
     id: strawberry.ID = about("The run's id. It comes from the digest, so all ledgers agree.")
     digest: str = about("SHA-256 of the run's manifest, as KernelIndex computes it.")
     name: str = about("The manifest's name.")
-    title: str | None = about("The manifest's title.")
+    title: str | None = about("The manifest's title, then its evaluation if the title lacks that.")
+    evaluation: str | None = about(
+        "The evaluation that it names, which `evaluation(name:)` scores."
+    )
+    host: str | None = about("The host of the KernelBench timing file that it comes from.")
     aliases: list[str] = about("Other ids of the run, such as KernelIndex's.")
     external_id: str | None = about("The run's id at the source that it was imported from.")
     authors: list[definitions.Author] = about("The authors of the run or its implementation.")
@@ -197,6 +202,7 @@ class Run(ShownFrom[RunView]):
         "What to head the run with: its `status`, or else `failed_a_check` if it is stated as "
         "passed and was found wrong, or `passed_without_timing`."
     )
+    cause: str | None = about("Why it failed or was not checked, if its samples or its log say.")
     observed_at: datetime = about("When the run was measured, according to its manifest.")
     published_at: datetime = about("When its source published it, or else when it was ingested.")
     ingested_by: str = about("The principal who first submitted the run.")
@@ -344,6 +350,12 @@ class DatedRecord(ShownFrom[DatedRecordView]):
     beaten_at: datetime | None = about("When the next holder was observed; null while it stands.")
 
 
+@strawberry.type(description="A time that was a group's record, and when it was observed.")
+class RecordStep(ShownFrom[StepView]):
+    observed_at: datetime = about("When the run that set the record was measured.")
+    ns: float = about("Its time in nanoseconds.")
+
+
 @strawberry.type(description="Runs of one workload, protocol, environment and metric.")
 class ComparisonGroup(ShownFrom[GroupView]):
     id: strawberry.ID = about("The group's id, which exists even if its workload is missing.")
@@ -355,6 +367,17 @@ class ComparisonGroup(ShownFrom[GroupView]):
     environment: Environment = about("The environment that its runs share.")
     run_count: int = about("The number of runs in the group, ranked or not.")
     ranked_count: int = about("The number of ranked runs in the group.")
+    record_count: int = about("The number of records by `observedAt`, from the first.")
+
+    @resolver("Whether `Problem.trends` has a trend in this group.")
+    @staticmethod
+    def has_trends(group: strawberry.Parent[GroupView]) -> bool:
+        return has_trends(group.snapshot, group.problem, group.id)
+
+    @resolver("The record's times from first to last. More than `first` are thinned out evenly.")
+    @staticmethod
+    def record_steps(group: strawberry.Parent[GroupView], first: int = 100) -> list[RecordStep]:
+        return RecordStep.of(group.record_steps(first))
 
     @resolver("The group's runs, fastest first. `bestOnly` keeps the best of each implementation.")
     @staticmethod

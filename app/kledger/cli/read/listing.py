@@ -14,13 +14,17 @@ from kledger_domain.digests import Json, short
 from kledger_domain.units import words
 
 ROW = """id digest name title status outcome observedAt hardware card headline primaryNs rank
-comparisonKey evidenceLevel contradicted stale findings { code message } retraction { at }
-supersession { at } workload { summary }"""
-_SEARCH = f"""query($text: String!, $first: Int!, $after: String) {{
-  search(text: $text, first: $first, after: $after) {{
+evaluation host comparisonKey evidenceLevel contradicted stale findings { code message }
+retraction { at } supersession { at } workload { summary }"""
+_SEARCH = f"""
+query($text: String!, $filter: RunFilter, $order: RunOrder, $first: Int!, $after: String) {{
+  search(text: $text, filter: $filter, orderBy: $order, first: $first, after: $after) {{
     nodes {{ {ROW} }} pageInfo {{ hasNextPage endCursor }}
   }}
 }}"""
+_HINTS = """query($text: String!, $filter: RunFilter, $order: RunOrder) {
+  search(text: $text, filter: $filter, orderBy: $order) { hints }
+}"""
 
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many to list; 0 is all.")]
 
@@ -49,27 +53,38 @@ def runs(
         tell("No run matches." if chosen else "There are no runs. Add some with `kledger import`.")
 
 
+@with_filters
 @with_common
 def search(
     common: Common,
+    chosen: Chosen,
     text: Annotated[
         list[str],
         typer.Argument(
             metavar="TEXT...",
-            help="Words, m=128, a digest, or gpu: dtype: level: source: author: filters.",
+            help="Words, m=128, a digest, or gpu: dtype: level: source: author: finding: filters.",
         ),
     ],
+    order: Annotated[
+        Literal["best", "newest", "oldest", "fastest", "ingested"],
+        typer.Option(
+            case_sensitive=False, help="Sort by match, date measured, speed or log order."
+        ),
+    ] = "best",
     limit: Limit = 20,
 ) -> None:
     """Find runs, best match first."""
-    variables = {"text": " ".join(text)}
+    sort = None if order == "best" else order.upper()
+    variables = {"text": " ".join(text), "filter": dict(chosen), "order": sort}
     with common.connect() as client:
         found = nodes(client, _SEARCH, variables, _page(limit))
         listed = list(islice(found, limit + 1 if limit else None))
-        hinted = client.query("query($text: String!) { search(text: $text) { hints } }", variables)
+        hinted = client.query(_HINTS, variables)
     _print(listed, limit, common.as_json)
     for hint in hinted["search"]["hints"]:
         tell(hint)
+    if chosen and not listed:
+        tell("No run matches both the text and the filters.")
 
 
 def _page(limit: int) -> int:
@@ -93,7 +108,9 @@ def _print(listed: list[Json], limit: int, as_json: bool) -> None:
             )
             for run in shown
         ]
-        print_runs(shown, rows, ("Run", "Title", "GPU", "Result", "Rank", "Evidence", "Remarks"))
+        print_runs(
+            shown, rows, ("Run", "Title", "Hardware", "Result", "Rank", "Evidence", "Remarks")
+        )
     if len(listed) > len(shown):
         tell(f"These are the first {limit:,}. --limit 0 lists all.")
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,7 @@ from kledger_domain.units import credited, duration, moment, size, words
 if TYPE_CHECKING:
     from kledger import Client
 
+_CAUSE_LINES = 10
 _POST = "id author body evidenceUrl createdAt hidden hiddenReason"
 _LISTS = {
     "attestations": f"{_POST} type observedNs environmentSummary",
@@ -103,13 +105,14 @@ def _print_text(text: str) -> None:
 
 SELECTION = """
 id digest name title aliases externalId status outcome observedAt publishedAt ingestedBy position
+evaluation host cause
 primary { metric statistic unit value sampleCount } primaryNs headline
 measurements { metric statistic unit value sampleCount }
 correctness { comparator maximumAbsoluteError maximumRelativeError matchedRatio }
 trials { name outcome detail } kernels { name origin share } ownShare
 sourceNative sourceMetrics { name value }
 authors { name github } sourceRefs { url }
-operation { digest name title family authors { name github } sourceRefs { url } }
+operation { digest name title description family authors { name github } sourceRefs { url } }
 workload { digest summary comparator cases axes { name value } tensors { name dtype shape }
   scalars { name value } }
 implementation { digest name title language interface revision license sourceDigest }
@@ -119,7 +122,7 @@ environment { digest architecture fields { name value } }
 hardware card timer source { slug name license attribution url terms }
 artifacts { digest name size approved role }
 comparisonKey rank unrankedReasons speedupOverEager evidenceLevel evidenceReasons tally { summary }
-contradicted stale findings { code message }
+contradicted stale findings { code name message explanation }
 retraction { actor at reason } supersession { actor at reason byDigest }
 resultOf { id run { digest } } rerunRefusal { code message } permalink citation manifest
 """
@@ -132,14 +135,15 @@ def print_run(run: Json) -> None:
     say(title_of(run), "bold")
     for line, style in _summary(run):
         say(line, style)
-    _section("Findings", ((found["code"], found["message"]) for found in run["findings"]))
+    _section("Findings", _findings(run))
     _section("Evidence", ([reason] for reason in run["evidenceReasons"]))
     _section("Identity", _identity(run))
     _section("Correctness", _correctness(run), _without_check(run))
     _section("Workload", _workload(run["workload"]), "The ledger lacks this run's workload.")
     _section("Measurements", _measurements(run), "The run has no measurements.")
     _section("Protocol", [*_fields(run["protocol"]), ("timed with", run["timer"])])
-    _section("Environment", [("gpu", _gpu(run)), *_fields(run["environment"])])
+    device = "device" if run["environment"]["architecture"] == "cpu" else "gpu"
+    _section("Environment", [(device, _gpu(run)), *_fields(run["environment"])])
     _section("Artifacts", map(_artifact, run["artifacts"]), "No artifacts came with this run.")
     _section("Reruns", _reruns(run), _without_reruns(run))
     _section("Attestations", _posts(run["attestations"], "type"), "No attestations yet.")
@@ -150,6 +154,14 @@ def print_run(run: Json) -> None:
     ref = short(run["digest"])
     say()
     say(f"More: kledger show {ref} --manifest, kledger history {ref}, kledger report {ref}", "dim")
+    if run["evaluation"]:
+        say(f"Its evaluation's score: kledger score {shlex.quote(run['evaluation'])}", "dim")
+
+
+def _findings(run: Json) -> Rows:
+    for found in run["findings"]:
+        yield found["code"], f"{found['name']}. {found['message']}"
+        yield "", found["explanation"]
 
 
 def _section(title: str, rows: Rows, otherwise: str | None = None) -> None:
@@ -172,6 +184,7 @@ def _summary(run: Json) -> Iterator[tuple[str, str]]:
         yield f"{run['headline']}, {primary['statistic']}{count}", "bold"
     stale = ", not re-observed recently" if run["stale"] else ""
     yield f"{run['outcome']}, {words(run['evidenceLevel'])} evidence{stale}", ""
+    yield from ((line, "") for line in (run["cause"] or "").splitlines()[:_CAUSE_LINES])
     if run["contradicted"]:
         yield f"Contradicted: {run['tally']['summary']}", "bold red"
     for name, done in (("retraction", "Retracted"), ("supersession", "Superseded")):
@@ -199,9 +212,12 @@ def _identity(run: Json) -> Rows:
         "name": run["name"],
         "aliases": ", ".join(run["aliases"]),
         "operation": operation and f"{title_of(operation)} ({operation['family']})",
+        "description": operation and operation["description"],
         "problem by": operation and _authors(operation),
         "problem from": operation and _origins(operation),
         "implementation": title_of(code) if code else "unknown",
+        "evaluation": run["evaluation"],
+        "host": run["host"],
         "authors": _authors(run),
         "origin": _origins(run),
         "language": code and code["language"],

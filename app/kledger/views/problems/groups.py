@@ -10,16 +10,17 @@ from sqlalchemy import bindparam, or_, select
 
 from kledger.views.events import EventView, fetch_events
 from kledger.views.facts import run_facts
-from kledger.views.paging import Page, latest, numbered_page
+from kledger.views.paging import Page, check_size, latest, numbered_page
 from kledger.views.runs.bundles import claim_with_samples
 from kledger.views.runs.lookup import require_run
 from kledger.views.runs.view import RUNS, RunView
 from kledger.views.snapshot import Snapshot
 from kledger.views.standings import Record
-from kledger.views.tables import among, runs
+from kledger.views.tables import NO_TIME, among, runs
 from kledger_domain.digests import short
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.comparison import ComparedRun, RunComparison, compare_bundles
+from kledger_domain.proofs.entries import from_micros
 from kledger_domain.units import duration
 
 _BY_SEQ = RUNS.where(among(runs.c.seq))
@@ -83,6 +84,13 @@ class DatedRecordView(NamedTuple):
     beaten_at: datetime | None
 
 
+class StepView(NamedTuple):
+    """A time that was its group's record, and when it was measured."""
+
+    observed_at: datetime
+    ns: float
+
+
 def fetch_by_seq(snapshot: Snapshot, seqs: Collection[int]) -> dict[int, RunView]:
     """Load runs by `seq`, the position at which each was ingested."""
     return {row.seq: RunView(snapshot, row) for row in snapshot.rows_for(_BY_SEQ, seqs)}
@@ -142,6 +150,19 @@ class GroupView:
         found = [run for seq in seqs if (run := self.snapshot.load(fetch_by_seq, seq, seqs.copy))]
         ends = (run.observed_at for run in found[1:])
         return [DatedRecordView(*record) for record in zip_longest(found, ends)]
+
+    @property
+    def record_count(self) -> int:
+        """The number of records by the dates of observation."""
+        return len(self._member.standings.records_by_date)
+
+    def record_steps(self, first: int) -> list[StepView]:
+        """Return at most `first` record times, evenly spread from the earliest to the standing."""
+        check_size(self.snapshot, first)
+        timed = [held for held in self._member.standings.records_by_date if held.sort_ns < NO_TIME]
+        count = min(first, len(timed))
+        kept = (timed[-1 - n * (len(timed) - 1) // max(count - 1, 1)] for n in range(count))
+        return [StepView(from_micros(held.observed), held.sort_ns) for held in kept][::-1]
 
 
 def find_group(snapshot: Snapshot, key: str) -> GroupView | None:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from enum import StrEnum
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Executable, Integer, bindparam, exists, func, select
+from sqlalchemy import Executable, Integer, bindparam, case, exists, func, select
 
 from kledger.views import operations, words
 from kledger.views.definitions import OperationView, fetch_definitions
@@ -23,15 +24,32 @@ _GROUPS_OF = (
     .where(runs.c.problem == bindparam("problem"), at_position(runs))
     .group_by(runs.c.group_id)
 )
-_RUN_COUNTS = (
-    select(runs.c.problem, func.count())
+
+
+class ProblemOrder(StrEnum):
+    """How to sort problems: by title, or by their numbers of runs or of ranked implementations."""
+
+    TITLE = "TITLE"
+    MOST_RUNS = "MOST_RUNS"
+    MOST_IMPLEMENTATIONS = "MOST_IMPLEMENTATIONS"
+
+
+_COUNTED = {
+    ProblemOrder.MOST_RUNS: func.count(),
+    ProblemOrder.MOST_IMPLEMENTATIONS: func.count(
+        case((runs.c.ranked, runs.c.implementation_digest)).distinct()
+    ),
+}
+_COUNTS = {
+    order: select(runs.c.problem, count)
     .where(among(runs.c.problem), at_position(runs))
     .group_by(runs.c.problem)
-)
+    for order, count in _COUNTED.items()
+}
 
 
-def _run_counts(snapshot: Snapshot, problems: Collection[str]) -> dict[str, int]:
-    return {row[0]: row[1] for row in snapshot.rows_for(_RUN_COUNTS, problems)}
+def _counts(snapshot: Snapshot, problems: Collection[str], of: ProblemOrder) -> dict[str, int]:
+    return {row[0]: row[1] for row in snapshot.rows_for(_COUNTS[of], problems)}
 
 
 class ProblemView:
@@ -43,12 +61,21 @@ class ProblemView:
         self.id = operations[0].problem_id
         self.title = operations[0].title or operations[0].name
         self.family = operations[0].family
+        self.description = next((one.description for one in operations if one.description), None)
+
+    def _count(self, of: ProblemOrder) -> int:
+        seen = self.snapshot.seen[ProblemView]
+        return self.snapshot.load(_counts, self.id, lambda: (p.id for p in seen), of) or 0
 
     @property
     def run_count(self) -> int:
         """The number of runs of this problem, on any workload and hardware."""
-        seen = self.snapshot.seen[ProblemView]
-        return self.snapshot.load(_run_counts, self.id, lambda: (p.id for p in seen)) or 0
+        return self._count(ProblemOrder.MOST_RUNS)
+
+    @property
+    def implementation_count(self) -> int:
+        """The number of implementations that have a ranked run of this problem."""
+        return self._count(ProblemOrder.MOST_IMPLEMENTATIONS)
 
     @lazy
     def _first_members(self) -> list[int]:
@@ -76,7 +103,9 @@ def _problems(snapshot: Snapshot, ids: list[str]) -> list[ProblemView]:
 
 
 @cache
-def _statements(word_count: int, has_runs: bool | None) -> tuple[Executable, Executable]:
+def _statements(
+    word_count: int, has_runs: bool | None, order: ProblemOrder
+) -> tuple[Executable, Executable]:
     """The statements for a page of the matching problems, and for their number."""
     conditions = [problems.c.since <= _POSITION]
     named = (problem_names.c.id == problems.c.id, problem_names.c.since <= _POSITION)
@@ -86,10 +115,12 @@ def _statements(word_count: int, has_runs: bool | None) -> tuple[Executable, Exe
     if has_runs is not None:
         any_run = exists().where(runs.c.problem == problems.c.id, at_position(runs))
         conditions.append(any_run if has_runs else ~any_run)
+    listed = select(problems.c.id).where(*conditions)
+    if order in _COUNTED:
+        count = select(_COUNTED[order]).where(runs.c.problem == problems.c.id, at_position(runs))
+        listed = listed.order_by(count.scalar_subquery().desc())
     page = (
-        select(problems.c.id)
-        .where(*conditions)
-        .order_by(problems.c.sort_title, problems.c.id)
+        listed.order_by(problems.c.sort_title, problems.c.id)
         .offset(bindparam("start", type_=Integer))
         .limit(bindparam("limit", type_=Integer))
     )
@@ -97,13 +128,18 @@ def _statements(word_count: int, has_runs: bool | None) -> tuple[Executable, Exe
 
 
 def list_problems(
-    snapshot: Snapshot, text: str | None, has_runs: bool | None, first: int, after: str | None
+    snapshot: Snapshot,
+    text: str | None,
+    has_runs: bool | None,
+    order: ProblemOrder,
+    first: int,
+    after: str | None,
 ) -> Page[ProblemView]:
-    """Return a page of the problems that have all of a text's words in their names, by title."""
+    """Return a page of the problems that have all of a text's words in names or descriptions."""
     wanted = set(words.split(text or ""))
     if len(wanted) > _MOST_WORDS or len(text or "") > 1000:
         raise invalid(f"Give at most {_MOST_WORDS} words, in 1,000 characters.", "text")
-    page, count = _statements(len(wanted), has_runs)
+    page, count = _statements(len(wanted), has_runs, order)
     # A word has only letters and digits, so LIKE takes it as it is.
     given = {f"word_{index}": f"%{word}%" for index, word in enumerate(wanted)}
 

@@ -10,10 +10,11 @@ from sqlalchemy import bindparam, select, update
 from kledger.store import blobs
 from kledger.store.database import Transaction
 from kledger.store.mapper import Recorded
-from kledger.views import tables
+from kledger.views import tables, words
 from kledger.views.operations import keys_of, name_key
 from kledger.views.projection.versions import RowValues, Versions
 from kledger.views.tables import among, current
+from kledger.views.traits import MAX_VALUE_CHARS
 from kledger_domain.aggregates import Definition, Run
 from kledger_domain.aggregates.run import FileRef
 from kledger_domain.bundles import decode_manifest
@@ -146,7 +147,12 @@ def project_operations(transaction: Transaction, batch: Sequence[Recorded]) -> N
             called = " ".join(
                 [title, name_key(operation.metadata.name), name_key(operation.spec.family)]
             )
-            names.append({"id": operation.problem, "names": called, "since": entry.position})
+            described = " ".join(words.split(operation.metadata.description or ""))
+            names += (
+                {"id": operation.problem, "names": text, "since": entry.position}
+                for text in (called, described[:MAX_VALUE_CHARS])
+                if text
+            )
     transaction.insert_new(tables.operation_keys, keys)
     transaction.insert_new(tables.problem_names, names)
     transaction.insert_new(tables.problems, problems)

@@ -1,6 +1,7 @@
 """One run's view row and search words, derived from its facts and the definitions at hand."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import NamedTuple
 
 import orjson
@@ -20,9 +21,11 @@ from kledger.views.traits import (
 )
 from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.evidence.findings import derive_findings, findings_in, is_score
+from kledger_domain.evidence.names import mentions
 from kledger_domain.evidence.ranking import group_of, sort_key, tie_interval, unranked_reasons
 from kledger_domain.evidence.scores import evaluation_of, host_of
 from kledger_domain.evidence.speedups import speedup_in, why_no_speedup
+from kledger_domain.kernelbench.timings import PUBLISHED_SOURCE
 from kledger_domain.manifests import (
     BenchmarkRun,
     ExecutionEnvironment,
@@ -34,6 +37,7 @@ from kledger_domain.manifests import (
 )
 from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import to_micros
+from kledger_domain.trends.series import lineage_of
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.kinds.module import EAGER
 from kledger_domain.verification.rules.common import is_ours
@@ -172,6 +176,8 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "ranked": not facts.unranked,
         "contradicted": assessment.contradicted,
         "eager": eager,
+        "rerunnable": spec.status == "passed" and facts.retraction is None,
+        "series": _series(run, implementation) if implementation else None,
         "sort_ns": sort_key(run),
         "value": primary.value if primary else None,
         "tie_low": tie_low,
@@ -184,6 +190,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "finding_codes": " ".join(codes),
         "metric": metric_key(run),
         "evaluation": evaluation_of(run),
+        "host": host_of(run, parts.environment) if _is_from_a_timing_file(run) else None,
         "baseline_host": host_of(run, parts.environment) if eager else None,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
@@ -200,13 +207,35 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "protocol_digest": spec.protocol_digest,
         "environment_digest": spec.environment_digest,
         "name": run.metadata.name,
-        "title": run.metadata.title,
+        "title": _title(run),
         "external_id": native.external_id if native else None,
         "source_key": details.source,
         "stored_facts": orjson.dumps(facts),
         "stored_manifest": state.stored_manifest,
     }
-    return Derived(row, _words(run, parts, [*dtypes, slug or ""]), [traits, authors], missing)
+    found = _words(run, parts, [*dtypes, slug or ""]).union(*map(words.finding_words, codes))
+    return Derived(row, found, [traits, authors], missing)
+
+
+def _is_from_a_timing_file(run: BenchmarkRun) -> bool:
+    native = run.spec.source_native
+    return bool(native and native.benchmark and native.source == PUBLISHED_SOURCE["slug"])
+
+
+def _title(run: BenchmarkRun) -> str | None:
+    """The manifest's title, and then the evaluation: all evaluations name their files alike."""
+    title, evaluation = run.metadata.title, evaluation_of(run)
+    if evaluation and not mentions(title or "", evaluation):
+        return f"{title or run.metadata.name} · {evaluation}"
+    return title
+
+
+def _series(run: BenchmarkRun, implementation: ImplementationRevision) -> int | None:
+    """A key for the run's code, in any version, under its conditions; None if it has no trend."""
+    spec, lineage = run.spec, lineage_of(implementation)
+    conditions = (spec.workload_digest, spec.protocol_digest, spec.environment_digest)
+    digest = sha256(orjson.dumps([lineage, evaluation_of(run), conditions])).digest()
+    return int.from_bytes(digest[:8], signed=True) if lineage else None
 
 
 def _authors(run: BenchmarkRun, implementation: ImplementationRevision | None) -> Traits:
@@ -242,13 +271,14 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
 
 def _words(run: BenchmarkRun, parts: _Definitions, extra: list[str]) -> set[str]:
     hardware = parts.environment.spec.hardware
-    texts = [run.metadata.title or run.metadata.name, hardware.architecture, *extra]
+    texts = [_title(run) or run.metadata.name, hardware.architecture, *extra]
     texts += [hardware.label, card_name(hardware.label)]
     found = words.size_words(parts.operation, parts.workload) | words.credit_words(run.metadata)
     if operation := parts.operation:
         problem = f"{operation.metadata.title or operation.metadata.name} {operation.spec.family}"
         # The problem's authors are searchable, but not as authors of the run.
         found |= words.problem_words(problem) | words.credit_words(operation.metadata, words.LINK)
+        found |= words.description_words(operation.metadata.description or "")
     if implementation := parts.implementation:
         entry = implementation.spec.callable
         title = implementation.metadata.title or implementation.metadata.name

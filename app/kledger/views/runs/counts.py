@@ -60,9 +60,16 @@ def count_runs(snapshot: Snapshot, by: Sequence[RunDimension], query: RunFilter)
 
     The counts in one answer that have the same filter share one pass over the runs.
     """
+    sets = snapshot.load(_runs_by_set, orjson.dumps(resolve_filter(snapshot, query)), tuple)
+    return count_sets(snapshot, by, sets or ())
+
+
+def count_sets(
+    snapshot: Snapshot, by: Sequence[RunDimension], sets: Sequence[AnyRow]
+) -> list[RunCount]:
+    """Turn the numbers of runs with each set of traits into counts by some dimensions."""
     if len(set(by)) < len(by):
         raise invalid("Name each dimension once.", "by")
-    sets = snapshot.load(_runs_by_set, orjson.dumps(resolve_filter(snapshot, query)), tuple) or ()
     dimensions = [_values_by_set(snapshot, dimension) for dimension in by]
     counts: Counter[tuple[str, ...]] = Counter() if by else Counter({(): 0})
     for key, number in sets:

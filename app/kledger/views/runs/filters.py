@@ -70,7 +70,8 @@ _EXACT: dict[str, str] = {
 """The filter fields that match whole values, each with the dimension that it filters."""
 
 
-def _has(dimension: str, value: ColumnElement[bool]) -> ColumnElement[bool]:
+def has_trait(dimension: str, value: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Build the condition that a run has a trait in this dimension that meets `value`."""
     column = runs.c.author_traits if dimension == AUTHOR else runs.c.traits
     return column.in_(select(traits.c.key).where(traits.c.dimension == str(dimension), value))
 
@@ -81,19 +82,22 @@ def _time(parameter: str) -> Any:
 
 _QUEUED = select(reruns.c.seq).where(at_position(reruns), reruns.c.state == RerunState.QUEUED.value)
 CONDITIONS: dict[str, ColumnElement[bool]] = {
-    **{name: _has(dimension, among(traits.c.value, name)) for name, dimension in _EXACT.items()},
-    "author": _has(AUTHOR, traits.c.value == bindparam("author")),
+    **{
+        name: has_trait(dimension, among(traits.c.value, name))
+        for name, dimension in _EXACT.items()
+    },
+    "author": has_trait(AUTHOR, traits.c.value == bindparam("author")),
     "problems": among(runs.c.problem, "problems"),
-    "family": _has(RunDimension.FAMILY, among(traits.c.value, "family")),
-    "hardware": _has(HARDWARE, among(traits.c.value, "hardware")),
-    "level": _has(RunDimension.EVIDENCE_LEVEL, traits.c.value == bindparam("level")),
+    "family": has_trait(RunDimension.FAMILY, among(traits.c.value, "family")),
+    "hardware": has_trait(HARDWARE, among(traits.c.value, "hardware")),
+    "level": has_trait(RunDimension.EVIDENCE_LEVEL, traits.c.value == bindparam("level")),
     "comparison_key": runs.c.comparison_key == bindparam("comparison_key"),
     "observed_after": runs.c.observed >= _time("observed_after"),
     "observed_before": runs.c.observed < _time("observed_before"),
     "contradicted": CONTRADICTED,
     "not contradicted": ~runs.c.contradicted,
-    "has_finding": _has(RunDimension.FINDING, traits.c.value > NONE),
-    "not has_finding": _has(RunDimension.FINDING, traits.c.value == NONE),
+    "has_finding": has_trait(RunDimension.FINDING, traits.c.value > NONE),
+    "not has_finding": has_trait(RunDimension.FINDING, traits.c.value == NONE),
     "queued": runs.c.seq.in_(_QUEUED),
     "not queued": runs.c.seq.not_in(_QUEUED),
     "stale": runs.c.fresh <= _time("stale_before"),

@@ -22,7 +22,7 @@ class RunOrder(StrEnum):
     INGESTED = "INGESTED"
 
 
-_ORDERS = {
+ORDERS = {
     RunOrder.NEWEST: Order("newest", (runs.c.observed, runs.c.seq), descending=True),
     RunOrder.OLDEST: Order("oldest", (runs.c.observed, runs.c.seq)),
     RunOrder.FASTEST: Order("fastest", (runs.c.sort_ns, runs.c.seq)),
@@ -67,5 +67,5 @@ def list_runs(
     if ON_TRAITS.intersection(names):
         seqs = [row.seq for row in snapshot.rows(_some_matches(names), **values)]
         listing = _NAMED if len(seqs) <= _FEW else listing
-    page = listing.page(snapshot, _ORDERS[order], first, after, RunView, seqs=seqs, **values)
+    page = listing.page(snapshot, ORDERS[order], first, after, RunView, seqs=seqs, **values)
     return replace(page, count=partial(_listing(names).count, snapshot, **values), hints=hints)

@@ -62,6 +62,7 @@ _KEY_COLUMNS = {
 } | {"source": "source_key"}
 # For this few runs, one query for all their definitions is faster than one for each role.
 _FEW_RUNS = 3
+_LARGEST_LOG_READ, _LONGEST_CAUSE = 2**20, 2000
 
 
 class CorrectionView:
@@ -141,6 +142,8 @@ class RunView:
     comparison_key: str | None
     problem: str | None
     module: str | None
+    evaluation: str | None
+    host: str | None
     pair_key: str | None
     implementation_digest: str
     protocol_digest: str
@@ -220,7 +223,8 @@ class RunView:
     def authors(self) -> list[Author]:
         """Those whom it or its implementation credits, each once."""
         of_code = self.implementation.authors if self.implementation else []
-        both = [*(self.model.metadata.authors or []), *of_code]
+        own = self.model.metadata.authors if "authors" in self.document["metadata"] else None
+        both = [*(own or []), *of_code]
         return list({(a.name, a.github): a for a in both if a.name or a.github}.values())
 
     @property
@@ -430,6 +434,19 @@ class RunView:
     def _raw_samples(self) -> RawSamples | None:
         artifact = self.artifact(self.model.spec.samples_digest)
         return own_samples(artifact.content) if artifact else None
+
+    @property
+    def cause(self) -> str | None:
+        """Why it failed or was not checked, from its raw samples or else the start of its log."""
+        if self.status == "passed" or self.outcome == "passed_without_timing":
+            return None
+        if self._raw_samples and self._raw_samples.check.cause:
+            return self._raw_samples.check.cause
+        log = self.artifact(self.document["spec"].get("evidence", {}).get("logs", {}).get("digest"))
+        if log is None or log.size > _LARGEST_LOG_READ or b"\0" in log.content:
+            return None
+        text = log.content.decode(errors="replace").strip()
+        return text[:_LONGEST_CAUSE] + "…" * (len(text) > _LONGEST_CAUSE) or None
 
     @property
     def trials(self) -> list[Trial]:

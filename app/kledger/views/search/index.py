@@ -1,6 +1,6 @@
 """Terms as statements on the database's own full-text index: FTS5, or GIN on PostgreSQL."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -20,16 +20,27 @@ from sqlalchemy import (
     union_all,
 )
 
+from kledger.store.database import AnyRow
 from kledger.views import words
 from kledger.views.definitions import all_of_role
 from kledger.views.paging import Listing, Order, Page
-from kledger.views.runs.filters import CONDITIONS, RunFilter, resolve_filter
+from kledger.views.runs.filters import CONDITIONS, RunFilter, has_trait, resolve_filter
+from kledger.views.runs.lists import ORDERS, RunOrder
 from kledger.views.runs.view import RunView
-from kledger.views.search.terms import Term
+from kledger.views.search.terms import Search, Term
 from kledger.views.snapshot import Snapshot
-from kledger.views.tables import among, at_position, runs, search
+from kledger.views.tables import among, at_position, runs, search, traits
+from kledger.views.traits import HARDWARE, RunDimension
 
+Resolved = tuple[Sequence[str], dict[str, Any]]
+"""The names of some conditions, and their parameters."""
+
+# A filter in the text has a parameter of its own, since one of its kind may be given beside it.
 _CONDITIONS = CONDITIONS | {
+    "typed_hardware": has_trait(HARDWARE, among(traits.c.value, "typed_hardware")),
+    "typed_dtype": has_trait(RunDimension.DTYPE, among(traits.c.value, "typed_dtype")),
+    "typed_source": has_trait(RunDimension.SOURCE, among(traits.c.value, "typed_source")),
+    "typed_level": runs.c.level == bindparam("typed_level"),
     "named": among(runs.c.seq, "named"),
     "time": runs.c.sort_ns.between(bindparam("from_ns"), bindparam("to_ns")),
 }
@@ -41,17 +52,24 @@ _MOST_RUNS_READ = 20_000
 
 
 def best_page(
-    snapshot: Snapshot, terms: list[Term], near_ns: float | None, first: int, after: str | None
+    snapshot: Snapshot,
+    asked: Search,
+    chosen: Resolved,
+    sort: RunOrder | None,
+    first: int,
+    after: str | None,
 ) -> Page[RunView]:
-    """Return a page of the runs that match every term.
+    """Return a page of the runs that match every term, and the `chosen` filter.
 
-    Best first: whole words before prefixes and credits, short problem titles, ranked runs, and
-    then the shortest time, or the one that is nearest to `near_ns`.
+    Without a `sort`, the best come first: whole words before prefixes and credits, short problem
+    titles, ranked runs, and then the shortest time, or the nearest to the one asked for.
     """
-    names, values = _parameters(snapshot, terms)
+    (names, values), near_ns = _parameters(snapshot, asked.terms, chosen), asked.near_ns
     plan = partial(_plan, names, snapshot.reader.is_sqlite, by_distance=near_ns is not None)
     listing, order = plan()
-    if "words" in names:
+    if sort:
+        order = ORDERS[sort]
+    elif "words" in names:
         # Prefixes cost the index most, and matter only if whole words do not fill the page.
         exact, exact_order = plan(way="exactly")
         page = exact.page(snapshot, exact_order, first, after, RunView, near_ns=near_ns, **values)
@@ -65,6 +83,12 @@ def has_hit(snapshot: Snapshot, terms: list[Term]) -> bool:
     names, values = _parameters(snapshot, terms)
     listing, _ = _plan(names, snapshot.reader.is_sqlite)
     return listing.page(snapshot, _ANY_ORDER, 0, None, RunView, **values).page_info.has_next_page
+
+
+def hits_by_traits(snapshot: Snapshot, terms: list[Term], chosen: Resolved) -> Sequence[AnyRow]:
+    """Count the runs that match every term and a filter, by the key of their set of traits."""
+    names, values = _parameters(snapshot, terms, chosen)
+    return snapshot.rows(_traits_statement(names, snapshot.reader.is_sqlite), **values)
 
 
 def words_of_hits(snapshot: Snapshot, terms: list[Term]) -> set[str]:
@@ -88,15 +112,21 @@ def best_subset(snapshot: Snapshot, required: list[Term], optional: list[Term]) 
     return [term for n, term in enumerate(optional, 1) if bits >> (len(optional) - n) & 1]
 
 
-def _parameters(snapshot: Snapshot, terms: list[Term]) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The names of the conditions that the terms set, and their values."""
+def _parameters(
+    snapshot: Snapshot, terms: list[Term], chosen: Resolved = ((), {})
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names of the conditions that the terms and a filter set, and their values."""
     filters = dict(term.filter for term in terms if term.filter)
     if (author := filters.pop("author", None)) is not None:
         names_of = [word + words.AUTHOR for word in words.split(author) or [""]]
         terms = [*terms, Term("", [names_of])]
+    if (finding := filters.pop("finding", None)) is not None:
+        terms = [*terms, Term("", [[words.finding_word(finding)]])]
     names, values = resolve_filter(snapshot, RunFilter(**filters))
     if "source" in filters:
         values["source"] = _sources_like(snapshot, filters["source"]) or values["source"]
+    names = (*(f"typed_{name}" for name in names), *chosen[0])
+    values = {f"typed_{name}": value for name, value in values.items()} | chosen[1]
     # Several digests ask for several runs, which is how they get side by side to be compared.
     if named := [term.named for term in terms if term.named is not None]:
         names, values["named"] = (*names, "named"), [seq for seqs in named for seq in seqs]
@@ -160,6 +190,12 @@ def _plan(
         inexact = case((_run_matches("exactly", sqlite), inexact), else_=_number(1))
     listing = Listing(runs, (at_position(runs), *(known[name] for name in names)))
     return listing, Order("search", (inexact, *order) if "words" in names else order)
+
+
+@lru_cache(maxsize=64)
+def _traits_statement(names: tuple[str, ...], sqlite: bool) -> Executable:
+    counts = select(runs.c.traits, func.count()).group_by(runs.c.traits)
+    return counts.where(*_plan(names, sqlite)[0].conditions)
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,9 @@ import re
 from itertools import chain
 
 from kledger.views import words
+from kledger_domain.evidence.findings import KINDS
 from kledger_domain.manifests.fields import NANOSECONDS_IN
+from kledger_domain.verification.hardware import CARDS
 
 FILTERS = {
     "gpu": "hardware",
@@ -12,14 +14,29 @@ FILTERS = {
     "level": "evidence_level",
     "source": "source",
     "author": "author",
+    "finding": "finding",
 }
 """The fields of `RunFilter`, by the key before the colon."""
+
+_FINDING_NAMES = {
+    tuple(words.split(text)): code for code, kind in KINDS.items() for text in (code, kind.name)
+}
+FINDINGS = {"".join(name): code for name, code in _FINDING_NAMES.items()}
+"""The findings' codes, by their names and codes with the words run together."""
+FINDING_WORDS = frozenset(chain(*_FINDING_NAMES))
+_FINDING = "|".join(
+    "[ _-]".join(name) for name in sorted(_FINDING_NAMES, key=len, reverse=True) if len(name) > 1
+)
+GPU_SERIES = frozenset(("rtx", "gtx", "geforce", "quadro", "radeon", "rx", "epyc", "xeon"))
+"""The words after which a number names a model of hardware."""
+GPU_NUMBERS = frozenset(w for card in CARDS for w in words.split(card.model) if w.isdigit())
 
 WHOLE = re.compile(r"(?:\d{1,3}(?:,\d{3}){1,5}(?!\d)|\d{1,18})k?", re.ASCII | re.IGNORECASE)
 """A whole number: `4096`, `4,096` or `4k`."""
 _END = r"[)\],;:.?!]*(?!\S)"
 TOKEN = re.compile(
     rf'(?P<key>{"|".join(FILTERS)}):\s*(?P<value>["“][^"”]*["”]|\S+)'
+    rf"|(?P<finding>{_FINDING})s?{_END}"
     r"|(?P<link>https?://\S+)"
     r"|(?P<name>[a-z]\w*)(?:\s*=\s*|:)"
     rf"(?P<number>{WHOLE.pattern}|-?\d{{1,18}}(?:\.\d+)?(?:e[-+]?\d{{1,2}})?)(?!\w|\.\d)[,;]?"

@@ -5,6 +5,7 @@ from itertools import pairwise, takewhile
 from sqlalchemy import select
 
 from kledger.views import words
+from kledger.views.search import phrases
 from kledger.views.search.index import has_hit
 from kledger.views.search.terms import Size, Term
 from kledger.views.snapshot import Snapshot
@@ -40,6 +41,19 @@ def name_sizes(snapshot: Snapshot, terms: list[Term]) -> None:
             del terms[at - len(own) : at]
 
 
+def name_gpus(terms: list[Term]) -> None:
+    """Read `rtx 4090` as one name. No GPU's number is a size that the nearest could stand for."""
+    for before, term in list(pairwise([Term(""), *terms])):
+        if term.size is None or not term.typed.isdigit():
+            continue
+        if before.prefix in phrases.GPU_SERIES:
+            name = Term(f"{before.typed} {term.typed}", [[before.typed, term.typed]])
+            at = terms.index(before)
+            terms[at : at + 2] = [name]
+        elif term.typed in phrases.GPU_NUMBERS:
+            term.size = None
+
+
 def join_neighbours(snapshot: Snapshot, terms: list[Term]) -> None:
     """Let `rms norm` find `rmsnorm`."""
     pairs = [(a, b) for a, b in pairwise(terms) if a.prefix and b.prefix and a.typed.isalpha()]
@@ -57,7 +71,11 @@ def correct(snapshot: Snapshot, terms: list[Term]) -> dict[Term, str]:
     """
     hints = {}
     for term in terms:
-        if term.prefix and not has_hit(snapshot, [term]):
+        if (
+            term.prefix
+            and term.prefix not in phrases.FINDING_WORDS
+            and not has_hit(snapshot, [term])
+        ):
             nearest = _halves(snapshot, term.prefix) or _nearest(snapshot, term.prefix)
             if nearest:
                 term.spellings, term.prefix = nearest, None

@@ -111,6 +111,8 @@ class Search:
         typed = token[0]
         if token["key"]:
             self._add_filter(typed, phrases.FILTERS[token["key"].lower()], token["value"])
+        elif token["finding"]:
+            self.terms.append(Term(typed, [[words.finding_word(_finding(token["finding"]))]]))
         elif token["link"] and (parts := words.link_words(typed)):
             self.terms.append(Term(typed, [sorted(parts)]))
         elif token["name"]:
@@ -153,6 +155,8 @@ class Search:
             if len(fitting) != 1:
                 return self._ignore(typed, f"the levels are {', '.join(EvidenceLevel).lower()}")
             value = fitting[0]
+        elif name == "finding":
+            value = _finding(value)
         earlier = next((t for t in self.terms if t.filter and t.filter[0] == name), None)
         if earlier is None:
             self.terms.append(Term(typed, filter=(name, value)))
@@ -171,6 +175,11 @@ class Search:
 def _word(word: str) -> Term:
     spellings = [other.split() for other in (word, *phrases.SYNONYMS.get(word, ()))]
     return Term(word, spellings, [[other] for other in phrases.RELATED.get(word, ())], word)
+
+
+def _finding(typed: str) -> str:
+    """The code of the finding with this name or code. Sources may have findings of their own."""
+    return phrases.FINDINGS.get("".join(words.split(typed)), typed)
 
 
 def _number(typed: str) -> float:

@@ -1,4 +1,4 @@
-"""The home page, and the lists of runs, reruns, reports and events."""
+"""The home page, and the lists of reruns, reports, unapproved source and events."""
 
 from starlette.responses import Response
 
@@ -9,8 +9,15 @@ from kledger.web.rendering import render
 
 def home(request: PageRequest) -> Response:
     """The home page."""
-    data = request.query("Home", first=request.page_size(6), asOf=request.as_of)
-    return render(request, "home.html", **data)
+    first = request.page_size(6)
+    data = request.query("Home", first=first, asOf=request.as_of)
+    return render(request, "home.html", **data, first=first)
+
+
+def approvals(request: PageRequest) -> Response:
+    """The source that awaits a maintainer's approval."""
+    request.takes_only("after")
+    return render(request, "approvals.html", **request.query("Approvals", **request.paging(25)))
 
 
 def queue(request: PageRequest) -> Response:
@@ -21,13 +28,14 @@ def queue(request: PageRequest) -> Response:
 
 def issues(request: PageRequest) -> Response:
     """The reports on all runs, newest first: the open ones, or all with `all=true`."""
-    open_only = request.parameter("all") != "true"
+    open_only = not request.flag("all")
     data = request.query("Issues", openOnly=open_only, **request.paging(20))
     return render(request, "issues.html", **data)
 
 
 def log(request: PageRequest) -> Response:
     """The log's events, newest first, filtered by actor and type."""
+    request.takes_only("type", "actor", "before")
     kind, first = request.parameter("type"), request.page_size(50)
     chosen = {"actor": request.parameter("actor"), "types": [kind] if kind else None}
     before = request.number("before")

@@ -6,23 +6,29 @@ from starlette.responses import Response
 
 from kledger.web import charts
 from kledger.web.page_request import PageRequest
-from kledger.web.rendering import render
+from kledger.web.rendering import redirect, render
 from kledger.web.scaling import scaling
 from kledger_domain.digests import Json
 from kledger_domain.errors import not_found
 
+_ORDERS = {"runs": "MOST_RUNS", "implementations": "MOST_IMPLEMENTATIONS", "title": "TITLE"}
+
 
 def listing(request: PageRequest) -> Response:
-    """The list of problems by title: those that match `q`, and have runs unless `empty=true`."""
-    text, has_runs = request.parameter("q"), None if request.parameter("empty") == "true" else True
-    data = request.query("Problems", text=text, hasRuns=has_runs, **request.paging(120))
-    return render(request, "problems.html", **data)
+    """The list of problems that match `q`, and have runs unless `empty=true`."""
+    request.takes_only("q", "empty", "sort", "after")
+    sort = request.choice("sort", _ORDERS) or "runs"
+    chosen = {"text": request.parameter("q"), "hasRuns": None if request.flag("empty") else True}
+    data = request.query("Problems", order=_ORDERS[sort], **chosen, **request.paging(120))
+    return render(request, "problems.html", **data, sort=sort)
 
 
 def page(request: PageRequest) -> Response:
     """A problem's page: its comparison groups, and how its times grow with a size."""
+    request.takes_only("axis", "after")
     ref, few, plotted = request.path_part("ref"), request.page_size(8), request.page_size(200)
-    data = request.query("Problem", ref=ref, few=few, plotted=plotted, **request.paging(20))
+    sizes = {"few": few, "plotted": plotted, "steps": max(request.page_size(30), 2)}
+    data = request.query("Problem", ref=ref, **sizes, **request.paging(20))
     problem = data["problem"]
     if problem is None:
         raise not_found(f"The ledger has no problem called {ref[:200]!r}.")
@@ -30,7 +36,6 @@ def page(request: PageRequest) -> Response:
         request,
         "problem.html",
         **data,
-        few=few,
         groups=[_with_charts(g) for g in problem["comparisonGroups"]["nodes"]],
         scaling=scaling(problem["plotted"]["nodes"], request.parameter("axis")),
     )
@@ -38,19 +43,20 @@ def page(request: PageRequest) -> Response:
 
 def group(request: PageRequest) -> Response:
     """A comparison group's page: its ranking and its records."""
-    key, few = request.path_part("key"), request.page_size(50)
-    best_only = request.parameter("bestOnly") == "true"
-    data = request.query("Group", key=key, few=few, bestOnly=best_only, **request.paging(100))
+    request.takes_only("bestOnly", "after")
+    key, best_only = request.path_part("key"), bool(request.flag("bestOnly"))
+    sizes = {"few": request.page_size(50), "steps": max(request.page_size(150), 2)}
+    data = request.query("Group", key=key, bestOnly=best_only, **sizes, **request.paging(100))
     if data["comparisonGroup"] is None:
         raise not_found("The ledger has no comparison group with this key.")
     found = _with_charts(data["comparisonGroup"])
-    return render(request, "group.html", group=found, few=few)
+    return render(request, "group.html", group=found)
 
 
 def _with_charts(found: Json) -> Json:
     return found | {
         "scale": charts.ranking_scale(found["runs"]["nodes"]),
-        "steps": charts.record_steps(found["recordsByDate"]),
+        "steps": charts.record_steps(found["recordSteps"]),
     }
 
 
@@ -59,7 +65,8 @@ _AT_ONCE = 20
 
 
 def compare(request: PageRequest) -> Response:
-    """The ticked runs against a base, twenty to a page."""
+    """The ticked runs against a base, twenty to a page. `remove` takes one of them out."""
+    request.takes_only("run", "base", "remove", "after")
     chosen = request.parameter("base")
     ticked = [ref for ref in request.http.query_params.getlist("run") if ref.strip()]
     refs = list(dict.fromkeys(filter(None, [chosen, *ticked])))
@@ -69,6 +76,12 @@ def compare(request: PageRequest) -> Response:
     }
     request.query_link = None
     runs = {run["id"]: run for run in found.values() if run}
+    if removed := request.parameter("remove"):
+        kept = [id for id in runs if id != removed] + refs[_MOST_TICKED:]
+        base_id = (found.get(chosen or "") or {}).get("id")
+        return redirect(
+            request.link("compare", run=kept, base=base_id if base_id in kept else None)
+        )
     absent = [ref for ref in found if not found[ref]]
     shown: Json = {"absent": absent, "beyond": len(refs) - len(found)}
     if len(runs) < 2:

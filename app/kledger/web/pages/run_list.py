@@ -1,4 +1,4 @@
-"""The list of runs, with its facets, and the runs that a search finds."""
+"""The list of runs: searched, filtered by facets, and sorted."""
 
 from datetime import UTC
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from kledger.web.page_request import PageRequest
-from kledger.web.rendering import redirect, render
+from kledger.web.rendering import render
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.levels import EvidenceLevel
@@ -17,14 +17,18 @@ _FACETS = {
     "dtype": "dtypes",
     "source": "sources",
     "status": "statuses",
+    "evaluation": "evaluations",
+    "evidenceLevel": "evidenceLevel",
     "finding": "findings",
 }
 """The parameters that have controls, and their fields in `RunFilter`."""
-_LISTS = _FACETS | {"family": "families", "evaluation": "evaluations"}
+_LISTS = {n: field for n, field in _FACETS.items() if n != field} | {"family": "families"}
 _TEXTS = ("operation", "hardware", "author", "comparisonKey")
 _FLAGS = ("hasFinding", "contradicted", "stale", "queued")
 _TIMES = ("observedAfter", "observedBefore")
-_MOST_CHOICES = 100
+_FILTERS = (*_LISTS, *_TEXTS, *_TIMES, *_FLAGS, "evidenceLevel")
+_ORDERS = {"best": None, "newest": "NEWEST", "oldest": "OLDEST", "fastest": "FASTEST"}
+_MOST_CHOICES = 60
 
 
 class Choice(NamedTuple):
@@ -36,35 +40,35 @@ class Choice(NamedTuple):
     address: str
 
 
-def search(request: PageRequest) -> Response:
-    """The runs that match the search in `q`. Without one, a redirect to all runs."""
-    text = request.parameter("q")
-    if text is None:
-        return redirect("/runs")
-    found = request.query(
-        "Search", text=text, first=request.page_size(25), after=request.parameter("after")
-    )
-    return render(request, "runs.html", text=text, chosen={}, found=found["search"])
+class Applied(NamedTuple):
+    """A filter that is in force, and the address of the page without it."""
+
+    name: str
+    value: str
+    without: str
 
 
 def runs(request: PageRequest) -> Response:
-    """The list of runs, filtered by the query string.
+    """The runs that the query string searches for with `q` and filters, in the order of `sort`.
 
     A facet's values are alternatives, so each facet is counted under every filter but its own.
     """
-    chosen = _filter(request)
+    text, chosen = request.parameter("q"), run_filter(request, "q", "sort", "after")
+    sort = request.choice("sort", _ORDERS) or "best"
+    sort = "newest" if sort == "best" and not text else sort
     others = {name: _without(chosen, field) for name, field in _FACETS.items()}
     others["finding"] = _without(others["finding"], "hasFinding")
-    data = request.query("Runs", filter=chosen, **request.paging(25), **others)
+    given = {"text": text, "filter": chosen, "order": _ORDERS[sort], **request.paging(25), **others}
+    data = request.query("Search" if text else "Runs", **given)
     facets = {name: _choices(request, name, data[name]) for name in _FACETS}
     facets["finding"][:0] = _any_or_no_finding(request, data)
     applied = [
-        (name, value, _switched(request, name, value))
-        for name in (*_LISTS, *_TEXTS, *_TIMES, *_FLAGS, "evidenceLevel")
+        Applied(name, value, _switched(request, name, value))
+        for name in _FILTERS
         for value in _values(request, name)
     ]
-    shown = {"found": data["runs"], "facets": facets, "applied": applied}
-    return render(request, "runs.html", text=None, chosen=chosen, **shown)
+    shown = {"found": data["runs"], "facets": facets, "applied": applied, "sort": sort}
+    return render(request, "runs.html", text=text, chosen=chosen, **shown)
 
 
 def _without(chosen: Json, field: str) -> Json:
@@ -75,13 +79,15 @@ def _values(request: PageRequest, name: str) -> list[str]:
     """A parameter's distinct values. One that takes no list has only its last."""
     if name in _LISTS:
         return list(dict.fromkeys(filter(str.strip, request.http.query_params.getlist(name))))
-    return list(filter(None, [request.parameter(name)]))
+    value = request.parameter(name)
+    return [value.lower() if name == "evidenceLevel" else value] if value else []
 
 
 def _switched(request: PageRequest, name: str, value: str) -> str:
     """The first page's address with a value taken out of the filter, or else put into it."""
     values = _values(request, name)
-    changed = [other for other in values if other != value] + [value] * (value not in values)
+    kept = [other for other in values if other != value and name in _LISTS]
+    changed = kept + [value] * (value not in values)
     cleared = {"hasFinding": None} if name == "finding" else {}
     return request.here(after=None, **{name: changed}, **cleared)
 
@@ -89,6 +95,8 @@ def _switched(request: PageRequest, name: str, value: str) -> str:
 def _choices(request: PageRequest, name: str, counts: list[Json]) -> list[Choice]:
     values = _values(request, name)
     counted = [(c["values"][0], c["count"]) for c in counts if c["values"][0] is not None]
+    if name == "evidenceLevel":
+        counted = [(level.lower(), runs) for level, runs in counted]
     return [
         Choice(value, runs, value in values, _switched(request, name, value))
         for value, runs in counted[: _MOST_CHOICES // request.shortening]
@@ -105,8 +113,12 @@ def _any_or_no_finding(request: PageRequest, data: Json) -> list[Choice]:
     return choices
 
 
-def _filter(request: PageRequest) -> Json:
-    """The `RunFilter` that the query string gives. A list's parameter has its singular name."""
+def run_filter(request: PageRequest, *others: str) -> Json:
+    """The `RunFilter` that the query string gives. A list's parameter has its singular name.
+
+    Raises `Refusal` for a parameter that is neither a filter nor one of the page's `others`.
+    """
+    request.takes_only(*_FILTERS, *others)
     chosen: Json = {name: value for name in _TEXTS if (value := request.parameter(name))}
     chosen |= {
         field: values for name, field in _LISTS.items() if (values := _values(request, name))
@@ -115,11 +127,7 @@ def _filter(request: PageRequest) -> Json:
         if level.upper() not in EvidenceLevel.__members__:
             raise invalid(f"The levels are {', '.join(EvidenceLevel).lower()}.", "evidenceLevel")
         chosen["evidenceLevel"] = level.upper()
-    for name in _FLAGS:
-        if (flag := request.parameter(name)) not in (None, "true", "false"):
-            raise invalid("Give true or false.", name)
-        if flag:
-            chosen[name] = flag == "true"
+    chosen |= {name: flag for name in _FLAGS if (flag := request.flag(name)) is not None}
     return chosen | {
         name: _time(text, name) for name in _TIMES if (text := request.parameter(name))
     }

@@ -1,4 +1,4 @@
-// Keeps the runs that are ticked for Compare, from page to page of one tab.
+// Keeps the runs that are ticked for Compare, from page to page of one tab, until they are compared.
 
 const stored = () => JSON.parse(sessionStorage.getItem("ticks")) ?? [];
 const boxes = () => [...document.querySelectorAll('[type=checkbox][form="compare"]')];
@@ -29,4 +29,8 @@ document.addEventListener("change", ({ target }) => {
   keep([...stored().filter((id) => id !== target.value), ...(target.checked ? [target.value] : [])]);
 });
 document.addEventListener("reset", ({ target }) => target.id === "compare" && keep([]));
+document.addEventListener("submit", ({ target }) => {
+  // One run is no comparison yet. The form must keep its runs until it has been sent.
+  if (target.id === "compare" && stored().length > 1) sessionStorage.removeItem("ticks");
+});
 addEventListener("pageshow", showTicks);
