@@ -80,7 +80,13 @@ def words(name: str) -> str:
 def field_words(path: str) -> str:
     """A manifest's field as plain words: `hardware.formFactor` as `hardware form factor`."""
     spaced = re.sub(r"(?<=[a-z])[A-Z](?![A-Z])", lambda capital: f" {capital[0].lower()}", path)
-    return re.sub(r"(?<=[a-z])(?=[A-Z]{3})|(?<!\d)\.|\.(?!\d)", " ", spaced)
+    return re.sub(r"(?<!\d)\.|\.(?!\d)", " ", spaced)
+
+
+def device_kind(environment: Mapping[str, str | None]) -> str:
+    """The label for an environment's hardware, by its `formFactor` and `architecture`."""
+    stated = (environment["formFactor"] or "", environment["architecture"] or "")
+    return "device" if "cpu" in map(str.lower, stated) else "gpu"
 
 
 def credited(author: Mapping[str, str | None]) -> str:

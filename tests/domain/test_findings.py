@@ -5,7 +5,7 @@ from kledger_domain.evidence.findings import derive_findings
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import parse_manifest
 from kledger_domain.manifests.environment import hardware_named
-from tests.claims import H100, MS, PCIE, claim, module
+from tests.claims import H100, MS, PCIE, claim, module, stated
 
 # 2^30 bytes, less 50 MiB of L2: 304,869 ns at 3.35 TB/s, and 500,644 ns at 2.04 TB/s.
 GIBIBYTE = (2**14, 2**14)
@@ -72,3 +72,10 @@ def test_under_twenty_microseconds_by_cuda_events_is_launch_bound():
         "measurement": {"timer": "cupti", "primaryStatistic": "median"}
     }
     assert codes(short, protocol=parse_manifest(short["protocol"] | {"spec": spec})) == []
+
+
+def test_no_gpu_runs_a_kernel_in_a_few_nanoseconds_however_small_its_input():
+    assert codes(claim(ns=11)) == ["FASTER_THAN_HARDWARE", "LAUNCH_BOUND"]
+    assert codes(claim(ns=11, shape=GIBIBYTE)) == ["FASTER_THAN_HARDWARE", "LAUNCH_BOUND"]
+    assert codes(claim(ns=700)) == ["LAUNCH_BOUND"]
+    assert "FASTER_THAN_HARDWARE" not in codes(claim(ns=40, hardware=stated("EPYC", "cpu", "CPU")))

@@ -31,7 +31,8 @@ from kledger_domain.aggregates import (
 )
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import invalid
-from kledger_domain.manifests import Hardware
+from kledger_domain.evidence.names import full_title
+from kledger_domain.manifests import BenchmarkRun, Hardware
 from kledger_domain.proofs.entries import Entry, from_micros
 from kledger_domain.units import counted, duration, words
 from kledger_domain.verification.hardware import card_name
@@ -211,9 +212,9 @@ def summary_of(event: DomainEvent) -> str:
     """Describe an event in words, for logs and histories."""
     match event:
         case Run.Created():
-            metadata, files = event.manifest["metadata"], event.details.artifacts
+            run, files = BenchmarkRun.model_validate(event.manifest), event.details.artifacts
             carrying = f", with {counted(len(files), 'file')}" if files else ""
-            return f"Ingested {metadata.get('title', metadata['name'])}{carrying}."
+            return f"Ingested {full_title(run) or run.metadata.name}{carrying}."
         case Run.Annotated():
             new = event.details
             added = [

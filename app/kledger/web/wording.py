@@ -18,6 +18,7 @@ from kledger_domain.manifests.run import Status
 from kledger_domain.units import (
     counted,
     credited,
+    device_kind,
     duration,
     field_words,
     moment,
@@ -172,7 +173,6 @@ def prose(context: Context, sentence: str) -> Markup:
     A `kledger` command in it gets this ledger's `--url`.
     """
     parts = re.split(r"`([^`]+)`", sentence)
-    parts[::2] = map(plainly, parts[::2])
     parts[1::2] = (Markup("<code>%s</code>") % context["request"].command(p) for p in parts[1::2])
     return Markup().join(parts)
 
@@ -188,6 +188,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
         *(words, event_name, title_of, heading, standing, number, figure, times, moment, age),
         *(percent, clip, link, prose, indented, short, counted, credited, duration, size),
         *(warnings_of, differing, breakable, slowdown, over_eager, has_passed, field_words),
-        *(code_of, finding_name, finding_meaning, plainly),
+        *(code_of, finding_name, finding_meaning, plainly, device_kind),
     )
 }

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kledger_domain.evidence.scores import evaluation_of
+from kledger_domain.manifests import BenchmarkRun
+
 
 class Use(NamedTuple):
     """One run that uses a name: its submitter, and the positions of ingestion and retraction."""
@@ -34,3 +37,11 @@ def mentions(title: str, name: str) -> bool:
     return name in title and bool(
         re.search(rf"(^| · ){re.escape(name)}( sample \d+)?($| · )", title)
     )
+
+
+def full_title(run: BenchmarkRun) -> str | None:
+    """A run's title, and then its evaluation: all evaluations name their kernels' files alike."""
+    title, evaluation = run.metadata.title, evaluation_of(run)
+    if evaluation and not mentions(title or "", evaluation):
+        return f"{title or run.metadata.name} · {evaluation}"
+    return title

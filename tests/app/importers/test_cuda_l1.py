@@ -32,6 +32,10 @@ def test_the_published_mean_and_median_follow_from_the_runs():
     kinds = [(b.run.spec.status, bool(b.implementation.source_digest)) for b in bundles]
     assert kinds.count(("passed", True)) == 210 and kinds.count(("passed", False)) == 17
     assert kinds.count(("incomplete_evidence", False)) == 23
+    described = [bundle.operation.metadata.description for bundle in bundles]
+    assert all(described)
+    assert described[7].endswith("multiplication (C = A * B) with irregular shapes. Uses matmul.")
+    assert bundles[7].operation.digest.startswith("sha256:e9c42d1ec8d8f94f")
 
 
 def test_a_row_has_a_speedup_and_no_time_and_is_checked_as_it_was(tmp_path):

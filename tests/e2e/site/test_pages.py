@@ -168,7 +168,7 @@ def test_a_run_beaten_by_its_own_code_stands_at_its_rank_among_its_rivals(site):
 
 
 def test_a_problem_shows_speed_ups_and_scaling_on_real_axes(showcase):
-    assert "460 µs ±5.92 17.65× eager" in showcase.get("/problems/LayerNorm").text
+    assert "460 µs ±5.9 17.65× eager" in showcase.get("/problems/LayerNorm").text
     page = showcase.get("/problems/Row Sum")
     assert re.findall(r"rows = (\d+)", page.text) == ["1", "8", "64", "512", "4096"]
     points = [dot for dot in page.all("circle") if "dot" not in dot.get("class", "")]
@@ -183,7 +183,7 @@ def test_compare_gives_a_ratio_in_a_group_and_the_differences_across_groups(show
     same = showcase.get(f"/compare?run={LAYERNORM}&run={compiled}").text
     assert "17.65× the base's speed" in same
     other = showcase.get(f"/compare?run={LAYERNORM}&run=ebbd77041549").text
-    assert "environment.hardware.formFactor 80GB HBM3 PCIe" in other and "×" not in other
+    assert "environment hardware form factor 80GB HBM3 PCIe" in other and "×" not in other
 
 
 def test_queue_log_and_scores_show_what_graphql_answers(showcase):
@@ -206,7 +206,7 @@ def test_the_query_behind_a_page_runs_as_it_is(showcase):
 @pytest.mark.parametrize(
     ("ref", "title"),
     [
-        (LAYERNORM, "8.12 ms ±0.00 on NVIDIA H100 80GB HBM3: verified"),
+        (LAYERNORM, "8.12 ms ±0.001 on NVIDIA H100 80GB HBM3: verified"),
         (GRU, "39.1 ms ±0.03 on NVIDIA H100 80GB HBM3: contradicted"),
         ("marked", "1.00 ms on NVIDIA H100 80GB HBM3: retracted: odd"),
         ("failed", "NVIDIA H100 80GB HBM3: failed"),
@@ -242,6 +242,14 @@ def test_the_commands_on_a_page_bring_its_run_to_another_ledger(showcase, tmp_pa
         ("/runs?after=nonsense", 400, "Not a cursor"),
         ("/runs?stale=maybe", 400, "true or false"),
         ("/runs?evidenceLevel=high", 400, "reported, reproducible"),
+        ("/runs?dtpye=fp16", 400, "no parameter 'dtpye'. Did you mean dtype?"),
+        ("/search?q=gru&gpu=h100", 400, "no parameter 'gpu'. It takes after, asOf"),
+        ("/runs?utm_source=chat", 200, "newest first"),
+        ("/runs?sort=slowest", 400, "“slowest” cannot be used. Choose from best, newest"),
+        ("/runs?asOf=999999", 400, "work “999999” cannot be used. The log's positions"),
+        ("/problems?sotr=title", 400, "Did you mean sort?"),
+        ("/problems?empty=yes", 400, "true or false"),
+        ("/events?typ=RunIngested", 400, "Did you mean type?"),
         ("/events?before=soon", 400, "whole number"),
         ("/problems/nothing", 404, "no problem"),
         ("/groups/nothing", 404, "no comparison group"),

@@ -127,6 +127,15 @@ def test_ticks_outlast_a_page_and_more_than_twenty_are_compared(shared, page):
     expect(page.locator(".headline")).to_have_count(20)
     page.get_by_role("link", name="More of the ticked runs").click()
     expect(page.locator(".headline")).to_have_count(1)
+    page.get_by_role("button", name="Remove").last.click()
+    expect(page.locator("main")).to_contain_text("20 runs against a base")
+    base = page.locator("section", has_text="Base:")
+    expect(base.locator("p b")).to_have_text("1.25 ms")
+    base.get_by_role("button", name="Remove").click()
+    expect(base.locator("p b")).to_have_text("1.20 ms")
+    page.goto(f"{shared.url}/search?q=crowd")
+    expect(page.locator("#compare")).to_contain_text("Tick two or more runs.")
+    expect(page.locator(":checked")).to_have_count(0)
 
 
 def test_a_rerun_that_waited_long_is_the_first_of_those_recently_ended(shared, page):
@@ -222,6 +231,8 @@ def test_problems_are_filtered_by_words_and_those_without_runs_are_left_out(shar
     page.keyboard.press("Enter")
     expect(page.locator(".index a")).to_have_text(["Zeta Used"])
     page.get_by_role("link", name="Include 1 without runs").click()
+    expect(page.locator(".index a")).to_have_text(["Zeta Used", "Zeta Empty"])
+    page.get_by_role("link", name="Title").click()
     expect(page.locator(".index a")).to_have_text(["Zeta Empty", "Zeta Used"])
     page.get_by_label("Filter problems").fill("empty, zet")
     page.keyboard.press("Enter")

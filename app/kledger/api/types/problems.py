@@ -59,7 +59,7 @@ class ProblemConnection(Paged, ShownFrom[Page[ProblemView]]):
     nodes: list[Problem] = about("The problems on this page.")
 
 
-@strawberry.type(description="A group's standing record, which was taken from other code.")
+@strawberry.type(description="A group's standing record, which beat other code by over 5%.")
 class NewRecord(ShownFrom[changes.NewRecord]):
     run: Run = about("The run that holds the record.")
     previous: Run = about("The run that held it before, by `observedAt`.")

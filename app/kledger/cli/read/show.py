@@ -14,7 +14,7 @@ from kledger.cli.output import out, plain, print_json, print_table, say, tell
 from kledger.workflows.queries import nodes, require_run, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import ErrorCode, Refusal
-from kledger_domain.units import credited, duration, moment, size, words
+from kledger_domain.units import credited, device_kind, duration, moment, size, words
 
 if TYPE_CHECKING:
     from kledger import Client
@@ -118,7 +118,7 @@ workload { digest summary comparator cases axes { name value } tensors { name dt
 implementation { digest name title language interface revision license sourceDigest }
 project { name title repository }
 protocol { digest fields { name value } }
-environment { digest architecture fields { name value } }
+environment { digest architecture formFactor fields { name value } }
 hardware card timer source { slug name license attribution url terms }
 artifacts { digest name size approved role }
 comparisonKey rank unrankedReasons speedupOverEager evidenceLevel evidenceReasons tally { summary }
@@ -142,7 +142,7 @@ def print_run(run: Json) -> None:
     _section("Workload", _workload(run["workload"]), "The ledger lacks this run's workload.")
     _section("Measurements", _measurements(run), "The run has no measurements.")
     _section("Protocol", [*_fields(run["protocol"]), ("timed with", run["timer"])])
-    device = "device" if run["environment"]["architecture"] == "cpu" else "gpu"
+    device = device_kind(run["environment"])
     _section("Environment", [(device, _gpu(run)), *_fields(run["environment"])])
     _section("Artifacts", map(_artifact, run["artifacts"]), "No artifacts came with this run.")
     _section("Reruns", _reruns(run), _without_reruns(run))

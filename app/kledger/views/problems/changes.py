@@ -9,7 +9,8 @@ from kledger.views.problems.groups import fetch_by_seq
 from kledger.views.problems.trends import ShiftView, TrendView, list_trends
 from kledger.views.runs.view import RunView
 from kledger.views.snapshot import Snapshot
-from kledger.views.tables import at_position, runs
+from kledger.views.tables import NO_TIME, at_position, runs
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 
 # These bound the work, whatever the ledger's size.
 _RECENT_RUNS, _RECENT_GROUPS, _RECENT_SERIES = 5000, 100, 30
@@ -66,7 +67,7 @@ def has_trends(snapshot: Snapshot, problem: str | None, group: str | None = None
 def recent_records(snapshot: Snapshot, first: int) -> list[NewRecord]:
     """Return the latest record of each problem, newest first, among the latest runs.
 
-    A tie is no new record, and neither is a better time of the same code.
+    It must be other code than the last holder's, outrank it, and be faster by the usual margin.
     """
     check_size(snapshot, first)
     problems = {row.group_id: row.problem for row in snapshot.rows(_CHANGING_GROUPS)}
@@ -74,8 +75,11 @@ def recent_records(snapshot: Snapshot, first: int) -> list[NewRecord]:
     for group, standings in snapshot.standings_of(problems).items():
         if len(standings.records_by_date) > 1:
             old, new = standings.records_by_date[-2:]
-            other_code = old.implementation_digest != new.implementation_digest
-            if other_code and standings.rank_at(old.sort_ns) > standings.rank_at(new.sort_ns):
+            if (
+                old.implementation_digest != new.implementation_digest
+                and standings.rank_at(old.sort_ns) > standings.rank_at(new.sort_ns)
+                and new.sort_ns * (1 + DEFAULT_MARGIN) < old.sort_ns < NO_TIME
+            ):
                 beaten.append((new.observed, new.seq, old.seq, problems[group]))
     latest: dict[str, tuple[int, int]] = {}
     for _, seq, previous, problem in sorted(beaten, reverse=True):

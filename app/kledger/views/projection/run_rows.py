@@ -21,7 +21,7 @@ from kledger.views.traits import (
 )
 from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.evidence.findings import derive_findings, findings_in, is_score
-from kledger_domain.evidence.names import mentions
+from kledger_domain.evidence.names import full_title
 from kledger_domain.evidence.ranking import group_of, sort_key, tie_interval, unranked_reasons
 from kledger_domain.evidence.scores import evaluation_of, host_of
 from kledger_domain.evidence.speedups import speedup_in, why_no_speedup
@@ -207,7 +207,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "protocol_digest": spec.protocol_digest,
         "environment_digest": spec.environment_digest,
         "name": run.metadata.name,
-        "title": _title(run),
+        "title": full_title(run),
         "external_id": native.external_id if native else None,
         "source_key": details.source,
         "stored_facts": orjson.dumps(facts),
@@ -220,14 +220,6 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
 def _is_from_a_timing_file(run: BenchmarkRun) -> bool:
     native = run.spec.source_native
     return bool(native and native.benchmark and native.source == PUBLISHED_SOURCE["slug"])
-
-
-def _title(run: BenchmarkRun) -> str | None:
-    """The manifest's title, and then the evaluation: all evaluations name their files alike."""
-    title, evaluation = run.metadata.title, evaluation_of(run)
-    if evaluation and not mentions(title or "", evaluation):
-        return f"{title or run.metadata.name} · {evaluation}"
-    return title
 
 
 def _series(run: BenchmarkRun, implementation: ImplementationRevision) -> int | None:
@@ -271,7 +263,7 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
 
 def _words(run: BenchmarkRun, parts: _Definitions, extra: list[str]) -> set[str]:
     hardware = parts.environment.spec.hardware
-    texts = [_title(run) or run.metadata.name, hardware.architecture, *extra]
+    texts = [full_title(run) or run.metadata.name, hardware.architecture, *extra]
     texts += [hardware.label, card_name(hardware.label)]
     found = words.size_words(parts.operation, parts.workload) | words.credit_words(run.metadata)
     if operation := parts.operation:

@@ -96,7 +96,8 @@ def _choices(request: PageRequest, name: str, counts: list[Json]) -> list[Choice
     values = _values(request, name)
     counted = [(c["values"][0], c["count"]) for c in counts if c["values"][0] is not None]
     if name == "evidenceLevel":
-        counted = [(level.lower(), runs) for level, runs in counted]
+        # A ledger without reruns has one level, which is no choice.
+        counted = [(level.lower(), runs) for level, runs in counted if values or counted[1:]]
     return [
         Choice(value, runs, value in values, _switched(request, name, value))
         for value, runs in counted[: _MOST_CHOICES // request.shortening]
