@@ -86,7 +86,9 @@ def _upgrade(db: str) -> None:
 
 
 def measure(db: str, folder: Path, runs: int, rounds: int) -> None:
-    _timed(f"Importing {runs:,} runs", "import", *write_files(folder, runs), "--approve", "--db", db)
+    _timed(
+        f"Importing {runs:,} runs", "import", *write_files(folder, runs), "--approve", "--db", db
+    )
     _timed("show", "show", "run-5", "--db", db, rounds=rounds)
     chosen = ("--evaluation", _EVALUATION.name, "--status", "passed")
     _timed(f"Queueing {runs // 8:,} reruns", "rerun", *chosen, "--db", db)

@@ -117,8 +117,10 @@ def parse_bundle(document: object, limits: Limits) -> Bundle:
             raise invalid("Missing. A bundle needs run, protocol and environment.", key)
     parts: dict[str, Any] = {}
     for key, value in document.items():
-        with at_field(key):
+        try:
             parts[key] = _part(key, value, limits)
+        except Refusal as refusal:
+            raise refusal.under(key) from None
     bundle = Bundle(**parts)
     _check_names(bundle)
     return bundle

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -47,11 +48,13 @@ def id_text(content_digest: str) -> str:
     return f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
+@lru_cache(maxsize=2048)
 def id_from_digest(content_digest: str) -> UUID:
     """The UUID derived from a digest, so that every ledger gives a run the same id."""
     return UUID(id_text(content_digest))
 
 
+@lru_cache(maxsize=2048)
 def id_from_names(*names: str) -> UUID:
     """A UUID derived from some names, and so the same in every ledger."""
     return id_from_digest(digest_bytes(orjson.dumps(names)))

@@ -4,16 +4,17 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
+import orjson
 from pydantic import ValidationError
 
 from kledger.store.mapper import Recorded, decode
 from kledger_domain.aggregates import EVENTS, Definition, Principal, Rerun, Run
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.rerun import Progress, RerunState
-from kledger_domain.bundles import DEFINITION_ROLES, Artifact, Bundle
-from kledger_domain.digests import id_from_digest
+from kledger_domain.bundles import DEFINITION_ROLES, Artifact, Bundle, decode_manifest
+from kledger_domain.digests import Json, id_from_digest
 from kledger_domain.errors import Refusal, VerificationError, verifying
-from kledger_domain.manifests import KINDS, parse_manifest
+from kledger_domain.manifests import KINDS, Manifest, parse_manifest
 from kledger_domain.proofs import statements
 from kledger_domain.proofs.checkpoints import Checkpoint, VerifierKey
 from kledger_domain.proofs.entries import Entry
@@ -51,6 +52,14 @@ def checked(entry: Entry) -> Recorded:
     return recorded
 
 
+def _parsed(document: Json) -> Manifest:
+    """Validate a manifest through the cache, in which the projection looks for it next."""
+    try:
+        return decode_manifest(orjson.dumps(document))
+    except TypeError:
+        return parse_manifest(document)
+
+
 def _check_names(recorded: Recorded) -> None:
     entry, event = recorded
     expected, document, role, digest = event.originator_id, None, "run", ""
@@ -60,7 +69,7 @@ def _check_names(recorded: Recorded) -> None:
         role, digest = event.role, event.key
         document = event.document if role in DEFINITION_ROLES else None
     if document is not None:
-        manifest = parse_manifest(document)
+        manifest = _parsed(document)
         if (KINDS[document["kind"]][0], manifest.digest) != (role, digest):
             problem = f"The manifest is not the {role} with digest {digest}."
             raise VerificationError(problem, entry.position)
@@ -91,7 +100,7 @@ class EventsBefore:
     def bundle(self, digest: str) -> Bundle:
         """Rebuild a run with the definitions that it names. Raises `VerificationError`."""
         for created in self.events(id_from_digest(digest), Run.Created):
-            parts: dict[str, Any] = {"run": parse_manifest(created.manifest)}
+            parts: dict[str, Any] = {"run": _parsed(created.manifest)}
             for role in ("protocol", "environment", "workload", "implementation"):
                 parts[role] = self._definition(role, created.manifest["spec"][f"{role}Digest"])
             if workload := parts["workload"]:
@@ -110,7 +119,7 @@ class EventsBefore:
 
     def _definition(self, role: str, digest: str) -> object:
         found = self.events(Definition.id_of(role, digest), Definition.Created)
-        return parse_manifest(found[0].document) if found else None
+        return _parsed(found[0].document) if found else None
 
 
 def progress_of(past: EventsBefore, event: Rerun.Event) -> Progress:

@@ -8,6 +8,8 @@ from kledger.ledger import Ledger
 from kledger.settings import Settings
 from kledger.store import log, tables
 from kledger.store.database import Database, Transaction, pages
+from kledger.tasks import task
+from kledger.views import projection
 from kledger.views import tables as view_tables
 from kledger_domain.errors import conflict
 from kledger_domain.proofs.checkpoints import Checkpoint
@@ -44,9 +46,12 @@ def back_up(ledger: Ledger, target: str) -> Checkpoint:
     with (
         empty_target(target, ledger.settings) as copy,
         ledger.database.read_transaction() as source,
+        task("Copying the ledger", "rows") as copying,
+        projection.filling(copy),
     ):
         for table in _COPIED:
             for rows in pages(source, table):
                 copy.insert(table, [row._asdict() for row in rows])
+                copying.done += len(rows)
         copy.head = head = source.head
     return Checkpoint(head.origin, head.position, log.frontier_of(head).root)

@@ -1,5 +1,6 @@
 """Replaying a log into an empty ledger, checking each event on the way."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -133,6 +134,8 @@ class Replay:
         self._last = Entry(0, 0, "", "", 0, b"")
         self._batch: list[Recorded] = []
         self._batch_bytes = 0
+        self._contents: defaultdict[blobs.BlobStore, dict[str, bytes]] = defaultdict(dict)
+        self._content_bytes = 0
         self._absent_texts: dict[str, int] = {}
         self._altered: str | None = None
 
@@ -143,8 +146,11 @@ class Replay:
         to it.
         """
         if digest_bytes(content) == digest:
-            store.put(self.transaction, {digest: content})
+            self._contents[store][digest] = content
+            self._content_bytes += len(content) + len(digest)
             self.blobs += 1
+            if self._content_bytes >= _BATCH_BYTES:
+                self._store_contents()
         else:
             self._altered = self._altered or digest
 
@@ -187,7 +193,14 @@ class Replay:
                 problem = f"No event names the blob {digest}. It was added, or events removed."
                 raise VerificationError(problem)
 
+    def _store_contents(self) -> None:
+        for store, contents in self._contents.items():
+            store.put(self.transaction, contents)
+        self._contents.clear()
+        self._content_bytes = 0
+
     def _flush(self) -> None:
+        self._store_contents()
         batch, self._batch, self._batch_bytes = self._batch, [], 0
         if not batch:
             return
@@ -245,6 +258,11 @@ def scratch_replay(settings: Settings, origin: str) -> Iterator[Replay]:
     """Open a replay into a temporary file, so that a log of any size takes little memory."""
     with TemporaryDirectory(prefix="kledger-verify-") as folder:
         scratch = Ledger.open(str(Path(folder, "replay.db")), settings)
-        with closing(scratch), scratch.database.transaction() as transaction:
-            transaction.keep = False
-            yield Replay(transaction, origin)
+        with closing(scratch):
+            scratch.database.make_disposable()
+            with (
+                scratch.database.transaction() as transaction,
+                projection.filling(transaction, for_readers=False),
+            ):
+                transaction.keep = False
+                yield Replay(transaction, origin)

@@ -14,6 +14,8 @@ from kledger.ledger import Ledger
 from kledger.settings import Settings
 from kledger.store import blobs, log, tables
 from kledger.store.database import AnyRow, Reader, ReadTransaction, pages
+from kledger.tasks import Task, counting, task
+from kledger.views import projection
 from kledger.views import tables as view_tables
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, VerificationError, invalid
@@ -23,6 +25,8 @@ from kledger_domain.proofs.merkle import HASH_BYTES
 
 Lines = Iterator[tuple[int, object]]
 """A file's JSON values, each with the number of its line."""
+
+_CHECKING = "Checking the log"
 
 
 def verify_file(lines: Lines, trust: TrustAnchors, settings: Settings) -> Verified:
@@ -49,7 +53,7 @@ def restore(lines: Lines, target: str, trust: TrustAnchors, settings: Settings) 
     """Fill a new ledger from an export: with all of it if it verifies, or else with nothing."""
     header = _header(lines, LOG_FORMAT)
     origin = _origin(header, trust)
-    with empty_target(target, settings) as transaction:
+    with empty_target(target, settings) as transaction, projection.filling(transaction):
         return _replay(header, lines, trust, Replay(transaction, origin), settings)
 
 
@@ -78,7 +82,8 @@ def _replay(
 
     # 2. Each event is in its place, whole, and follows from those before it.
     try:
-        _feed_lines(lines, replay, settings)
+        with task(_CHECKING, "events", checkpoint.size) as checking:
+            _feed_lines(lines, replay, settings, checking)
     except Refusal as refusal:
         if refusal.code is not ErrorCode.INVALID:
             raise
@@ -93,12 +98,13 @@ def _replay(
     )
 
 
-def _feed_lines(lines: Lines, replay: Replay, settings: Settings) -> None:
+def _feed_lines(lines: Lines, replay: Replay, settings: Settings, checking: Task) -> None:
     pieces, more = bytearray(), False
     for number, line in lines:
         match line:
             case {"event": written, "hash": str(stated)}:
                 replay.take_event(Entry.from_document(written), decode(stated))
+                checking.done += 1
                 continue
             case {"blob": str(digest), "base64": str(piece), **rest}:
                 store = blobs.artifacts
@@ -128,7 +134,8 @@ def verify_ledger(ledger: Ledger, trust: TrustAnchors) -> Verified:
     ):
         _replay_stored(stored, replay)
         replayed, head = replay.transaction, stored.head
-        _compare(stored, replayed, tables.events, "The log was changed.")
+        with task("Checking the log's hashes"):
+            _compare(stored, replayed, tables.events, "The log was changed.")
         if (head.peaks, head.time) != (replayed.head.peaks, replayed.head.time):
             raise VerificationError("The log's head does not match its events.")
         check_growth(replayed, last_signed, "the last checkpoint signed here")
@@ -136,7 +143,9 @@ def verify_ledger(ledger: Ledger, trust: TrustAnchors) -> Verified:
         for digest in blobs.texts.sizes(stored, replay.erased):
             problem = "The erased text is still in the database."
             raise VerificationError(problem, replay.erased[digest])
-        for table in view_tables.ALL:
+        for table in counting(
+            view_tables.ALL, "Checking the views", "tables", len(view_tables.ALL)
+        ):
             _compare(stored, replayed, table, "`kledger rebuild` recreates the views from the log.")
     checkpoint = Checkpoint(head.origin, head.position, log.frontier_of(head).root)
     return Verified(
@@ -169,11 +178,12 @@ def _bytes(value: object) -> bytes:
 
 def _replay_stored(stored: ReadTransaction, replay: Replay) -> None:
     for store in (blobs.artifacts, blobs.texts):
-        for row in _rows(stored, store.table):
+        for row in counting(_rows(stored, store.table), "Checking the blobs", "blobs"):
             replay.take_content(store, row.digest, _bytes(row.content))
-    for row in _rows(stored, tables.events):
-        entry = Entry(*(getattr(row, name) for name in Entry._fields))
-        replay.take_event(entry._replace(state=_bytes(row.state)), _bytes(row.hashes)[:HASH_BYTES])
+    for row in counting(_rows(stored, tables.events), _CHECKING, "events", stored.head.position):
+        state = _bytes(row.state)
+        entry = Entry(row.position, row.time, row.topic, row.aggregate, row.version, state)
+        replay.take_event(entry, _bytes(row.hashes)[:HASH_BYTES])
     replay.finish(stored.head.position, "its head")
 
 

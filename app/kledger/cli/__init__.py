@@ -5,69 +5,84 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
-from kledger.cli.check import agent, evaluate, measure, posting, rerun
-from kledger.cli.maintain import approve, corrections, log, operating, tokens
-from kledger.cli.output import tell
-from kledger.cli.read import compare, export, history, listing, query, score, show, trend
-from kledger.cli.start import demo, doctor, examples, importing, mcp
+from kledger import tasks
+from kledger.cli.output import STATUS, tell
 from kledger_domain.errors import Misuse, Refusal, Unavailable, VerificationError
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Start": [
-        demo.demo,
-        doctor.doctor,
-        examples.examples,
-        operating.serve,
-        mcp.mcp,
-        importing.import_,
-    ],
-    "Read": [
-        listing.runs,
-        listing.search,
-        show.show,
-        history.history,
-        history.events,
-        compare.compare,
-        trend.trend,
-        score.score,
-        query.query,
-        export.export,
-    ],
-    "Check": [
-        measure.measure,
-        evaluate.evaluate,
-        rerun.rerun,
-        rerun.queue,
-        rerun.cancel,
-        agent.agent,
-        posting.attest,
-        posting.report,
-    ],
-    "Maintain": [
-        approve.approve,
-        corrections.issues,
-        corrections.resolve,
-        corrections.retract,
-        corrections.supersede,
-        corrections.mend,
-        corrections.hide,
-        corrections.erase,
-        operating.backup,
-        operating.rebuild,
-    ],
+# For each panel of `--help`, its commands and the modules that have them. A module with
+# an `app` is a group of commands.
+_COMMANDS = {
+    "Start": {
+        "demo": "start.demo",
+        "doctor": "start.doctor",
+        "examples": "start.examples",
+        "serve": "maintain.operating",
+        "mcp": "start.mcp",
+        "import": "start.importing",
+    },
+    "Read": {
+        "runs": "read.listing",
+        "search": "read.listing",
+        "show": "read.show",
+        "history": "read.history",
+        "events": "read.history",
+        "compare": "read.compare",
+        "trend": "read.trend",
+        "score": "read.score",
+        "query": "read.query",
+        "export": "read.export",
+    },
+    "Check": {
+        "measure": "check.measure",
+        "evaluate": "check.evaluate",
+        "rerun": "check.rerun",
+        "queue": "check.rerun",
+        "cancel": "check.rerun",
+        "agent": "check.agent",
+        "attest": "check.posting",
+        "report": "check.posting",
+    },
+    "Maintain": {
+        "approve": "maintain.approve",
+        "issues": "maintain.corrections",
+        "resolve": "maintain.corrections",
+        "retract": "maintain.corrections",
+        "supersede": "maintain.corrections",
+        "mend": "maintain.corrections",
+        "hide": "maintain.corrections",
+        "erase": "maintain.corrections",
+        "backup": "maintain.operating",
+        "rebuild": "maintain.operating",
+        "token": "maintain.tokens",
+        "log": "maintain.log",
+    },
 }
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _panel, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
-app.add_typer(tokens.app, name="token", rich_help_panel="Maintain")
-app.add_typer(log.app, name="log", rich_help_panel="Maintain")
+
+def application(only: str | None = None) -> typer.Typer:
+    """Build the command line. If `only` is a command's name, no other command is imported."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(kledger)
+    listed = [(panel, *item) for panel, commands in _COMMANDS.items() for item in commands.items()]
+    for panel, name, path in [command for command in listed if command[1] == only] or listed:
+        module = vars(import_module(f"{__name__}.{path}"))
+        if "app" in module:
+            app.add_typer(module["app"], name=name, rich_help_panel=panel)
+        else:
+            app.command(name, rich_help_panel=panel)(module[name + "_" * iskeyword(name)])
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    if name == "app":
+        return application()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _print_version(wanted: bool) -> None:
@@ -78,7 +93,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def kledger(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -90,12 +104,13 @@ def kledger(
 def main() -> None:
     """Run the command line. An expected error is printed as one line, with no traceback."""
     # Imports and batches make many objects that live on; collecting them often finds nothing.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    tasks.show_with(STATUS.show)
     try:
-        app(prog_name="kledger")
+        application(sys.argv[1] if sys.argv[1:] else None)(prog_name="kledger")
     except (Refusal, Unavailable) as error:
         tell(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, Misuse) else 1)
@@ -108,3 +123,5 @@ def main() -> None:
     except OSError as error:
         tell(f"Error: {error.filename or 'A file'}: {error.strerror or error}.", "red")
         sys.exit(1)
+    finally:
+        tasks.show_with(None)

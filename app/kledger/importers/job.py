@@ -12,7 +12,6 @@ from kledger.importers.entries import (
     Entry,
     Note,
     Options,
-    Progress,
     Rejected,
     Run,
     SignedResults,
@@ -24,6 +23,7 @@ from kledger.importers.folders import baselines_beside, files_under
 from kledger.importers.log_export import send_results
 from kledger.importers.reader import Reader
 from kledger.importers.report import Report
+from kledger.tasks import task
 from kledger_domain.limits import Limits
 from kledger_domain.units import counted, listed
 
@@ -40,7 +40,6 @@ def import_paths(
     *,
     approve: bool = False,
     dry_run: bool = False,
-    progress: Progress = lambda name, share: None,
 ) -> Report:
     """Import files, folders and `-`. Batches are committed as they go, so a repeat resumes."""
     report = Report(dry_run)
@@ -51,7 +50,14 @@ def import_paths(
         for baseline in baselines_beside(Path(path))
         if not any(Path(os.path.realpath(baseline)).is_relative_to(other) for other in named)
     ]
-    with closing(Reader(options or Options(), limits, progress, named)) as reader:
+
+    def progress(name: str, share: float) -> None:
+        importing.what, importing.done = f"Importing {name[-40:]}, {share:.0%}", report.accepted
+
+    with (
+        task("Importing", "records") as importing,
+        closing(Reader(options or Options(), limits, progress, named)) as reader,
+    ):
         batches = Batches(client, report, limits, approve)
         is_named = options and options.name
         names = None if is_named else FolderNames(client, reader, limits, batches.flush)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from uuid import UUID
 
 from kledger.ledger.access import THE_LEDGER, Actor, require
 from kledger.ledger.corrections import checked_reason
@@ -15,7 +16,7 @@ from kledger.views.principals import find_principal
 from kledger.views.reruns.view import (
     RerunView,
     count_open,
-    open_reruns_of,
+    open_reruns_by_run,
     queue_heads,
     require_rerun,
     reruns_in_state,
@@ -72,15 +73,32 @@ def request_rerun(
     actor = require(actor, Role.CONTRIBUTOR, "request a rerun")
     with ledger.write(actor) as uow:
         run = require_run(uow.snapshot, ref)
+        requests = RerunRequests(uow, actor, [run])
+        return requests.add(run, any_hardware=any_hardware, check_only=check_only)
+
+
+class RerunRequests:
+    """One actor's requests, within one write, for at most one rerun of each of some runs."""
+
+    def __init__(self, uow: UnitOfWork, actor: Actor, runs: Collection[RunView]) -> None:
+        self._uow, self._actor = uow, actor
+        self._open = open_reruns_by_run(uow.snapshot, runs)
+        uow.prefetch([UUID(rerun.id) for reruns in self._open.values() for rerun in reruns])
+        self._opened = 0 if actor.is_maintainer else count_open(uow.snapshot, actor.name)
+
+    def add(self, run: RunView, *, any_hardware: bool, check_only: bool) -> tuple[str, bool]:
+        """Queue or join a rerun, as `request_rerun` does. Raises `Refusal` before any change."""
+        uow, actor = self._uow, self._actor
         with at_field("run"):
             plan = without_times(plan_of(run)) if check_only else plan_of(run)
-        for rerun in open_reruns_of(uow.snapshot, run):
+        for rerun in self._open[run.seq]:
             if (rerun.any_hardware, rerun.check_only) == (any_hardware, check_only):
                 uow.get(Rerun, rerun.id).join(actor.name)
                 return rerun.id, True
         if not actor.is_maintainer:
-            opened = count_open(uow.snapshot, actor.name) + 1
-            ledger.settings.check("max_open_reruns", opened, "You would have {} open reruns")
+            what = "You would have {} open reruns"
+            uow.settings.check("max_open_reruns", self._opened + 1, what)
+        self._opened += 1
         hardware = run.environment.model.spec.hardware
         request = Rerun.request(actor.name, run.digest, hardware, plan, any_hardware=any_hardware)
         return str(uow.add(request).id), False

@@ -1,7 +1,7 @@
 """An open ledger: snapshots to read, and units of work that store events with their views."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
@@ -16,6 +16,7 @@ from kledger.store.database import Clock, Database, Head, Transaction
 from kledger.store.keys import Signer
 from kledger.store.mapper import EventMapper, Recorded
 from kledger.store.recorder import Recorder
+from kledger.tasks import task
 from kledger.views import projection, tables
 from kledger.views.snapshot import Snapshot
 from kledger.views.standings import StandingsCache
@@ -123,14 +124,22 @@ class Ledger:
         *,
         clock: Clock | None = None,
         origin: str | None = None,
+        upgrading: AbstractContextManager[object] | None = None,
     ) -> Self:
-        """Open the ledger at a path or URL, creating it if absent and rebuilding outdated views."""
+        """Open the ledger at a path or URL, creating it if absent and rebuilding outdated views.
+
+        `upgrading` is entered while the views of a ledger that has events are being rebuilt.
+        """
         database = Database(target, settings.lock_timeout_seconds, clock)
         try:
             if not database.exists():
                 database.create(origin)
-            if database.head().views_version != tables.VERSION:
-                with database.transaction() as transaction:
+            if (head := database.head()).views_version != tables.VERSION:
+                with (
+                    task("Upgrading the ledger"),
+                    upgrading if upgrading and head.position else nullcontext(),
+                    database.transaction() as transaction,
+                ):
                     if transaction.head.views_version != tables.VERSION:
                         projection.rebuild(transaction)
         except BaseException:

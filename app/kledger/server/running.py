@@ -17,6 +17,7 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from kledger import tasks
 from kledger.api.origins import AllowedOrigins
 from kledger.ledger import Ledger
 from kledger.server.app import App
@@ -24,6 +25,7 @@ from kledger.server.connections import protocols
 from kledger.server.hosts import AllowedHosts
 from kledger.server.logs import logger, start_logging
 from kledger.server.metrics import SHARED_FOLDER
+from kledger.server.upgrading import TaskLog, answer_upgrading
 from kledger.settings import Settings, read_settings
 from kledger_domain.errors import Unavailable
 
@@ -81,8 +83,12 @@ def serve(
     """Serve a ledger with `workers` processes, until SIGINT or SIGTERM."""
     settings, origins = read_settings(), AllowedOrigins(allow_origins)
     hosts = AllowedHosts(allow_hosts, settings.public_url, host)
-    with listen(host, port) as listener, closing(Ledger.open(db, settings)) as ledger:
-        start_logging()
+    start_logging()
+    tasks.show_with(TaskLog())
+    with (
+        listen(host, port) as listener,
+        closing(Ledger.open(db, settings, upgrading=_upgrading(listener, settings))) as ledger,
+    ):
         fields = {"url": address_of(listener), "db": ledger.database.name, "private": private}
         if workers > 1:
             with tempfile.TemporaryDirectory(prefix="kledger-metrics-") as folder:
@@ -106,15 +112,31 @@ def serve(
         server.run([listener])
 
 
+@contextmanager
+def _upgrading(listener: socket.socket, settings: Settings) -> Iterator[None]:
+    """Answer that the ledger is being upgraded, for as long as the block lasts."""
+    _tune_collector()
+    config = _config(answer_upgrading, settings)
+    config.lifespan = "off"
+    logger.info("upgrading", extra={"url": address_of(listener)})
+    # Uvicorn closes the socket that it is given.
+    with listener.dup() as lent, _on_a_thread(config, lent):
+        yield
+
+
+def _tune_collector() -> None:
+    # Objects from start-up are never freed, so the collector need not scan them again.
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(20_000)
+
+
 def _tuned(app: App) -> App:
     """Set up the interpreter for a process that only serves."""
     # A short read or a write releases the GIL at each SQL statement. Beside a long read, it would
     # wait the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
-    # Objects from start-up are never freed, so the collector need not scan them again.
-    gc.freeze()
-    gc.enable()
-    gc.set_threshold(20_000)
+    _tune_collector()
     return app
 
 
@@ -128,6 +150,7 @@ def worker_app() -> App:
 
     threading.Thread(target=exit_with, args=[os.getppid()], daemon=True).start()
     start_logging()
+    tasks.show_with(TaskLog())
     db, private, origins, hosts = json.loads(os.environ[_WORKER_OPTIONS])
     ledger = Ledger.open(db, read_settings())
     return _tuned(
@@ -138,7 +161,13 @@ def worker_app() -> App:
 @contextmanager
 def serving(ledger: Ledger, listener: socket.socket, *, private: bool = False) -> Iterator[None]:
     """Serve a ledger on a thread, for as long as the block lasts."""
-    server = uvicorn.Server(_config(App(ledger, private=private), ledger.settings))
+    with _on_a_thread(_config(App(ledger, private=private), ledger.settings), listener):
+        yield
+
+
+@contextmanager
+def _on_a_thread(config: uvicorn.Config, listener: socket.socket) -> Iterator[None]:
+    server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], name="server", daemon=True)
     thread.start()
     try:

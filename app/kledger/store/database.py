@@ -132,6 +132,20 @@ class Transaction(ReadTransaction):
         if rows:
             self._statements.insert(self._pooled, table, rows, only_new=True)
 
+    @contextmanager
+    def with_pragma(self, name: str, value: object) -> Iterator[None]:
+        """On SQLite, change one of the connection's settings for the block."""
+        if not self.is_sqlite:
+            yield
+            return
+        run = self.connection.exec_driver_sql
+        before = run(f"PRAGMA {name}").scalar()
+        run(f"PRAGMA {name}={value}")
+        try:
+            yield
+        finally:
+            run(f"PRAGMA {name}={before}")
+
     def note_growth(self, tables: Iterable[Table], before: int, after: int) -> None:
         """Update PostgreSQL's table statistics each time the log doubles in length.
 
@@ -262,6 +276,12 @@ class Database(Reader):
                     empty = Head(FORMAT_VERSION, 0, 0, origin, 0, 0, b"")
                     connection.execute(tables.head.insert(), empty._asdict())
                 connection.exec_driver_sql("COMMIT")
+
+    def make_disposable(self) -> None:
+        """Give up a SQLite file's durability. Only for a scratch file that one thread uses."""
+        with self.exclusive() as connection:
+            for pragma in ("synchronous=OFF", "journal_mode=MEMORY", "secure_delete=OFF"):
+                connection.exec_driver_sql(f"PRAGMA {pragma}")
 
     @contextmanager
     def read_transaction(self) -> Iterator[ReadTransaction]:

@@ -160,6 +160,15 @@ class Statements:
         self._dialect: Dialect = dialect if self._sqlite else cls(paramstyle="numeric_dollar")
         self._driver_error: Any = dialect.loaded_dbapi.Error
         self._query = lru_cache(maxsize=512)(self._compile)
+        self._insertion = lru_cache(maxsize=128)(self._describe_insertion)
+
+    def _describe_insertion(
+        self, table: Table, given: tuple[str, ...]
+    ) -> tuple[str, list[str], Callable[[Mapping[str, Any]], Values]]:
+        columns = [column for column in table.columns if column.name in given]
+        names = [column.name for column in columns]
+        target = f"{table.name} ({', '.join(map(self._dialect.identifier_preparer.quote, names))})"
+        return target, [str(column.type) for column in columns], itemgetter(*names)
 
     def _compile(self, statement: Any) -> _Query:
         return _Query(statement, self._dialect)
@@ -190,12 +199,9 @@ class Statements:
         only_new: bool,
     ) -> None:
         """Insert rows that all give the same columns. `only_new` skips those with a taken key."""
-        columns = [column for column in table.columns if column.name in rows[0]]
-        names = [column.name for column in columns]
-        target = f"{table.name} ({', '.join(map(self._dialect.identifier_preparer.quote, names))})"
-        types = [str(column.type) for column in columns]
+        target, types, values_of = self._insertion(table, tuple(rows[0]))
         try:
-            self._driver(pooled).insert(target, types, map(itemgetter(*names), rows), only_new)
+            self._driver(pooled).insert(target, types, map(values_of, rows), only_new)
         except self._driver_error as error:
             raise self.wrapped(error) from error
 

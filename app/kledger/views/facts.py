@@ -55,12 +55,19 @@ class RunFacts:
 
     def assess(self) -> Assessment:
         """Work out the run's evidence level, the reasons for it and the tally of its verdicts."""
+        if not (self.measured or self.outcomes):
+            return _never_rerun(self.holds_source, self.samples_agree)
         return assess(
             holds_source=self.holds_source,
             samples_agree=self.samples_agree,
             measured=self.measured,
             reruns=self.outcomes,
         )
+
+
+@cache
+def _never_rerun(holds_source: bool, samples_agree: bool) -> Assessment:
+    return assess(holds_source=holds_source, samples_agree=samples_agree, measured=None, reruns=())
 
 
 @dataclass(kw_only=True)

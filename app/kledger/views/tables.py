@@ -30,7 +30,7 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 16
+_REVISION = 17
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1
@@ -56,7 +56,7 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
 
 
 def _partial(name: str, condition: ColumnElement[Any], *columns: Any) -> Index:
-    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+    return Index(name, *columns, sqlite_where=condition)
 
 
 def at_position(table: Table) -> ColumnElement[bool]:
@@ -306,11 +306,21 @@ _SEARCH_DDL = {
 ALL = [*metadata.sorted_tables, search]
 
 
+def share_conditions(transaction: Transaction) -> None:
+    """Give PostgreSQL the partial indexes' conditions. Call it before creating an index.
+
+    Stating them with the indexes would import its dialect, which slows each start on SQLite.
+    """
+    for index in () if transaction.is_sqlite else (i for table in ALL for i in table.indexes):
+        index.dialect_options["postgresql"]["where"] = index.dialect_options["sqlite"]["where"]
+
+
 def recreate(transaction: Transaction) -> None:
     """Drop the view tables, and create them again empty."""
     connection = transaction.connection
     for table in ALL:
         table.drop(connection, checkfirst=True)
+    share_conditions(transaction)
     metadata.create_all(connection, checkfirst=False)
     for statement in _SEARCH_DDL[transaction.is_sqlite]:
         connection.exec_driver_sql(statement)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from kledger.tasks import counting
 from kledger.workflows.progress import Progress
 from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
@@ -41,6 +42,7 @@ def approve_all(
     files, owners = counted(len(waiting), "file"), counted(len(runs) - lacking, "run")
     progress.note(f"{files} to approve, for {owners}.")
     if waiting and confirm():
-        for run in dict.fromkeys(run for _, run in waiting.values()):
+        due = dict.fromkeys(run for _, run in waiting.values())
+        for run in counting(due, "Approving", "runs", len(due)):
             approve_files(client, run)
     return [{"digest": digest, "name": name} for digest, (name, _) in waiting.items()]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from kledger.client import Client
+from kledger.tasks import counting
 from kledger.workflows.progress import Progress
 from kledger.workflows.queries import nodes, require_run, title_of
 from kledger_agent.agent import Agent
@@ -40,6 +41,7 @@ _REQUEST_MATCHING = mutation(
 )
 _REQUEST = mutation("requestRerun", f"alreadyOpen rerun {{ {RERUN} }}")
 _OPEN = ("QUEUED", "RUNNING")
+_NOT_QUEUED = ["RUNNING", "COMPLETED", "FAILED", "CANCELLED"]
 _PAGE = 200
 _POLL_SECONDS = 5
 
@@ -63,7 +65,7 @@ class RerunBatch:
         """Add the claims that the refs name. One that cannot be rerun is reported and counted."""
         runs = [
             require_run(self._client, ref, f"{_CLAIM} rerunRefusal {{ code message }}")
-            for ref in refs
+            for ref in counting(refs, "Finding the claims", "runs", len(refs))
         ]
         for claim in {run["id"]: run for run in runs}.values():
             if claim["rerunRefusal"]:
@@ -79,7 +81,8 @@ class RerunBatch:
         given = self._flags | {"filter": chosen, "keepDays": keep_days, "dryRun": not queue}
         left_out: defaultdict[str, list[str]] = defaultdict(list)
         kept = 0
-        for page in self._request_pages(given):
+        what = "Requesting reruns" if queue else "Finding the claims"
+        for page in counting(self._request_pages(given), what, "runs", size=_runs_on):
             ids = [rerun["id"] for rerun in (*page["kept"], *page["reruns"])]
             self.reruns |= {rerun["id"]: rerun for rerun in self._read(ids)}
             self.already_open += page["alreadyOpen"]
@@ -136,7 +139,8 @@ class RerunBatch:
     def request(self, most: int | None = None) -> None:
         """Request reruns until all, or `most`, are queued, or the requester is at its limit."""
         self.limit = ""
-        for _ in range(min(len(self.pending), most or len(self.pending))):
+        wanted = min(len(self.pending), most or len(self.pending))
+        for _ in counting(range(wanted), "Requesting reruns", "runs", wanted):
             claim = self.pending[0]
             given = self._flags | {"run": claim["id"]}
             try:
@@ -170,7 +174,9 @@ class RerunBatch:
             self._explain_wait([self.reruns[id] for id in waiting])
             listener.wait(_POLL_SECONDS)
         # Thousands may be queued, and the first one's reasons apply to the rest.
-        states = self._read(waiting[1:], "id state")
+        queued = [id for id in waiting[1:] if self.reruns[id]["state"] == "QUEUED"]
+        taken = [id for id in waiting[1:] if self.reruns[id]["state"] != "QUEUED"]
+        states = [*self._read(taken, "id state"), *self._read(queued, "id state", _NOT_QUEUED)]
         changed = [new["id"] for new in states if new["state"] != self.reruns[new["id"]]["state"]]
         for rerun in self._read([*waiting[:1], *changed]):
             self.reruns[rerun["id"]] = rerun
@@ -197,18 +203,25 @@ class RerunBatch:
     def _total(self) -> int:
         return len(self.reruns) + len(self.pending)
 
-    def _read(self, ids: list[str], selection: str = RERUN) -> Iterator[Json]:
-        document = f"""query($ids: [ID!], $first: Int!, $after: String) {{
-          reruns(ids: $ids, first: $first, after: $after) {{
+    def _read(
+        self, ids: list[str], selection: str = RERUN, states: list[str] | None = None
+    ) -> Iterator[Json]:
+        document = f"""query($ids: [ID!], $states: [RerunState!], $first: Int!, $after: String) {{
+          reruns(ids: $ids, states: $states, first: $first, after: $after) {{
             nodes {{ {selection} }} pageInfo {{ hasNextPage endCursor }}
           }}
         }}"""
         for start in range(0, len(ids), _PAGE):
-            yield from nodes(self._client, document, {"ids": ids[start : start + _PAGE]}, _PAGE)
+            given = {"ids": ids[start : start + _PAGE], "states": states}
+            yield from nodes(self._client, document, given, _PAGE)
 
     def _refuse(self, claim: Json, code: str, message: str) -> None:
         self.refused += 1
         self._note(f"{title_of(claim)} cannot be rerun ({code}). {message}")
+
+
+def _runs_on(page: Json) -> int:
+    return sum(len(page[part]) for part in ("reruns", "kept", "due", "skipped"))
 
 
 def outcome_of(rerun: Json) -> str:

@@ -3,14 +3,12 @@
 import copy
 import re
 from functools import cache
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, Field, TypeAdapter
-from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error as SignatureError
-from securesystemslib.signer import CryptoSigner, SSlibKey
 
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Bundle
 from kledger_domain.digests import Json, canonical_json
@@ -18,6 +16,10 @@ from kledger_domain.errors import invalid
 from kledger_domain.manifests.fields import Digest
 from kledger_domain.verification.rules.common import sources_of
 from kledger_domain.verification.verdicts import Lease, Plan
+
+# The signers take 20 ms to import, and most commands sign and verify nothing.
+if TYPE_CHECKING:
+    from securesystemslib.signer import SSlibKey
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _MALFORMED = (SignatureError, AttributeError, KeyError, TypeError, ValueError)
@@ -82,12 +84,17 @@ def check_public_key(public_key: str) -> None:
         raise invalid("Give an Ed25519 public key as 64 lowercase hex digits.", "publicKey")
 
 
-def _key(public_key: str) -> SSlibKey:
+def _key(public_key: str) -> "SSlibKey":
+    from securesystemslib.signer import SSlibKey
+
     return SSlibKey(public_key, "ed25519", "ed25519", {"public": public_key})
 
 
 def sign(content: Json, private_key: Ed25519PrivateKey) -> Json:
     """Sign a statement, and return the DSSE envelope as JSON."""
+    from securesystemslib.dsse import Envelope
+    from securesystemslib.signer import CryptoSigner
+
     envelope = Envelope(canonical_json(content), _PAYLOAD_TYPE, {})
     envelope.sign(CryptoSigner(private_key, _key(public_key_of(private_key))))
     return envelope.to_dict()
@@ -143,6 +150,8 @@ def read(document: object, result: Bundle) -> Signed:
 
 def _opened(document: object, public_key: str) -> tuple[Json, Json]:
     """Verify an envelope. Returns its statement, and the envelope without unsigned extras."""
+    from securesystemslib.dsse import Envelope
+
     try:
         if not isinstance(document, dict):
             raise TypeError

@@ -3,6 +3,7 @@
 import signal
 from collections import Counter
 from contextlib import ExitStack
+from itertools import islice
 from typing import Annotated
 
 import typer
@@ -130,8 +131,8 @@ def _print_table(reruns: list[Json]) -> None:
     say(", ".join(f"{count:,} {outcome}" for outcome, count in Counter(outcomes).most_common()))
 
 
-_OPEN = """query($first: Int!, $after: String) {
-  reruns(states: [QUEUED, RUNNING], first: $first, after: $after) {
+_OPEN = """query($states: [RerunState!], $first: Int!, $after: String) {
+  reruns(states: $states, first: $first, after: $after) {
     nodes {
       id state reasons requestedBy requestedAt runner
       run { id digest name title workload { summary } }
@@ -139,14 +140,38 @@ _OPEN = """query($first: Int!, $after: String) {
     pageInfo { hasNextPage endCursor }
   }
 }"""
-_AGENTS = "{ agents { runner device hardware card lastSeenAt connected } }"
+_OVERVIEW = """{
+  agents { runner device hardware card lastSeenAt connected }
+  queued: reruns(states: [QUEUED], first: 0) { totalCount }
+}"""
+_QUEUED_SHOWN = 50
+_PAGE = 500
 
 
 @with_common
-def queue(common: Common) -> None:
+def queue(
+    common: Common,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="How many queued reruns to list; 0 is all. Default: 50, or all with --json.",
+        ),
+    ] = None,
+) -> None:
     """List the agents, and the reruns that are queued or running."""
+    if limit is None:
+        limit = 0 if common.as_json else _QUEUED_SHOWN
     with common.connect() as client:
-        agents, reruns = client.query(_AGENTS)["agents"], list(nodes(client, _OPEN, {}))
+        overview = client.query(_OVERVIEW)
+        agents, queued = overview["agents"], overview["queued"]["totalCount"]
+        if cut_short := 0 < limit < queued:
+            running = list(nodes(client, _OPEN, {"states": ["RUNNING"]}))
+            oldest = nodes(client, _OPEN, {"states": ["QUEUED"]}, min(limit, _PAGE))
+            reruns = [*running, *islice(oldest, limit)]
+        else:
+            reruns = list(nodes(client, _OPEN, {"states": ["QUEUED", "RUNNING"]}, _PAGE))
     if common.as_json:
         print_json({"agents": agents, "reruns": reruns})
         return
@@ -167,6 +192,10 @@ def queue(common: Common) -> None:
         print_runs([r["run"] for r in reruns], rows, ("Rerun", "Claim", "Requested (UTC)", "State"))
     else:
         say("No rerun is queued or running.")
+    if cut_short:
+        say(
+            f"{queued:,} reruns are queued, and these are the first {limit:,}. --limit 0 lists all."
+        )
 
 
 @with_common

@@ -8,6 +8,7 @@ import typer
 from kledger.cli.options import Common, Ref, open_ledger, with_common
 from kledger.cli.output import print_json, say, tell
 from kledger.cli.output_files import write_file
+from kledger.tasks import counting
 from kledger_domain.units import counted
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ def export(
 ) -> None:
     """Write the log as JSON Lines, with its blobs and a signed checkpoint."""
     with common.connect(required=True) as client:
-        write_file(file, client.log_export(), private=True)
+        pieces = counting(client.log_export(), "Exporting the log", "bytes", size=len)
+        write_file(file, pieces, private=True)
     _wrote(file, common)
 
 

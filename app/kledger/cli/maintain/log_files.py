@@ -14,6 +14,7 @@ from kledger.importers.entries import Rejected
 from kledger.importers.json_records import has_a_value_a_line, json_documents, json_lines
 from kledger.importers.text import BLANK, Text
 from kledger.settings import read_settings
+from kledger.tasks import counting
 from kledger_domain.errors import Refusal, invalid
 from kledger_domain.proofs.checkpoints import VerifierKey
 from kledger_domain.units import is_position
@@ -54,7 +55,7 @@ def downloaded(client: Client) -> Iterator[Lines]:
     It is kept on disk first, so that a slow check does not hold the server's response open.
     """
     with tempfile.TemporaryFile() as file:
-        file.writelines(client.log_export())
+        file.writelines(counting(client.log_export(), "Fetching the log", "bytes", size=len))
         file.seek(0)
         yield _lines(file, "export")
 

@@ -8,6 +8,7 @@ import typer
 
 from kledger.cli.options import Common, Db, open_ledger, with_common
 from kledger.cli.output import tell
+from kledger.tasks import task
 from kledger.workflows import DEFAULT_DB
 
 
@@ -88,7 +89,7 @@ def rebuild(common: Common) -> None:
     """Rebuild the views from the log. Other writes wait until it is done."""
     source, served = common.place()
     if served:
-        with common.connect() as client:
+        with common.connect() as client, task("The server is rebuilding the views"):
             document = "mutation { rebuildViews { events userErrors { code message field } } }"
             events = client.mutate(document)["events"]
     else:

@@ -1,16 +1,15 @@
 """`kledger import`: its options, its progress bar and its report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kledger.cli.options import Common, timestamp_in, with_common
-from kledger.cli.output import err, plain, print_json, say, tell
+from kledger.cli.output import print_json, say, tell
 from kledger_domain.errors import Refusal, Unavailable
 
 _UNSTATED = "What the files do not state"
@@ -72,20 +71,9 @@ def import_(
         options = Options(problems, commit, observed_at, level, name, mode, card)
     except Refusal as refusal:
         raise typer.BadParameter(refusal.message, param_hint=refusal.field[0]) from None
-    with (
-        common.connect(create=not dry_run) as client,
-        _resumable(not dry_run),
-        _progress_bar() as progress,
-    ):
-        report = import_paths(
-            client,
-            paths,
-            read_settings(),
-            options,
-            approve=approve,
-            dry_run=dry_run,
-            progress=progress,
-        )
+    with common.connect(create=not dry_run) as client, _resumable(not dry_run):
+        settings = read_settings()
+        report = import_paths(client, paths, settings, options, approve=approve, dry_run=dry_run)
     if common.as_json:
         print_json(report.document())
     else:
@@ -105,20 +93,3 @@ def _resumable(writing: bool) -> Iterator[None]:
         if writing:
             tell("The import stopped. What it wrote is kept: repeat the command to finish.")
         raise
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float], None]]:
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-    label = TextColumn("{task.description}", markup=False)
-    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        # The total is just over 1, since Rich stops a task's clock once it is complete.
-        task = bar.add_task("Importing", total=1.001)
-
-        @lru_cache(maxsize=1)
-        def show(name: str, percent: int) -> None:
-            bar.update(task, description=plain(name[-50:]).plain, completed=percent / 100)
-
-        yield lambda name, share: show(name, int(share * 100))

@@ -55,7 +55,9 @@ class RerunProjection:
         claim = self._runs.get(event.run)
         if isinstance(event, Rerun.Completed):
             self._count_verdict(entry, event, facts)
-        self._runs.revise(claim, entry.position)
+            self._runs.revise(claim, entry.position)
+        else:
+            self._runs.mention(claim, entry.position)
         row = {
             "id": entry.aggregate,
             "position": before["position"] if before else entry.position,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import cast
 
 import orjson
-from sqlalchemy import Executable, delete, select
+from sqlalchemy import Executable, bindparam, delete, select
 
 from kledger.store.database import AnyRow, Transaction
 from kledger.store.mapper import Recorded
@@ -27,9 +27,12 @@ from kledger_domain.proofs.entries import Entry, to_micros
 from kledger_domain.verification.verdicts import Finding
 
 _CURRENT = select(runs).where(current(runs))
-_LOOKUPS = ("seq", "digest", "module", "problem", "operation_digest", "implementation_digest")
-_BY = {column: _CURRENT.where(among(runs.c[column])) for column in _LOOKUPS}
+LOOKUPS = ("seq", "digest", "module", "problem", "operation_digest", "implementation_digest")
+"""The columns by which the projection finds stored runs."""
+_BY = {column: _CURRENT.where(among(runs.c[column])) for column in LOOKUPS}
 _WAITING = select(tables.waits).where(among(tables.waits.c.key))
+_END_WAITS = delete(tables.waits).where(tables.waits.c.key == bindparam("arrived"))
+_DROP_WORDS = delete(tables.search).where(tables.search.c.rowid == bindparam("seq"))
 _STORED_SETS = select(tables.traits.c.key).where(among(tables.traits.c.key)).distinct()
 _USERS_OF = {"operation": ("operation_digest",), "implementation": ("implementation_digest",)}
 _USERS_OF_FILE = ("module", "problem")
@@ -52,6 +55,8 @@ class RunProjection:
         self._catalog = catalog
         self._states: dict[int, RunState] = {}
         self._seqs: dict[str, int] = {}
+        self._users: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        """The loaded runs, by a column that names a definition and by its value."""
         self._versions = Versions(runs)
         self._history: dict[tuple[int, int], RowValues] = {}
         self._refs: list[RowValues] = []
@@ -60,6 +65,8 @@ class RunProjection:
         self._trait_sets: set[Traits] = set()
         self._waiting: defaultdict[str, set[int]] = defaultdict(set)
         self._first_position = batch[0].entry.position if batch else 0
+        changes = (event for _, event in batch if isinstance(event, Definition.Event))
+        self._user_columns = {column for event in changes for column in _user_columns(event)}
         self._stored_waits = self._prefetch(batch)
 
     def _prefetch(self, batch: Sequence[Recorded]) -> list[str]:
@@ -95,6 +102,12 @@ class RunProjection:
     def _cache(self, state: RunState) -> None:
         self._states[state.seq] = state
         self._seqs[state.digest] = state.seq
+        self._note_uses(state)
+
+    def _note_uses(self, state: RunState) -> None:
+        if row := state.row:
+            for column in self._user_columns:
+                self._users[column, row[column]].add(state.seq)
 
     def get(self, digest: str) -> RunState:
         """Return the state of the run with this digest. Raises `KeyError` if there is none."""
@@ -125,10 +138,10 @@ class RunProjection:
         """Revise the runs that a definition's arrival, annotation or approval bears on."""
         if isinstance(event, Definition.Created):
             self._revise_waiting(event.key, entry.position)
-        elif columns := _user_columns(event):
-            for state in list(self._states.values()):
-                if state.row and any(state.row[column] == event.key for column in columns):
-                    self.revise(state, entry.position)
+        else:
+            users = {seq for c in _user_columns(event) for seq in self._users[c, event.key]}
+            for seq in sorted(users):
+                self.revise(self._states[seq], entry.position)
 
     def _revise_waiting(self, key: str, position: int) -> None:
         for seq in self._waiting.pop(key, ()):
@@ -141,11 +154,18 @@ class RunProjection:
         entry = {"seq": state.seq, "position": position, "level_before": level_before}
         self._history.setdefault((state.seq, position), entry)["level_after"] = row["level"]
         state.row = self._versions.replace(state.row, row, position)
+        self._note_uses(state)
         self._words[state.seq] = words
         self._all_words |= words
         self._trait_sets.update(trait_sets)
         for key in missing:
             self._waiting[key].add(state.seq)
+
+    def mention(self, state: RunState, position: int) -> None:
+        """Add an event that leaves a run's row as it is to the run's history."""
+        assert state.row is not None
+        levels = dict.fromkeys(("level_before", "level_after"), state.row["level"])
+        self._history[state.seq, position] = {"seq": state.seq, "position": position, **levels}
 
     def _add_refs(self, state: RunState, aliases: Sequence[str], position: int) -> None:
         native = state.run.spec.source_native
@@ -163,8 +183,7 @@ class RunProjection:
         self._versions.flush(transaction)
         transaction.insert(tables.history, list(self._history.values()))
         transaction.insert_new(tables.refs, self._refs)
-        for key in self._stored_waits:
-            transaction.execute(delete(tables.waits).where(tables.waits.c.key == key))
+        transaction.execute(_END_WAITS, [{"arrived": key} for key in self._stored_waits])
         waits = [{"key": key, "seq": seq} for key, seqs in self._waiting.items() for seq in seqs]
         transaction.insert_new(tables.waits, waits)
         self._flush_words()
@@ -181,9 +200,8 @@ class RunProjection:
 
     def _flush_words(self) -> None:
         transaction, search = self._transaction, tables.search
-        for seq in self._words:
-            if seq < self._first_position:
-                transaction.execute(delete(search).where(search.c.rowid == seq))
+        stored = [{"seq": seq} for seq in self._words if seq < self._first_position]
+        transaction.execute(_DROP_WORDS, stored)
         rows = [{"rowid": seq, "words": " ".join(sorted(w))} for seq, w in self._words.items()]
         transaction.insert(search, rows)
         facets = [{"kind": "word", "value": word} for word in self._all_words if word.isalpha()]

@@ -30,7 +30,10 @@ _NOW_IN = (
     .where(current(reruns), among(reruns.c.state, "states"))
     .order_by(reruns.c.position)
 )
-_OPEN_FOR_RUN = _NOW_IN.where(reruns.c.seq == bindparam("seq"))
+# Given the states, or an order, SQLite would search the whole queue in place of the runs' reruns.
+_OPEN_FOR_RUNS = select(reruns).where(
+    among(reruns.c.seq), current(reruns), reruns.c.ended.is_(None)
+)
 _COMPLETED_FOR_RUN = select(reruns.c.id).where(
     reruns.c.seq == bindparam("seq"), at_position(reruns), reruns.c.verdict.is_not(None)
 )
@@ -249,8 +252,15 @@ def reruns_in_state(snapshot: Snapshot, state: RerunState) -> list[RerunView]:
 
 def open_reruns_of(snapshot: Snapshot, run: RunView) -> list[RerunView]:
     """Return a run's reruns that are now queued or running, oldest first."""
-    rows = snapshot.rows(_OPEN_FOR_RUN, states=_OPEN, seq=run.seq)
-    return [RerunView(snapshot, row) for row in rows]
+    return open_reruns_by_run(snapshot, [run])[run.seq]
+
+
+def open_reruns_by_run(snapshot: Snapshot, runs: Collection[RunView]) -> dict[int, list[RerunView]]:
+    """Return what `open_reruns_of` does for each of some runs, by the run's `seq`."""
+    found: dict[int, list[RerunView]] = {run.seq: [] for run in runs}
+    for row in sorted(snapshot.rows_for(_OPEN_FOR_RUNS, found), key=lambda row: row.position):
+        found[row.seq].append(RerunView(snapshot, row))
+    return found
 
 
 def count_open(snapshot: Snapshot, requester: str) -> int:
