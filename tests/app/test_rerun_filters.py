@@ -2,7 +2,9 @@
 
 from contextlib import closing
 
-from kledger.ledger import Ledger
+from kledger.audit.replay import TrustAnchors
+from kledger.audit.verify import verify_ledger
+from kledger.ledger import Ledger, sweeps
 from kledger.settings import Settings
 from tests.asking import position
 from tests.claims import MS, PCIE, claim
@@ -65,3 +67,31 @@ def test_a_filter_gets_round_no_rule_of_a_single_request(db, clock, operator):
     assert (names(done["reruns"]), names(done["skipped"])) == (["a", "b"], ["c", "unread"])
     assert done["skipped"][1]["reason"]["code"] == "APPROVAL_REQUIRED"
     assert "KLEDGER_MAX_OPEN_RERUNS" in done["userErrors"][0]["message"]
+
+
+def test_requests_that_share_a_write_are_joined_queued_and_skipped_each_on_its_own(
+    operator, ledger, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "_PER_WRITE", 3)
+    claims = [claim(name) for name in "abcdefg"]
+    claims[4] = claim("e", status="timeout", timing=None)
+    operator.ingest(claims, approve=True)
+    joined = operator.request_rerun("b", any_hardware=True).id
+    other_hardware = operator.request_rerun("c").id
+    done = request(client_on(ledger, new_token(operator, "alice")), {})
+    assert (names(done["reruns"]), names(done["skipped"])) == ([*"abcdfg"], ["e"])
+    ids = [rerun["id"] for rerun in done["reruns"]]
+    assert ids[1] == joined and other_hardware not in ids
+    asked = operator.query("query($id: ID!) { rerun(id: $id) { requesters } }", {"id": joined})
+    assert asked["rerun"]["requesters"] == ["local", "alice"]
+    assert verify_ledger(ledger, TrustAnchors()).events == position(operator)
+
+
+def test_the_requests_that_fit_in_a_daily_quota_are_kept(db, clock, operator):
+    operator.ingest([claim(name) for name in "abcdefgh"], approve=True)
+    with closing(Ledger.open(db, Settings(contributor_daily_bytes=1000), clock=clock)) as ledger:
+        done = request(client_on(ledger, new_token(operator, "alice")), {})
+    assert done["reruns"] and names(done["reruns"] + done["skipped"]) == [*"abcdefgh"]
+    assert "KLEDGER_CONTRIBUTOR_DAILY_BYTES" in done["userErrors"][0]["message"]
+    queued = operator.query("{ reruns { nodes { id } } }")["reruns"]["nodes"]
+    assert [rerun["id"] for rerun in queued] == [rerun["id"] for rerun in done["reruns"]]

@@ -95,3 +95,12 @@ def test_users_text_cannot_steer_the_terminal(tmp_path):
         printed = kledger(*command, "--db", db).stdout
         assert r"\x1b[2J[bold]x\u202e" in printed
         assert not {"\x1b", "\u202e"} & set(printed)
+
+
+def test_a_long_queue_is_listed_from_its_start_and_counted(tmp_path):
+    with Client(db := tmp_path / "ledger.db") as client:
+        client.ingest([claim(f"claim-{n}") for n in range(52)], approve=True)
+        ids = [client.request_rerun(f"claim-{n}").id for n in range(52)]
+    shown = kledger("queue", "--db", db).stdout
+    assert [id for id in ids if id in shown] == ids[:50] and "52 reruns are queued" in shown
+    assert [rerun["id"] for rerun in kledger_json("queue", "--db", db)["reruns"]] == ids

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -13,13 +14,14 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from kledger import Client, Unavailable
+from kledger.store.database import Database
 from kledger_domain.manifests.fields import timestamp_of
 from tests import postgres
 from tests.asking import position
 from tests.claims import claim
 from tests.commands import eventually, kledger, kledger_json
 from tests.runners import Runner, new_token
-from tests.servers import served
+from tests.servers import running, served
 
 
 @pytest.fixture(scope="module")
@@ -152,3 +154,24 @@ def test_server_outlives_its_database(cluster):
                 writer.attest("claim", "REPRODUCED", "During.")
             own.start()
             assert writer.attest("claim", "REPRODUCED", "After.").body == "After."
+
+
+def test_server_says_that_it_is_upgrading_until_it_serves(db):
+    with Client(db) as client:
+        client.ingest([claim()])
+    with closing(Database(db, 60)) as database, ExitStack() as lock:
+        with database.transaction() as transaction:
+            transaction.head = transaction.head._replace(views_version=0)
+        lock.enter_context(database.transaction())
+        with running("serve", "--db", db, "--port", 0) as server:
+            url = json.loads(server.line_with('"upgrading"'))["url"]
+            health = httpx.get(f"{url}/healthz", trust_env=False, timeout=60)
+            assert (health.status_code, health.json()["status"]) == (503, "upgrading")
+            assert json.loads(server.line_with('"progress"'))["task"] == "Upgrading the ledger"
+            with Client(url=url) as client:
+                with pytest.raises(Unavailable, match="upgrading"):
+                    client.run("claim")
+                lock.close()
+                server.line_with('"serving"')
+                assert client.run("claim").rank == 1
+    assert server.process.poll() == 0

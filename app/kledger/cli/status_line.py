@@ -1,5 +1,6 @@
 """Showing long tasks on stderr: on one line of a terminal, or in a log now and then."""
 
+import math
 import os
 import sys
 import threading
@@ -21,7 +22,7 @@ class StatusLine:
         self._fit = fit
         self._lock = threading.RLock()
         self._drawn = False
-        self._logged = 0.0
+        self._logged = -math.inf
         self._pauses = 0
 
     def show(self, running: Sequence[Task]) -> None:

@@ -1,5 +1,6 @@
 """What a server logs and answers while it rebuilds the views of an older release's ledger."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -19,7 +20,7 @@ class TaskLog:
     """Logs the newest of a server's long tasks every few seconds."""
 
     def __init__(self) -> None:
-        self._logged = 0.0
+        self._logged = -math.inf
 
     def __call__(self, running: Sequence[tasks.Task]) -> None:
         if running and time.monotonic() - self._logged >= _LOG_SECONDS:

@@ -5,7 +5,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from filelock import FileLock
 
@@ -50,6 +49,9 @@ def load_or_create_key(path: Path) -> Ed25519PrivateKey:
 
     Processes that start together all end up with the first one's key.
     """
+    # It takes 15 ms to import, and most commands load no key.
+    from cryptography.hazmat.primitives import serialization
+
     if not path.exists():
         pem = Ed25519PrivateKey.generate().private_bytes(
             serialization.Encoding.PEM,

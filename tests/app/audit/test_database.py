@@ -49,6 +49,20 @@ def restored(lines, target):
     return restore(enumerate(lines, 1), target, TrustAnchors(), Settings())
 
 
+def indexes(stage):
+    """The definition of each index of the views, with its condition."""
+    database = stage.ledger.database
+    listing = "SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = current_schema()"
+    if database.is_sqlite:
+        listing = "SELECT name, sql FROM sqlite_master WHERE type = 'index'"
+    with database.exclusive() as connection:
+        held = dict(connection.exec_driver_sql(listing).all())
+    wanted = {index.name: index for table in tables.ALL for index in table.indexes}
+    for name, index in wanted.items():
+        assert (" WHERE " in held[name]) == (index.dialect_options["sqlite"]["where"] is not None)
+    return {name: held[name] for name in wanted}
+
+
 def _state(position):
     return f"(SELECT state FROM kl_events WHERE position = {position})"
 
@@ -130,8 +144,20 @@ def test_a_changed_view_row_is_named_and_a_rebuild_mends_it(copy):
     retracted = position_of(copy, "RunRetracted")
     tamper(copy, f"UPDATE kl_view_runs SET level = 'REPLICATED' WHERE since = {retracted}")
     assert breach_in(copy, "kl_view_runs has another level .* `kledger rebuild`") == retracted
+    copied = indexes(copy)
     copy.ledger.rebuild()
     verify_ledger(copy.ledger, TrustAnchors())
+    assert indexes(copy) == copied
+
+
+def test_a_rebuild_leaves_sqlite_as_durable_and_as_thorough_in_erasing(new_sqlite):
+    with Stage(new_sqlite()) as stage:
+        stage.ingest(claim())
+        stage.ledger.rebuild()
+        verify_ledger(stage.ledger, TrustAnchors())
+        with stage.ledger.database.exclusive() as connection:
+            wanted = {"journal_mode": "wal", "synchronous": 2, "secure_delete": 1}
+            assert {n: connection.exec_driver_sql(f"PRAGMA {n}").scalar() for n in wanted} == wanted
 
 
 def test_every_view_is_checked(copy):
@@ -159,6 +185,7 @@ def test_a_restored_ledger_has_the_same_root_and_views_and_goes_on(toured, new_d
     with Stage(target) as again:
         assert note_of(again.operator).split("\n\n")[0] == lines[0]["checkpoint"].split("\n\n")[0]
         assert view_rows(again.ledger) == view_rows(toured.ledger)
+        assert indexes(again) == indexes(toured)
         assert exported(again.operator)[1:] == lines[1:]
         again.ingest(claim("later"))
         trust = TrustAnchors(toured.ledger.signer.verifier_key(), lines[0]["checkpoint"])

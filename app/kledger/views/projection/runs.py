@@ -140,8 +140,10 @@ class RunProjection:
             self._revise_waiting(event.key, entry.position)
         else:
             users = {seq for c in _user_columns(event) for seq in self._users[c, event.key]}
+            # An approval is stored with its file, and changes no run's row.
+            update = self.mention if isinstance(event, Definition.Approved) else self.revise
             for seq in sorted(users):
-                self.revise(self._states[seq], entry.position)
+                update(self._states[seq], entry.position)
 
     def _revise_waiting(self, key: str, position: int) -> None:
         for seq in self._waiting.pop(key, ()):
