@@ -10,7 +10,6 @@ import pytest
 from rich.console import Console
 
 from kledger import tasks
-from kledger.audit.copies import back_up
 from kledger.audit.replay import TrustAnchors
 from kledger.audit.verify import verify_ledger
 from kledger.cli import output
@@ -51,8 +50,8 @@ def test_work_that_grows_with_the_ledger_is_counted_to_its_end(operator, ledger,
         ended[task.what] = task.done, task.total
 
     monkeypatch.setattr(tasks, "task", noted)
-    ledger.rebuild()
     verify_ledger(ledger, TrustAnchors())
+    ledger.rebuild()
     list(runs_matching(operator, {}, "id", size=2))
     events = position(operator)
     assert ended["Rebuilding the views"] == ended["Checking the log"] == (events, events)

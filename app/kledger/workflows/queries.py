@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from kledger.tasks import counting
 from kledger.workflows.progress import Progress
 from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
@@ -34,6 +35,10 @@ def nodes(client: "Client", document: str, variables: Json, size: int = 200) -> 
 
     `document` takes `$first` and `$after`, and has one connection, perhaps inside one object.
     """
+    return counting(_all_nodes(client, document, variables, size), "Reading", "items")
+
+
+def _all_nodes(client: "Client", document: str, variables: Json, size: int) -> Iterator[Json]:
     after = None
     while True:
         try:
