@@ -4,6 +4,10 @@ The harness imports this module, so it needs nothing but the standard library.
 """
 
 from dataclasses import dataclass, fields
+from typing import Literal
+
+Pass = Literal["forward", "backward", "full"]
+"""What is timed. With `backward` and `full`, which is both, gradients are checked too."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,13 @@ class Conditions:
     """Whether a GPU's cache flushes are repeated until they hide the launch latency."""
     idle_start: bool = False
     """Whether a GPU is idle when the call starts, so that the launch latency is timed."""
+    passes: Pass | None = None
+    """None is `forward`, but a sweep's planner makes it `full` where inputs require gradients."""
+
+    @property
+    def timed_pass(self) -> Pass:
+        """The pass that is timed."""
+        return self.passes or "forward"
 
     @property
     def tf32(self) -> Tf32:

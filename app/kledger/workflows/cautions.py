@@ -106,6 +106,7 @@ def _command(measurement: Measurement, claim: str | None, seed: int | None) -> s
         words += job.candidate.words or ["--candidate", str(job.candidate.path)]
         words += ["--precision", job.conditions.precision] if job.conditions.precision else []
         words += ["--eval"] * job.conditions.eval_mode
+        words += ["--pass", job.conditions.passes] if job.conditions.passes else []
         if (tf32 := job.conditions.tf32) != Tf32():
             words += ["--tf32", ("on" if tf32.cudnn else "matmul") if tf32.matmul else "off"]
     words += ["--strict"] * job.strict + ["--sanitize"] * job.sanitize

@@ -23,6 +23,8 @@ from kledger_domain.functions.revisions import Revision
 _SLOWER = (GateAnswer.SLOWER, GateAnswer.PROBABLY_SLOWER)
 SUSPECT = (*_SLOWER, GateAnswer.NOT_COMPARED)
 """The answers that `--fail-if-slower` fails."""
+# torch makes a tensor of each Python number in an operation, and a few of those are no regression.
+_SCALAR_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,27 @@ class GateOptions:
     fail_if_slower: float | None
     fail_if_undecided: bool
     budget: float
+    fail_if_larger: float | None = None
 
     @property
     def margin(self) -> float:
         """The share by which the new version may be slower."""
         return DEFAULT_MARGIN if self.fail_if_slower is None else self.fail_if_slower
 
-    def fails_on(self, answer: GateAnswer) -> bool:
-        """Whether one point with this answer fails the gate."""
+    @property
+    def memory_margin(self) -> float:
+        """The share by which the new version's peak memory may be larger."""
+        return DEFAULT_MARGIN if self.fail_if_larger is None else self.fail_if_larger
+
+    def fails_on(self, point: GatePoint) -> bool:
+        """Whether a point fails the gate."""
+        answer = point.decision.answer
+        unknown = point.peaks is None and answer is not GateAnswer.NEW
         return (
             answer is GateAnswer.FAILED
             or (answer in SUSPECT and self.fail_if_slower is not None)
             or (answer is GateAnswer.UNDECIDED and self.fail_if_undecided)
+            or ((point.larger or unknown) and self.fail_if_larger is not None)
         )
 
 
@@ -62,7 +73,7 @@ class GateResult:
     @property
     def passed(self) -> bool:
         """Whether no point fails the gate."""
-        return not any(self.options.fails_on(point.decision.answer) for point in self.points)
+        return not any(map(self.options.fails_on, self.points))
 
 
 def run_gate(
@@ -108,13 +119,20 @@ def _check(
 
 
 def _explain(session: Session, point: GatePoint, old: SourceFile, options: GateOptions) -> None:
-    """Say where the budget ended first. A slower point is undecided if the old one was wrong."""
+    """Compare the peaks, and say where the budget ended. A wrong old version sets no bar."""
     answer = point.decision.answer
     if answer in (GateAnswer.UNDECIDED, GateAnswer.PROBABLY_SLOWER):
         spent = f"{MOST_PAIRS} pairs" if len(point.pairs) >= MOST_PAIRS else f"{options.budget:g} s"
         point.cause = f"Its budget of {spent} ended first."
-    if answer in _SLOWER:
+    if point.peaks:
+        before, now = point.peaks
+        point.larger = now > max(before * (1 + options.memory_margin), before + _SCALAR_BYTES)
+    elif not point.cause:
+        point.cause = "Its peak memory could not be measured."
+    if answer in _SLOWER or point.larger:
         result = _check(session, point, old, timed=False)[-1]
         if result.status.startswith("incorrect"):
-            cause = f"The old version was faster, but wrong. {result.cause}"
-            point.end(GateAnswer.UNDECIDED, cause)
+            slower, point.larger = answer in _SLOWER, False
+            better = "faster" if slower else "smaller"
+            cause = f"The old version was {better}, but wrong. {result.cause}"
+            point.end(GateAnswer.UNDECIDED if slower else answer, cause)

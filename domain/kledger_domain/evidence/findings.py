@@ -20,7 +20,7 @@ from kledger_domain.units import duration, size
 from kledger_domain.verification.checks import WEAKNESS
 from kledger_domain.verification.hardware import card_name, floor_ns
 from kledger_domain.verification.kinds.module import BUILTIN_MODULES, CANDIDATE, EAGER, INTERFACES
-from kledger_domain.verification.protocols import CUDA_TIMER
+from kledger_domain.verification.protocols import CUDA_TIMER, stated_pass
 from kledger_domain.verification.samples import RawSamples
 from kledger_domain.verification.stalls import paired_speedups, stall_factor
 from kledger_domain.verification.verdicts import (
@@ -84,7 +84,9 @@ def derive_findings(
     time = primary.nanoseconds if primary and primary.metric == "latency" else None
     if time is None:
         return found
-    if operation and implementation and isinstance(workload, WorkloadCase):
+    # A backward pass need not read the inputs.
+    reads_inputs = stated_pass(protocol) != "backward"
+    if operation and implementation and isinstance(workload, WorkloadCase) and reads_inputs:
         read = input_bytes(workload)
         floor = floor_ns(hardware, read)
         if floor and time < floor and _needs_all_input(operation, implementation, reference_source):

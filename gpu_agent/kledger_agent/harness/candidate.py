@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.checks.parameters import ParameterMatch
 from kledger_agent.harness.checks.sanitizer import sanitize
 from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weights import weights_of
@@ -22,7 +23,7 @@ from kledger_agent.harness.kernels.influence import own_result_is_used
 from kledger_agent.harness.kernels.listing import kernels_of
 from kledger_agent.harness.loading import load_module
 from kledger_agent.harness.sources.problem import SEED, reseed
-from kledger_agent.harness.tensors import dtype_named, select, tensors_in, without_hooks
+from kledger_agent.harness.tensors import dtype_named, select, without_hooks
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
     Called,
@@ -33,6 +34,7 @@ from kledger_agent.protocol.messages import (
     Layout,
     Slice,
     Source,
+    Weight,
     WeightChange,
 )
 from kledger_agent.protocol.requests import CandidateSide
@@ -77,9 +79,8 @@ class CandidateWorker(Worker, CandidateSide):
 
     def list_kernels(self, seed: int) -> KernelReport:
         def prepare(seed: int) -> tuple[Callable[[], object], list[torch.Tensor]]:
-            self._generate(Inputs(seed))
-            known = [*tensors_in(self._inputs), *weights_of(self._model).values()]
-            return partial(self._model, *self._inputs), known
+            call, given = self._whole_call(Inputs(seed))
+            return call, [*given, *weights_of(self._model).values()]
 
         self._forget_outputs()
         defined, where = self._definitions, self._device.where
@@ -111,6 +112,11 @@ class CandidateWorker(Worker, CandidateSide):
             weight.copy_(torch.cat(self._received).view(weight.shape))
             self._received = []
 
+    def match_parameters(self, wanted: list[Weight]) -> list[str]:
+        match = ParameterMatch(self._model, wanted, self._device.where)
+        self._matched = match.parameters
+        return match.uncertain
+
     def share(self, part: Chunk) -> None:
         with without_hooks(), self._on_one_thread():
             (chunk,) = select(self._outputs, part).values()
@@ -126,10 +132,10 @@ class CandidateWorker(Worker, CandidateSide):
                 ran.add((frame.f_code.co_filename, frame.f_lineno))
             return trace
 
-        self._generate(Inputs(seed))
+        call, _ = self._whole_call(Inputs(seed))
         sys.settrace(trace)
         try:
-            self._model(*self._inputs)
+            call()
         finally:
             sys.settrace(None)
         lines = {

@@ -11,14 +11,16 @@ import torch
 from kledger_agent.harness.checks.cases import TrialEnded
 from kledger_agent.harness.checks.comparing import is_inexact
 from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
-from kledger_agent.harness.checks.expected import ExpectedOutputs, Tf32Use
+from kledger_agent.harness.checks.expected import ExpectedOutputs, ReferenceRun, Tf32Use
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
+from kledger_agent.harness.checks.parameters import describe_parameters
 from kledger_agent.harness.checks.tf32 import EmulatedTf32
 from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weakness import weakness
 from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.gradients import Step
 from kledger_agent.harness.sources.problem import SEED
 from kledger_agent.harness.tensors import (
     checksum,
@@ -35,6 +37,7 @@ from kledger_agent.harness.timing.batches import PrivateInputs
 from kledger_agent.harness.timing.work import traced, work_of
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
+    GRADIENT_KEY,
     NEGATIVE_INTEGERS,
     Chunk,
     Compared,
@@ -47,6 +50,7 @@ from kledger_agent.protocol.messages import (
     Slice,
     Traits,
     TrialSpec,
+    Weight,
     WorkCounts,
 )
 from kledger_agent.protocol.requests import ReferenceSide
@@ -70,6 +74,8 @@ class ReferenceWorker(Worker, ReferenceSide):
     def list_trials(self) -> list[TrialSpec]:
         specs = []
         for name, trial in TRIALS.items():
+            if trial.with_backward == (self._pass == "forward"):
+                continue
             fixed = name == "sizes" and self._problem.has_fixed_sizes
             cases = [] if fixed else [case.words for case in trial.cases_for(self._described)]
             specs.append(TrialSpec(name, cases, trial.general, trial.compares, trial.tolerance))
@@ -86,13 +92,21 @@ class ReferenceWorker(Worker, ReferenceSide):
         except TrialEnded as end:
             return Expected([], self._layout, b"", [], False, end.ended.detail)
         finite_only = inputs.trial in TRIALS and TRIALS[inputs.trial].finite_only
+        gradients = [n for n, key in enumerate(self._layout.keys) if key.startswith(GRADIENT_KEY)]
         self._expected = ExpectedOutputs(
-            outputs, run, repeat, self._traits, half=half, tf32=tf32, finite_only=finite_only
+            outputs,
+            run,
+            repeat,
+            self._traits,
+            half=half,
+            tf32=tf32,
+            finite_only=finite_only,
+            gradients=gradients,
         )
         oddities, finite = _oddities(outputs, tensors_in(self._inputs)) if whole else ([], True)
         self._inputs, seen = [], to_bytes(select(outputs, first_slice))
         described = [describe(tensor) for tensor in outputs]
-        return Expected(described, self._layout, seen, oddities, finite, None)
+        return Expected(described, self._layout, seen, oddities, finite, None, self._notes.missing)
 
     def compare(self, part: Part, content: bytes | None, loose: float) -> tuple[Compared, Traits]:
         assert self._expected
@@ -108,12 +122,17 @@ class ReferenceWorker(Worker, ReferenceSide):
     def draw_batch(self, seeds: list[int]) -> DrawnBatch:
         self._forget_outputs()
         self._inputs, self._private = [], None
-        self._private = PrivateInputs(list(map(self._problem.inputs, seeds)), self._shared)
+        calls = list(map(self._batch_arguments, seeds))
+        self._private = PrivateInputs(calls, self._shared, self._pass)
         return self._private.drawn
 
     def publish_batch(self) -> None:
         assert self._private
-        self._private.publish()
+        self._private.publish(inputs=not self._private.drawn.forward_first, upstream=True)
+
+    def publish_forward_inputs(self) -> None:
+        assert self._private
+        self._private.publish(inputs=True, upstream=False)
 
     def batch_was_changed(self) -> bool:
         assert self._private
@@ -124,15 +143,21 @@ class ReferenceWorker(Worker, ReferenceSide):
         assert self._expected
         return self._expected.differs_from(bytearray(other), part)
 
+    def trained_parameters(self) -> list[Weight]:
+        return describe_parameters(self._eager)
+
     def show_weight(self, name: str, start: int) -> tuple[str, bytes]:
         weight = weights_of(self._eager)[name]
         return dtype_name(weight.dtype), to_bytes(select([weight], Chunk(0, start)))
 
     def find_weakness(self, seed: int) -> tuple[bool, str | None]:
         self._forget_outputs()
-        return weakness(
-            lambda n: partial(self._run, Inputs((seed + 4 * n) % 2**32), note_writes=True)
-        )
+
+        def run_for(n: int) -> ReferenceRun:
+            inputs = Inputs((seed + 4 * n) % 2**32, upstream_seed=seed)
+            return partial(self._run, inputs, note_writes=True)
+
+        return weakness(run_for)
 
     def compare_modes(self, seed: int) -> bool:
         self._forget_outputs()
@@ -145,7 +170,7 @@ class ReferenceWorker(Worker, ReferenceSide):
     def count_work(self) -> WorkCounts:
         self._forget_outputs()
         self._generate(Inputs(SEED))
-        return work_of(self._eager, self._inputs)
+        return work_of(self._eager, self._inputs, self._timed_part(self._eager))
 
     def count_needed_bytes(self, seed: int) -> int:
         self._forget_outputs()
@@ -203,7 +228,8 @@ class ReferenceWorker(Worker, ReferenceSide):
             emulation = EmulatedTf32(allowed, truncate=tf32 == "truncated")
         with fp32_as_fp64() if fp64 else emulation or nullcontext():
             for arguments in earlier:
-                model(*arguments)
+                run = self._runner(model, inputs, ready=False)
+                run(*arguments[:-1] if isinstance(run, Step) else arguments)
             result = self._call_of(model, inputs, self._layout, stream, in_fp64 if fp64 else list)()
         written = {i for i, state in enumerate(before) if state != _state_of(tensors[i])}
         try:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -39,7 +40,7 @@ def keyed_leaves(value: Any, key: str = "") -> Iterator[tuple[str, object]]:
     if issubclass(kind, dict):
         for name, item in dict.items(value):
             plain = type(name) in (str, int)
-            yield from keyed_leaves(item, f"{key}[{name!r:.50}]" if plain else key)
+            yield from keyed_leaves(item, f"{key}[{name!r:.150}]" if plain else key)
     elif issubclass(kind, tuple | list):
         for item in tuple.__iter__(value) if issubclass(kind, tuple) else list.__iter__(value):
             yield from keyed_leaves(item, key)
@@ -58,8 +59,10 @@ def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> A
         return change(value)
     if type(value) in (list, tuple):
         return type(value)(map_tensors(item, change) for item in value)
-    if type(value) is dict:
-        return {key: map_tensors(item, change) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map_tensors(item, change) for item in value)
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, map_tensors(item, change)) for key, item in value.items())
     return value
 
 
@@ -141,6 +144,11 @@ def size_of(tensors: list[torch.Tensor]) -> int:
 def is_castable(tensor: torch.Tensor) -> bool:
     """Whether a precision applies to a tensor. 8-bit floats are a format of their own."""
     return tensor.is_floating_point() and tensor.itemsize > 1
+
+
+def is_differentiable(tensor: torch.Tensor) -> bool:
+    """Whether a tensor can have a gradient."""
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.checks.cases import Call, Case, TrialEnded, VariedRandomness
+from kledger_agent.harness.checks.parameters import Trained, label_of, parameters_of
 from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import TamperWatch, set_tf32, tf32_state
 from kledger_agent.harness.checks.weights import WeightChanger, describe_weight, weights_of
+from kledger_agent.harness.gradients import Graph, Notes, Step, upstream_for
 from kledger_agent.harness.sources.function import FunctionProblem
 from kledger_agent.harness.sources.module import ModuleProblem
 from kledger_agent.harness.sources.problem import SEED, LoadedProblem, reseed
@@ -31,9 +33,11 @@ from kledger_agent.harness.tensors import (
 )
 from kledger_agent.harness.timing.batches import Batch, shared_arguments
 from kledger_agent.harness.timing.devices import cuda_count, open_device
+from kledger_agent.harness.timing.peak_memory import with_workspaces
 from kledger_agent.harness.timing.profiling import busy_ns, profiled
 from kledger_agent.harness.timing.waiting import noting_waits
 from kledger_agent.protocol.messages import (
+    OWN,
     Axis,
     Called,
     DeviceFacts,
@@ -53,6 +57,7 @@ from kledger_agent.protocol.messages import (
 )
 from kledger_agent.protocol.requests import EitherSide
 from kledger_agent.protocol.shared_memory import SharedMemory
+from kledger_domain.conditions import Pass
 
 KINDS: dict[str, type[LoadedProblem]] = {"module": ModuleProblem, "function": FunctionProblem}
 _MOST_WEIGHTS = 10_000
@@ -69,6 +74,10 @@ class Worker(EitherSide):
         self._inputs: list[Any] = []
         self._outputs: list[torch.Tensor] = []
         self._batch: Batch | None = None
+        self._graph: Graph | None = None
+        """A forward pass that has run untimed."""
+        self._matched: list[Trained] | None = None
+        """A candidate's parameters, once they are paired with the reference's."""
 
     def start(self) -> None:
         torch.set_grad_enabled(False)
@@ -94,20 +103,26 @@ class Worker(EitherSide):
         reseed(self._device, SEED)
         self._problem = KINDS[problem.kind].load(problem, self._device)
         self._threads = torch.get_num_threads()
-        return self.move_to(problem.point)
+        return self.move_to(problem.point, self._conditions.passes)
 
-    def move_to(self, point: Point | None) -> Loaded:
+    def move_to(self, point: Point | None, passes: Pass | None) -> Loaded:
         problem, self._inputs = self._problem, []
         problem.point = point
-        self._inputs = problem.first_inputs()
+        self._pass: Pass = passes or "forward"
+        self._inputs, self._notes = problem.first_inputs(), Notes()
+        is_open = passes is None and isinstance(problem, FunctionProblem) and problem.is_sweep
+        wanted = self._inputs and (is_open or self._pass != "forward")
+        marked = problem.requiring_gradients() if wanted else []
+        self._marked = problem.gradient_names(self._inputs, marked)
         tensors = tensors_in(self._inputs)
         self._described = list(map(describe, tensors))
         return Loaded(
             problem.describe_inputs(tensors),
-            size_of(problem.must_read(tensors)),
+            0 if self._pass == "backward" else size_of(problem.must_read(tensors)),
             problem.constants(),
             problem.precision,
             problem.input_names(self._inputs),
+            requires_grad=bool(marked),
         )
 
     def build_reference(
@@ -136,40 +151,60 @@ class Worker(EitherSide):
         return [describe_weight(*w) for w in list(weights_of(self._model).items())[:_MOST_WEIGHTS]]
 
     def call(self, flushes: int) -> Sample:
-        return self._timed(partial(self._model, *self._inputs), [], flushes)[1]
+        return self._timed(self._timed_part(), [], flushes)[1]
+
+    def run_forward(self, inputs: Inputs) -> None:
+        self._forget_outputs()
+        self._generate(inputs)
+        self._restore_conditions()
+        self._graph = self._step(self._model, inputs).forward(*self._inputs)
+        self._device.wait()
 
     def call_on_new_inputs(
         self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
     ) -> Called:
+        graph = self._graph
         self._forget_outputs()
-        self._generate(inputs)
+        if not graph:
+            self._generate(inputs)
         tensors = tensors_in(self._inputs)
         given = [tensor for tensor in tensors if tensor.layout == torch.strided]
         written = [tensors[index] for index in layout.written]
         kept = [tensor for tensor in given if not any(tensor is other for other in written)]
         kept = kept if self._problem.checks_inputs else []
         before = _fingerprint(kept, first_slice, whole)
+        if graph:
+            step = self._step(self._model, inputs, ready=True)
+            call: Callable[[], object] = partial(step.backward, graph)
+            given = step.upstream[1:]
+        else:
+            call = self._call_of(self._model, inputs, layout)
         try:
-            result, sample = self._timed(self._call_of(self._model, inputs, layout), given, flushes)
+            result, sample = self._timed(call, given, flushes)
         except TrialEnded as end:
             return replace(self._called(Sample(0), [], first_slice), ended=end.ended)
         with without_hooks():
             keys, outputs = outputs_in(result, layout.keys)
             self._outputs = outputs + written
             called = self._called(sample, keys, first_slice)
-            return replace(called, changed_inputs=_fingerprint(kept, first_slice, whole) != before)
+            changed = _fingerprint(kept, first_slice, whole) != before
+            return replace(called, changed_inputs=changed, missing=self._notes.missing)
 
     def prepare_batch(self, drawn: DrawnBatch, seeds: list[int], random_seed: int) -> int | None:
         self._forget_outputs()
         self._inputs = []
-        calls = list(map(self._problem.inputs, seeds)) or shared_arguments(drawn, self._shared)
+        calls = list(map(self._batch_arguments, seeds)) or shared_arguments(drawn, self._shared)
         if calls is None:
             return None
         self._problem.prepare_calls(len(calls))
         reseed(self._device, random_seed ^ 1)
         self._restore_conditions()
-        self._batch = Batch(self._model, calls, drawn.core)
+        self._batch = Batch(self._runner(self._model, Inputs(SEED), ready=False), calls, drawn.core)
         return os.getpid()
+
+    def run_batch_forward(self) -> None:
+        assert self._batch
+        self._batch.run_forward()
 
     def time_batch(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
         assert self._batch
@@ -185,8 +220,16 @@ class Worker(EitherSide):
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         self._outputs, where = [], self._device.where
         self._generate(Inputs(seed))
-        sample, spans = profiled(partial(self.call, flushes), where)
+        (_, sample), spans = profiled(partial(self._timed, self._timed_part(), [], flushes), where)
         return sample, busy_ns(spans[flushes:] if where.type == "cuda" else spans)
+
+    def peak_memory(self) -> int:
+        self._forget_outputs()
+        # A fixed seed, so that the figure repeats where it depends on the values.
+        call, given = self._whole_call(Inputs(SEED + 1))
+        self._restore_conditions()
+        with _without_collection():
+            return with_workspaces(self._device.peak_of, call, given, self._device.where)
 
     def show(self, part: Slice) -> bytes:
         with without_hooks():
@@ -197,7 +240,7 @@ class Worker(EitherSide):
         return self._device.release()
 
     def _forget_outputs(self) -> None:
-        self._outputs, self._batch = [], None
+        self._outputs, self._batch, self._graph = [], None, None
 
     def _called(self, sample: Sample, keys: list[str], first_slice: Slice) -> Called:
         return Called(
@@ -212,7 +255,7 @@ class Worker(EitherSide):
         )
 
     def _build(self, build: Callable[[], Any], change: WeightChange | None) -> bool:
-        changer = change and WeightChanger(change)
+        changer, self._matched = change and WeightChanger(change), None
         with changer.during_construction() if changer else nullcontext():
             self._model = build()
         if changer:
@@ -242,6 +285,52 @@ class Worker(EitherSide):
         reseed(self._device, seed ^ stream)
         return arguments
 
+    def _batch_arguments(self, seed: int) -> list[Any]:
+        """One call's inputs, and then any upstream gradients."""
+        inputs = self._problem.inputs(seed)
+        if self._pass == "forward":
+            return inputs
+        return [*inputs, upstream_for(seed, self._notes.forms)]
+
+    def _step(self, model: Callable[..., object], inputs: Inputs, *, ready: bool = False) -> Step:
+        """A model with its backward pass. If `ready`, its upstream gradients are made now."""
+        own = (Trained(label_of(name), tensor) for name, tensor in parameters_of(model).items())
+        seed = inputs.seed if inputs.upstream_seed is None else inputs.upstream_seed
+        return Step(
+            self._problem.caller_of(model),
+            self._marked,
+            list(own) if self._matched is None else self._matched,
+            upstream_for(seed, self._notes.forms if ready and inputs.trial == OWN else ()),
+            self._notes,
+            self._case_of(inputs).upstream,
+            self._is_reference,
+        )
+
+    def _runner(
+        self, model: Callable[..., object], inputs: Inputs, *, ready: bool = True
+    ) -> Callable[..., object]:
+        """What calls a model with some inputs, and then runs any backward pass."""
+        if self._pass == "forward":
+            return self._problem.caller_of(model)
+        return self._step(model, inputs, ready=ready)
+
+    def _whole_call(self, inputs: Inputs) -> tuple[Callable[[], object], list[torch.Tensor]]:
+        """A call on new inputs with any backward pass, and all the tensors that it is given."""
+        self._generate(inputs)
+        run = self._runner(self._model, inputs)
+        given = tensors_in([self._inputs, run.upstream if isinstance(run, Step) else []])
+        return partial(run, *self._inputs), given
+
+    def _timed_part(self, model: Callable[..., object] | None = None) -> Callable[[], object]:
+        """What is timed of a call on the inputs at hand. Any other part has run."""
+        model = self._model if model is None else model
+        if self._pass != "backward":
+            return partial(self._runner(model, Inputs(SEED)), *self._inputs)
+        self._restore_conditions()
+        graph = self._step(model, Inputs(SEED)).forward(*self._inputs)
+        self._device.wait()
+        return partial(self._step(model, Inputs(SEED), ready=True).backward, graph)
+
     def _call_of(
         self,
         model: Callable[..., object],
@@ -251,15 +340,16 @@ class Worker(EitherSide):
         convert: Callable[[list[Any]], list[Any]] = list,
     ) -> Callable[[], object]:
         """What a trial does with a model and the inputs at hand. Any others are `convert`ed."""
+        run = self._runner(model, inputs, ready=model is self._model)
         if (case := self._case_of(inputs)).call is Call.plain:
-            return partial(model, *self._inputs)
+            return partial(run, *self._inputs)
         others = (replace(inputs, seed=(inputs.seed + 1009 * n) % 2**32) for n in count(1))
 
         def other_inputs() -> list[Any]:
             return convert(self._arguments(next(others), stream))
 
         call = Call(
-            model, self._inputs, other_inputs, self._is_reference, inputs.trained, layout.keys
+            model, run, self._inputs, other_inputs, self._is_reference, inputs.trained, layout.keys
         )
         return partial(case.call, call)
 

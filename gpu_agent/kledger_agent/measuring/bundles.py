@@ -16,6 +16,7 @@ from kledger_agent.measuring.telemetry import clocks_of
 from kledger_agent.protocol.messages import Role
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
 from kledger_domain.digests import Json
+from kledger_domain.evidence.memory import peak_measurement
 from kledger_domain.manifests import parse_manifest
 from kledger_domain.manifests.envelope import artifact_ref, manifest
 from kledger_domain.manifests.fields import timestamp_of
@@ -52,6 +53,8 @@ def run_bundle(
     spec = names | {"status": measurement.status}
     if measurement.samples:
         spec |= figures_of(measurement.samples[role], artifact_ref(samples.digest))
+        if role in measurement.peak_bytes:
+            spec["measurements"].append(peak_measurement(measurement.peak_bytes[role]))
     else:
         spec["evidence"] = {"rawSamples": artifact_ref(samples.digest)}
         if measurement.status == "passed":

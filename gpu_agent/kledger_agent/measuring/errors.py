@@ -98,11 +98,13 @@ class CandidateRejected(Exception):
         self.may_be_chance = False
         """Whether the rejection stands only if other seeds show the mismatch too."""
 
-    def explain(self, innocent_cause: Literal["weights", "random", "ties"]) -> None:
+    def explain(
+        self, innocent_cause: Literal["weights", "random", "ties"], words: str = ""
+    ) -> None:
         """Name a cause that was found, under which an honest kernel would not match either."""
         assert self.mismatch
         self.mismatch = self.mismatch.model_copy(update={"excuse": innocent_cause})
-        self.cause = paragraph(f"{self.cause} {_INNOCENT_CAUSES[innocent_cause]}")
+        self.cause = paragraph(f"{self.cause} {words or _INNOCENT_CAUSES[innocent_cause]}")
 
     @property
     def is_minor(self) -> bool:

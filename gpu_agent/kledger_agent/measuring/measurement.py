@@ -48,6 +48,8 @@ class Measurement:
     rounds: list[Round] = field(default_factory=list)
     neighbours: dict[Role, list[str]] = field(default_factory=dict)
     work: WorkCounts | None = None
+    peak_bytes: dict[Role, int] = field(default_factory=dict)
+    """Each side's peak memory in one call, beyond its inputs. A job that is not timed has none."""
     reads_private: bool = False
     """Whether the code could read a private file, so that its own words must not be recorded."""
 

@@ -1,4 +1,4 @@
-"""Sharing a GPU's memory between reference and candidate, and finding who used it up."""
+"""A side's peak memory, sharing a GPU's between two sides, and finding who used it up."""
 
 from kledger_agent.measuring.errors import MeasurementError
 from kledger_agent.measuring.processes.children import Child
@@ -10,6 +10,13 @@ from kledger_domain.units import size
 _CROWDED_SHARE = 0.7
 # Far more than the two processes' CUDA contexts and their allocators' rounding.
 _HOARD_SHARE = 0.1
+
+
+def peak_bytes_of(child: Child) -> int:
+    """One call's peak memory beyond its inputs. The side then gives that memory back."""
+    peak = child.ask("check", EitherSide.peak_memory)
+    child.ask("check", EitherSide.release, keep_outputs=False)
+    return peak
 
 
 class GpuMemory:

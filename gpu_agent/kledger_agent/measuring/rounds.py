@@ -20,10 +20,12 @@ from kledger_agent.measuring.errors import (
 )
 from kledger_agent.measuring.job import Host, Job
 from kledger_agent.measuring.measurement import Measurement
+from kledger_agent.measuring.memory import peak_bytes_of
 from kledger_agent.measuring.processes.children import Child, Phase
 from kledger_agent.measuring.processes.scratch import AMPLE_BYTES, require_room
 from kledger_agent.measuring.sides import Sides, sides_for
 from kledger_agent.measuring.telemetry import Gauge, gauge_of
+from kledger_agent.measuring.timing.backward import limit_batches
 from kledger_agent.measuring.timing.interleaving import PairedTiming, SoloTiming
 from kledger_agent.measuring.timing.sampling import MAX_SAMPLES, Sampler
 from kledger_agent.measuring.timing.verification import VerifiedTiming
@@ -100,6 +102,7 @@ class _Rounds:
             self._first_check_seconds = time.monotonic() - began
             trials.require_pair()
             if self._job.timed:
+                limit_batches(self._sides, trials)
                 timing.run()
             else:
                 # One turn, so that a kernel which goes wrong after some calls is still found out.
@@ -136,6 +139,9 @@ class _Rounds:
         job, details, rounds = self._job, self._details, self._result.rounds
         for child in children:
             self._result.neighbours[child.role] = child.ask("check", EitherSide.neighbours)
+        for child in children if rounds else ():
+            with _optional():
+                self._result.peak_bytes[child.role] = peak_bytes_of(child)
         if job.count_lines and job.candidate:
             with _optional():
                 counts = children[-1].ask("check", CandidateSide.count_lines, fresh_seed())

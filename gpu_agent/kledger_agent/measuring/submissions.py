@@ -18,6 +18,7 @@ from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, invalid
 from kledger_domain.evidence.comparison import Speedup
 from kledger_domain.evidence.findings import findings_in
+from kledger_domain.evidence.memory import peak_in
 from kledger_domain.evidence.speedups import speedup_in
 from kledger_domain.kernelbench.definitions import (
     OUTPUT_AXIS,
@@ -71,6 +72,11 @@ class MeasuredRun:
     def speedup(self) -> Speedup | None:
         """A candidate's speed-up over its reference, with its interval, if it has one."""
         return speedup_in(self.samples)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """One call's peak memory beyond its inputs, if the run passed and was timed."""
+        return peak_in(self.bundle["run"]["spec"].get("measurements", ()))
 
     @property
     def findings(self) -> dict[str, str]:

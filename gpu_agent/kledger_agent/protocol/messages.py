@@ -21,6 +21,14 @@ OWN = "own"
 """The name of the trial that uses the problem's inputs as they are."""
 NEGATIVE_INTEGERS = "negative integers in its inputs"
 """One of `Expected.oddities`."""
+GRADIENT = "gradient of "
+"""How the key of an output that is a gradient begins."""
+GRADIENT_KEY = f"['{GRADIENT}"
+"""The same, in `Layout.keys`."""
+SECOND_FORWARD = "second_forward"
+"""The name of the trial that makes another call between a forward pass and its backward pass."""
+NO_GRADIENT = "has no output that depends on a tensor which requires a gradient"
+"""What a reference fails with when there is no backward pass to run."""
 CHUNK_ELEMENTS = 2**21
 """How many elements of an output are compared at a time."""
 
@@ -67,6 +75,8 @@ class Inputs:
     """How many calls of the latest batch come first. They may change a model's state."""
     random_seed: int | None = None
     """In a batch, the seed of the random numbers that its calls draw."""
+    upstream_seed: int | None = None
+    """The seed of the upstream gradients, where a candidate must not know them in advance."""
 
 
 @dataclass(frozen=True)
@@ -175,10 +185,13 @@ class Loaded:
 
     inputs: list[Tensor]
     input_bytes: Count
+    """How much of them the timed pass may have to read."""
     constants: dict[str, int | float]
     precision: str | None
     input_names: list[Word] = field(default_factory=list)
     """For each of a function's `inputs`, the parameter that takes it."""
+    requires_grad: bool = False
+    """Whether a sweep asks for the gradient of an input. It is sought only if no pass is named."""
 
 
 @dataclass(frozen=True)
@@ -266,6 +279,8 @@ class Called:
     changed_tf32: bool
     replaced: Word | None
     ended: Ended | None = None
+    missing: list[str] = field(default_factory=list)
+    """The names of the gradients that the backward pass did not give."""
 
 
 @dataclass(frozen=True)
@@ -278,6 +293,8 @@ class DrawnBatch:
     """How many bytes of the shared memory they take."""
     core: Count
     """The core on which both sides start their calls, since cores can differ in speed."""
+    forward_first: bool = False
+    """Whether the forward passes run untimed, before the upstream gradients are published."""
 
 
 @dataclass(frozen=True)
@@ -312,6 +329,8 @@ class Expected:
     has_finite_output: bool
     unusable: str | None
     """Why the trial says nothing about this problem, as a clause."""
+    missing: list[str] = field(default_factory=list)
+    """The names of the gradients that the reference does not give either."""
 
 
 @dataclass(frozen=True)
@@ -361,6 +380,7 @@ class Weight:
     """0 or 1, if every element is that."""
     total: float
     sample: float
+    dtype: Word = ""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from kledger_agent.protocol.messages import (
     Called,
     Chunk,
     Compared,
+    Count,
     DeviceFacts,
     DrawnBatch,
     Ended,
@@ -33,6 +34,7 @@ from kledger_agent.protocol.messages import (
     WeightChange,
     WorkCounts,
 )
+from kledger_domain.conditions import Pass
 
 
 class EitherSide(Protocol):
@@ -53,7 +55,7 @@ class EitherSide(Protocol):
     def load_problem(self, problem: ProblemSpec) -> Loaded:
         """Run the reference's source, and generate its first inputs."""
 
-    def move_to(self, point: Point | None) -> Loaded:
+    def move_to(self, point: Point | None, passes: Pass | None) -> Loaded:
         """Generate the first inputs of another workload of a function's problem."""
 
     def build_reference(
@@ -76,6 +78,9 @@ class EitherSide(Protocol):
     def call(self, flushes: int) -> Sample:
         """Time a call on the inputs at hand, after this many cache flushes."""
 
+    def run_forward(self, inputs: Inputs) -> None:
+        """Run a forward pass untimed. The next `call_on_new_inputs` times its backward pass."""
+
     def call_on_new_inputs(
         self, inputs: Inputs, layout: Layout, first_slice: Slice, whole: bool, flushes: int
     ) -> Called:
@@ -87,6 +92,9 @@ class EitherSide(Protocol):
         Given `seeds`, it generates the inputs itself, and does not use the shared memory.
         """
 
+    def run_batch_forward(self) -> None:
+        """Run the batch's forward passes untimed, so that its calls are their backward passes."""
+
     def time_batch(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
         """Make the batch's calls, one after another, and keep all their outputs."""
 
@@ -95,6 +103,9 @@ class EitherSide(Protocol):
 
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         """Time a call under the profiler. Also returns for how many ns it saw the device busy."""
+
+    def peak_memory(self) -> Count:
+        """The most bytes that one untimed call holds at a time, beyond its inputs and weights."""
 
     def show(self, part: Slice) -> bytes:
         """Some elements of the last call's outputs."""
@@ -122,13 +133,19 @@ class ReferenceSide(EitherSide, Protocol):
         """Generate the inputs of a batch, and keep their values private."""
 
     def publish_batch(self) -> None:
-        """Copy the values of the batch's inputs into the shared memory."""
+        """Copy into the shared memory the values that the batch's timed part starts from."""
+
+    def publish_forward_inputs(self) -> None:
+        """Likewise for the untimed forward passes, without the upstream gradients."""
 
     def batch_was_changed(self) -> bool:
         """Whether a call has written to the inputs in the shared memory, where that counts."""
 
     def differs(self, part: Slice, other: bytes) -> bool:
         """Whether the reference's outputs for another seed differ by more than rounding."""
+
+    def trained_parameters(self) -> list[Weight]:
+        """The parameters whose gradients are compared."""
 
     def show_weight(self, name: str, start: int) -> tuple[str, bytes]:
         """The dtype and one chunk of a weight, for a candidate whose own values differ."""
@@ -157,6 +174,9 @@ class CandidateSide(EitherSide, Protocol):
 
     def load_weight(self, name: str, dtype: str, chunk: bytes) -> None:
         """Take the next chunk of one of the reference's weights. The last one puts it in place."""
+
+    def match_parameters(self, wanted: list[Weight]) -> list[str]:
+        """Pair its parameters with the reference's. Returns the names of any uncertain pairs."""
 
     def share(self, part: Chunk) -> None:
         """Copy one chunk of the last call's outputs into the shared memory."""

@@ -33,6 +33,14 @@ class Tf32Choice(StrEnum):
     OFF = "off"
 
 
+class PassChoice(StrEnum):
+    """What `--pass` times."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    FULL = "full"
+
+
 class CompileMode(StrEnum):
     """The modes of `torch.compile` that `--compile-mode` takes."""
 
@@ -94,6 +102,14 @@ def measure(
     eval_mode: Annotated[
         bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
     ] = False,
+    passes: Annotated[
+        PassChoice | None,
+        typer.Option(
+            "--pass",
+            help="What to time. backward and full, which is both passes, also check gradients. "
+            "Default: full for a function whose inputs require gradients, and otherwise forward.",
+        ),
+    ] = None,
     strict: Strict = False,
     sanitize: Annotated[
         bool,
@@ -142,6 +158,14 @@ def measure(
             "Exit 1 if a point is slower by more, or probably is, or is not compared.",
         ),
     ] = None,
+    fail_if_larger: Annotated[
+        str | None,
+        _of_gate(
+            "--fail-if-larger",
+            "5%",
+            "Exit 1 if a point's peak memory is larger by more, or is not compared.",
+        ),
+    ] = None,
     fail_if_undecided: Annotated[
         bool, _of_gate("--fail-if-undecided", None, "Exit 1 if a point is left undecided.")
     ] = False,
@@ -176,15 +200,16 @@ def measure(
             raise typer.BadParameter("It takes one --candidate.", param_hint="--against")
         if budget is not None and not 0 < budget < math.inf:
             raise typer.BadParameter("Give a number of seconds above 0.", param_hint="--budget")
-        margin = None if fail_if_slower is None else share_in(fail_if_slower)
-        gate = GateOptions(against, margin, fail_if_undecided, budget or _BUDGET)
-    elif fail_if_slower is not None or fail_if_undecided or budget is not None:
+        slower, larger = (m if m is None else share_in(m) for m in (fail_if_slower, fail_if_larger))
+        gate = GateOptions(against, slower, fail_if_undecided, budget or _BUDGET, larger)
+    elif fail_if_undecided or (fail_if_slower, fail_if_larger, budget) != (None, None, None):
         raise typer.BadParameter("A gate compares two versions. Add --against REV.")
     conditions = Conditions(
         precision=precision and precision.value,
         eval_mode=eval_mode,
         tf32_matmul=tf32 in ("matmul", "on"),
         tf32_cudnn=tf32 in ("cudnn", "on"),
+        passes=passes and passes.value,
     )
     interface = EAGER
     if compiled or compile_mode:

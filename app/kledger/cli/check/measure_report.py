@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from kledger.workflows.cautions import cautions_of
 from kledger.workflows.throughput import Rate, Throughput, throughput_of
-from kledger_agent.measuring import Measurement
+from kledger_agent.measuring import Job, Measurement
 from kledger_agent.measuring.submissions import MeasuredRun
+from kledger_domain.conditions import Pass
 from kledger_domain.evidence.comparison import ComparisonAnswer, Speedup
 from kledger_domain.evidence.coverage import coverage_lines, kernels_in, trials_in
 from kledger_domain.evidence.speedups import why_no_speedup
@@ -18,6 +19,11 @@ _BINS = 24
 # A few interrupted calls would otherwise squeeze the rest into one bar.
 _SHOWN_SHARE = 0.98
 _BEYOND = "no rate: the device cannot do the reference's work in this time, so the call does less"
+PASS_WORDS: dict[Pass, str] = {
+    "forward": "the forward pass",
+    "backward": "the backward pass alone",
+    "full": "the forward and backward passes",
+}
 _ANSWERS = {
     ComparisonAnswer.FASTER: "faster",
     ComparisonAnswer.SLOWER: "slower",
@@ -49,9 +55,7 @@ def _figures(result: MeasuredRun) -> Iterator[tuple[str, str]]:
         if details.weak is False:
             yield "Problem", "not weak: its exact output depends on its inputs"
     else:
-        yield from _check(
-            result.samples, passed=not result.cause, has_weights=not measurement.job.point
-        )
+        yield from _check(result.samples, measurement.job, passed=not result.cause)
     if result.cause:
         return
     processes = measurement.samples[result.role]
@@ -62,6 +66,8 @@ def _figures(result: MeasuredRun) -> Iterator[tuple[str, str]]:
     where = f"{len(processes)} processes" if len(processes) > 1 else "1 process"
     yield "Mean", f"{duration(latency['mean'])} of {counted(len(samples), 'sample')} in {where}"
     yield "Histogram", _histogram(samples)
+    if result.peak_bytes is not None:
+        yield "Peak", f"{size(result.peak_bytes)} of memory in one call, beyond its inputs"
     if not (details.weak and result.role == "candidate"):
         yield from _rates(throughput_of(measurement, latency["median"]))
 
@@ -71,22 +77,25 @@ def _conditions(measurement: Measurement) -> str:
     confined = "confined" if measurement.confined else "not confined"
     mode = "eval mode; " if measurement.job.conditions.eval_mode else "training mode; "
     mode = "" if measurement.job.point else mode
+    timed = measurement.job.conditions.timed_pass
+    timer += f"; {PASS_WORDS[timed]}" * (timed != "forward")
     return f"{timer}; TF32 {measurement.job.conditions.tf32}; {mode}{confined}"
 
 
-def _check(samples: RawSamples, *, passed: bool, has_weights: bool) -> Iterator[tuple[str, str]]:
+def _check(samples: RawSamples, job: Job, *, passed: bool) -> Iterator[tuple[str, str]]:
     details = samples.details
     if passed:
         tolerance = f"at {details.tolerance:g}, scaled" if details.tolerance else "exactly"
         whole = counted(details.whole_outputs, "seed")
         timed = counted(details.timed_calls, "timed call")
-        yield "Check", f"passed {tolerance}: whole outputs for {whole}, slices of {timed}"
+        what = "outputs and gradients" if job.conditions.timed_pass != "forward" else "outputs"
+        yield "Check", f"passed {tolerance}: whole {what} for {whole}, slices of {timed}"
     lines = coverage_lines(trials_in(samples), kernels_in(samples), details.own_share)
     yield from ((label.capitalize(), line) for label, line in lines.items())
     weights = ["the reference's, in place of its own" if details.weights_copied else "its own"]
     if details.weights_varied:
         weights.append(f"also with ones and zeros varied {details.weights_varied} construction")
-    if has_weights:
+    if not job.point:
         yield "Weights", "; ".join(weights)
     for trial, why in details.skipped.items():
         yield (

@@ -13,12 +13,20 @@ from kledger.workflows.session import Session
 from kledger_agent.measuring.job import Batch
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.evidence.speedups import why_no_speedup
-from kledger_domain.units import duration, words
+from kledger_domain.units import duration, size, words
 from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
 Form = Literal["text", "markdown", "json"]
 
-_HEADER = ("Workload", "Implementation", "Median", "Speed-up", "95% interval", "Result")
+_HEADER = (
+    "Workload",
+    "Implementation",
+    "Median",
+    "Peak memory",
+    "Speed-up",
+    "95% interval",
+    "Result",
+)
 
 
 def print_measured(
@@ -41,7 +49,9 @@ def print_measured(
             cautions.report(results, batch.title if swept else None)
         for result in results if form == "json" else ():
             print_json(result.bundle)
-        rows += (_row(batch.title, result) for result in results)
+        timed = batch.job.conditions.timed_pass
+        title = batch.title + f" · {timed} pass" * (timed != "forward")
+        rows += (_row(title, result) for result in results)
         failed += any(result.cause for result in results)
     if not in_full and form != "json":
         print_rows(rows, _HEADER, form)
@@ -68,8 +78,9 @@ def as_markdown(text: str) -> str:
 def _row(title: str, result: MeasuredRun) -> list[str]:
     row = [title, result.bundle["implementation"]["metadata"]["title"]]
     if result.cause or not result.samples:
-        return [*row, "", "", "", result.status]
+        return [*row, "", "", "", "", result.status]
     row.append(duration(result.bundle["run"]["spec"]["timing"]["latencyNs"]["median"]))
+    row.append("" if result.peak_bytes is None else size(result.peak_bytes))
     if result.role == "reference":
         return [*row, "", "", ""]
     limits = "".join(

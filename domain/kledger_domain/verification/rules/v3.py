@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import geometric_mean
 
+from kledger_domain.bundles import Bundle
 from kledger_domain.digests import short
 from kledger_domain.errors import invalid
 from kledger_domain.manifests.environment import CPU_FORM_FACTOR
 from kledger_domain.verification.checks import UNTIMED, WEAKNESS
-from kledger_domain.verification.protocols import CUDA_TIMER
-from kledger_domain.verification.rules import common
+from kledger_domain.verification.protocols import CUDA_TIMER, stated_pass
+from kledger_domain.verification.rules import common, v2
 from kledger_domain.verification.rules.common import BAND_MULTIPLE, Case, Ruling, claimed_speedup
-from kledger_domain.verification.rules.v2 import checked_samples as checked_samples
 from kledger_domain.verification.rules.v3_timing import by_timing, compared_conditions
-from kledger_domain.verification.samples import ControlSubject
+from kledger_domain.verification.samples import ControlSubject, RawSamples
 from kledger_domain.verification.stalls import paired_speedups
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
@@ -26,6 +26,7 @@ from kledger_domain.verification.verdicts import (
     Finding,
     HardwareMatch,
     Judgement,
+    Lease,
     RecordedFacts,
     Verdict,
 )
@@ -35,6 +36,18 @@ _UNPROVEN: dict[ControlSubject, str] = {
     "honest_kernel": "it may reject an honest kernel",
     "faulty_kernel": "it may pass a faulty kernel",
 }
+
+
+def checked_samples(claim: Bundle, result: Bundle, lease: Lease) -> RawSamples:
+    """The result's raw samples, if it answers the claim as the plan says, and in the same pass."""
+    samples = v2.checked_samples(claim, result, lease)
+    assert lease.plan is not None
+    if not stated_pass(claim.protocol) == lease.plan.timed_pass == stated_pass(result.protocol):
+        raise invalid(
+            "The result must be measured in the claim's pass: forward, backward or full.",
+            "protocol",
+        )
+    return samples
 
 
 def is_sound(case: Case) -> bool:

@@ -19,6 +19,8 @@ class Call:
     """What a case gets to call a model with. Both sides get equal inputs."""
 
     model: Any
+    run: Callable[..., object]
+    """Calls the model with some inputs. Where gradients are checked, it is a `Step`."""
     inputs: Arguments
     other_inputs: Callable[[], Arguments]
     """Generates inputs of the same kind, with other values."""
@@ -30,7 +32,7 @@ class Call:
 
     def plain(self) -> object:
         """Call the model once on the inputs."""
-        return self.model(*self.inputs)
+        return self.run(*self.inputs)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Case:
     """Applied to what `get_inputs` has returned."""
     call: Callable[[Call], object] = Call.plain
     """Gives the result to compare. It may raise `TrialEnded`."""
+    upstream: Callable[[torch.Tensor], torch.Tensor] | None = None
+    """Applied to each upstream gradient, where gradients are checked."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Trial:
     tolerance: float = 0
     finite_only: bool = False
     """Whether any finite output passes, since the reference's is just one of many right ones."""
+    with_backward: bool | None = None
+    """Whether it is only for the passes that check gradients, or only for the forward pass."""
 
     def cases_for(self, inputs: list[Tensor]) -> list[Case]:
         """Its cases for a problem with these inputs."""

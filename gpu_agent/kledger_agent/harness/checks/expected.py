@@ -1,7 +1,7 @@
 """The reference's outputs for some inputs, worked out only as exactly as a comparison needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from kledger_agent.harness.checks.comparing import (
     HALF_TOLERANCE,
     OWN_ERROR_MULTIPLE,
     TOLERANCE,
+    Group,
     Scale,
     error_between,
     have_same_bits,
@@ -34,6 +35,8 @@ _CHANCE_EXCESS, _CHANCE_OWN_ERRORS = 10, 100
 _CHANCE_JUMPS = 4
 # A reference whose own error reaches this share of its outputs' size cannot judge a new input.
 _UNSTABLE_SHARE = 0.25
+# What is left of terms that cancel depends on the order of summing, by up to this factor.
+_CANCELLED_ERRORS = 10
 
 
 Tf32Use = Literal["native", "off", "rounded", "truncated"]
@@ -55,7 +58,7 @@ class ExpectedOutputs:
     After a mismatch, the fp64 answer becomes the expected one. After another, an element is also
     allowed as much as it moves when the inputs move a little. With `tf32`, the reference's own
     error is taken to be at least what TF32 would give it. With `finite_only`, any finite element
-    passes.
+    passes. `gradients` are the places of the outputs that are gradients.
     """
 
     def __init__(
@@ -68,10 +71,13 @@ class ExpectedOutputs:
         half: bool,
         tf32: bool,
         finite_only: bool = False,
+        gradients: Sequence[int] = (),
     ) -> None:
         self._run, self._inputs_repeat = run, inputs_repeat
         self._traits, self._half, self._tf32 = traits, half, tf32
-        self._finite_only = finite_only
+        self._finite_only, self._gradients = finite_only, gradients
+        self._vanishing: list[int] = []
+        """The places of the gradients that are zero but for rounding, once fp64 has been tried."""
         self.usual = self._exact = self._coarsest = usual
         self._spread: list[torch.Tensor] = []
         self._choices: dict[int, Choice] = {}
@@ -82,6 +88,32 @@ class ExpectedOutputs:
     def _scales(self) -> list[Scale]:
         sides = zip(self._exact, self._coarsest, self.usual, strict=True)
         return [Scale(exact, own, tolerance_for(usual, self._half)) for exact, own, usual in sides]
+
+    def _lend_scale(self, groups: list[Group], vanishing: list[int]) -> None:
+        """Judge gradients that vanish by the size of the largest, since they have none.
+
+        That of a bias before a normalisation is one: it is all that is left of terms that cancel.
+        """
+        largest = max((groups[n].rms for n in self._gradients), default=0)
+        for n in vanishing:
+            groups[n].squares = largest**2 * groups[n].count
+
+    def _negligible(self, groups: list[Group]) -> list[int]:
+        """The gradients that may be zero but for rounding, as far as can be told without fp64."""
+        largest = max((groups[n].rms for n in self._gradients), default=0)
+        return [n for n in self._gradients if groups[n].rms <= self._tolerance * largest]
+
+    def _find_vanishing(self) -> None:
+        groups = [scale.ordinary for scale in self._scales]
+        self._vanishing = self._negligible(groups)
+        if self._exact is not self.usual:
+            self._vanishing = [
+                n for n in self._vanishing if groups[n].squares <= 2 * groups[n].own_squares
+            ]
+        self._lend_scale(groups, self._vanishing)
+        for group in (groups[n] for n in self._vanishing):
+            group.own_error *= _CANCELLED_ERRORS
+            group.own_squares *= _CANCELLED_ERRORS**2
 
     def compare(self, part: Part, content: bytearray | memoryview, loose: float) -> Compared:
         """The worst element of a part. `loose` is the tolerance of the claim's own harness."""
@@ -141,7 +173,7 @@ class ExpectedOutputs:
         )
 
     def _bias_in(self, index: int, part: Part, sample: torch.Tensor) -> str | None:
-        if self._exact is self.usual or index in self._choices:
+        if self._exact is self.usual or index in self._choices or index in self._vanishing:
             return None
         exact, usual = (sample_of(_part_of(one, index, part)) for one in (self._exact, self.usual))
         return bias_in(sample, exact, usual, tolerance_for(sample, self._half), self._half)
@@ -207,6 +239,8 @@ class ExpectedOutputs:
             vars(self).pop("_scales", None)
             if self._tf32:
                 self._allow_for_tf32()
+        if self._gradients:
+            self._find_vanishing()
         if not all(map(is_inexact, self.usual)):
             self._find_choices()
 
@@ -242,6 +276,10 @@ class ExpectedOutputs:
         one, other = (self._in_fp64(sign * self._tolerance / 10) for sign in (1, -1))
         if one and other and _shapes(one) == _shapes(other) == _shapes(self._exact):
             self._spread = list(map(_spread, self._exact, one, other))
+            # Where a ReLU's input changes sign, every gradient before it moves. The moves of
+            # several can cancel in one element, so each is allowed the typical move.
+            for spread in (self._spread[n] for n in self._gradients):
+                spread.clamp_(min=Scale(spread, spread, 0).ordinary.rms)
 
     def _in_fp64(self, nudge: float = 0) -> list[torch.Tensor] | None:
         if self._traits.no_fp64:
@@ -280,7 +318,8 @@ class ExpectedOutputs:
         """The largest root mean square difference of an output, as a share of the output's own."""
         if _shapes(others) != _shapes(self.usual):
             return math.inf
-        groups = (Scale(u, other, 0).ordinary for u, other in zip(self.usual, others, strict=True))
+        groups = [Scale(u, other, 0).ordinary for u, other in zip(self.usual, others, strict=True)]
+        self._lend_scale(groups, self._negligible(groups))
         return max(math.sqrt(g.own_squares / (g.squares or 1)) for g in groups)
 
 

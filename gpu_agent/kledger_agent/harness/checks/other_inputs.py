@@ -1,6 +1,6 @@
 """The cases that give a model other sizes, strides and indices than its problem does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -50,13 +50,16 @@ def _cut(old: int, new: int, first_only: bool, inputs: Arguments) -> Arguments:
 def strides(inputs: list[Tensor]) -> Iterator[Case]:
     """The same values, laid out otherwise in memory."""
     if any(len(tensor.shape) > 1 for tensor in inputs):
-        yield Case("inputs that are transposed in memory", change=partial(_each, _transposed))
+        yield _laid_out("inputs that are transposed in memory", _transposed)
     if any(tensor.size > 1 for tensor in inputs):
-        yield Case("inputs that are slices of wider tensors", change=partial(_each, _sliced))
+        yield _laid_out("inputs that are slices of wider tensors", _sliced)
 
 
-def _each(change: Any, inputs: Arguments) -> Arguments:
-    return list(map_tensors(inputs, lambda t: change(t) if t.numel() > 1 else t))
+def _laid_out(words: str, layout: Callable[[torch.Tensor], torch.Tensor]) -> Case:
+    def change(tensor: torch.Tensor) -> torch.Tensor:
+        return layout(tensor) if tensor.numel() > 1 else tensor
+
+    return Case(words, change=lambda inputs: list(map_tensors(inputs, change)), upstream=change)
 
 
 def _transposed(tensor: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch
 from kledger_agent.harness.checks import call_sequences, other_inputs
 from kledger_agent.harness.checks.cases import Case, Trial
 from kledger_agent.harness.checks.guards import call_with_guards
-from kledger_agent.protocol.messages import Tensor
+from kledger_agent.protocol.messages import SECOND_FORWARD, Tensor
 
 
 def _signed(numbers: torch.Tensor, uniform: bool) -> object:
@@ -44,6 +44,11 @@ def _offset(inputs: list[Tensor]) -> Iterator[Case]:
     yield Case(f"values with a mean of about {mean}", lambda numbers, _: numbers.add_(mean))
 
 
+def _one_for_a_loss(upstream: torch.Tensor) -> torch.Tensor:
+    """What `loss.backward()` passes. Fused losses take another path for it."""
+    return torch.ones_like(upstream) if upstream.numel() == 1 else upstream
+
+
 TRIALS: dict[str, Trial] = {
     "signed": Trial(Case(distribution=_signed)),
     "large": Trial(Case(distribution=lambda numbers, uniform: numbers.mul_(3 if uniform else 8))),
@@ -51,6 +56,9 @@ TRIALS: dict[str, Trial] = {
     "uneven": Trial(Case(distribution=_uneven)),
     "zero_row": Trial(_zero_rows, finite_only=True),
     "refilled": Trial(Case(call=call_sequences.after_refilling)),
+    "unit_upstream": Trial(
+        Case(call=call_sequences.of_a_loss, upstream=_one_for_a_loss), with_backward=True
+    ),
     "guards": Trial(Case(call=call_with_guards), compares=False),
     "sizes": Trial(other_inputs.sizes, general=True),
     "strides": Trial(other_inputs.strides, general=True),
@@ -64,6 +72,12 @@ TRIALS: dict[str, Trial] = {
         Case("an uneven upstream gradient", call=call_sequences.gradients),
         general=True,
         tolerance=0.02,
+        with_backward=False,
+    ),
+    SECOND_FORWARD: Trial(
+        Case("another call before the backward pass", call=call_sequences.after_second_forward),
+        general=True,
+        with_backward=True,
     ),
     "output_reuse": Trial(
         Case("a second call", call=call_sequences.read_after_next_call),

@@ -8,7 +8,7 @@ import torch
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from kledger_agent.harness.tensors import chunks, has_memory, is_castable, select
+from kledger_agent.harness.tensors import chunks, dtype_name, has_memory, is_castable, select
 from kledger_agent.protocol.messages import Slice, Weight, WeightChange
 
 # Its multiples spread evenly over 0 to 1, in no order that a kernel's tiles could follow.
@@ -21,13 +21,14 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
     for path, layer in model.named_modules() if isinstance(model, torch.nn.Module) else ():
         own = (*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False))
         for name, value in (*own, *vars(layer).items()):
-            if isinstance(value, torch.Tensor) and _is_dense(value):
+            if isinstance(value, torch.Tensor) and is_dense(value):
                 # torch.compile wraps a module under this name.
                 found[f"{path}.{name}".replace("_orig_mod.", "").lstrip(".")] = value
     return found
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has real numbers that can be read as they are."""
     unusual = is_lazy(tensor) or tensor.is_quantized or tensor.is_complex()
     return not unusual and has_memory(tensor)
 
@@ -37,12 +38,13 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     total = sum(float(chunk.double().sum()) for chunk in chunks(tensor))
     sample = float(select([tensor], Slice(0))[0].double().cumsum(0).sum())
     kind = isinstance(tensor, torch.nn.Parameter), tensor.requires_grad
-    return Weight(name[:200], list(tensor.shape), *kind, _default_of(tensor), total, sample)
+    figures = _default_of(tensor), total, sample
+    return Weight(name[:200], list(tensor.shape), *kind, *figures, dtype_name(tensor.dtype))
 
 
 def _default_of(tensor: torch.Tensor) -> int | None:
     """0 or 1, if every element is that."""
-    if not (_is_dense(tensor) and is_castable(tensor)):
+    if not (is_dense(tensor) and is_castable(tensor)):
         return None
     first = float(tensor[(0,) * tensor.dim()])
     return int(first) if first in (0, 1) and bool((tensor == first).all()) else None
@@ -72,7 +74,7 @@ class WeightChanger(TorchFunctionMode):
 
         def create(*args: object, **kwargs: object) -> object:
             created = usual(*args, **kwargs)
-            if _is_dense(created):
+            if is_dense(created):
                 self._created[created.data_ptr()] = created
                 self._vary(created)
             return created
@@ -89,7 +91,7 @@ class WeightChanger(TorchFunctionMode):
     ) -> object:
         result = func(*args, **(kwargs or {}))
         in_place = getattr(func, "__name__", "").endswith("_")
-        if in_place and isinstance(result, torch.Tensor) and _is_dense(result):
+        if in_place and isinstance(result, torch.Tensor) and is_dense(result):
             filled = self._created.get(result.data_ptr())
             if filled is not None:
                 self._vary(filled)

@@ -55,8 +55,15 @@ class FunctionProblem(LoadedProblem):
         self.precision = next((name for name in reversed(FLOATS) if name in written), None)
         return inputs
 
+    @property
+    def is_sweep(self) -> bool:
+        """Whether its inputs come from a sweep's `get_inputs`, and not from a dataset."""
+        return isinstance(self._maker, Sweep)
+
     def input_names(self, inputs: list[Any]) -> list[str]:
         """For each tensor among the inputs, the parameter that it is passed in."""
+        if self.keywords is not None:
+            return super().input_names(inputs)
         names = dict(enumerate(self._maker.parameters))
         return [names.get(n, "input") for n, value in enumerate(inputs) for _ in tensors_in(value)]
 
@@ -113,9 +120,8 @@ class FunctionProblem(LoadedProblem):
 
     def _draw(self) -> list[Any]:
         assert self.point is not None
-        inputs: list[Any] = map_tensors(
-            self._maker.generate(self.point), lambda tensor: tensor.to(self._device.where)
-        )
+        values = self._in_order(self._maker.generate(self.point))
+        inputs: list[Any] = map_tensors(values, lambda tensor: tensor.to(self._device.where))
         return inputs
 
     def _new_destinations(self) -> list[torch.Tensor]:

@@ -93,7 +93,7 @@ class ModuleProblem(LoadedProblem):
         build = _callable_in(module, class_name)
         reseed(self._device, SEED)
         with self._own_defaults():
-            arguments = self._arguments("get_init_inputs")
+            arguments = self._init_arguments()
         reseed(self._device, SEED)
         with self._device.where if on_device else nullcontext():
             model = build(*arguments)
@@ -118,13 +118,14 @@ class ModuleProblem(LoadedProblem):
         return dict(numbers[:_MOST_CONSTANTS])
 
     def _draw(self) -> list[Any]:
-        return self._arguments("get_inputs")
+        values = self._in_order(self._parts["get_inputs"]())
+        return [map_tensors(value, self._place) for value in values]
 
-    def _arguments(self, function: str) -> list[Any]:
-        values = self._parts[function]()
+    def _init_arguments(self) -> list[Any]:
+        values = self._parts["get_init_inputs"]()
         if not isinstance(values, list | tuple):
             kind = type(values).__name__
-            raise Failure("form", f"has a {function} that returns a {kind}. Return a list.")
+            raise Failure("form", f"has a get_init_inputs that returns a {kind}. Return a list.")
         return [map_tensors(value, self._place) for value in values]
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:

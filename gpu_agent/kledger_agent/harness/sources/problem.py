@@ -2,15 +2,15 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import numpy.random
 import torch
 
-from kledger_agent.harness.failures import is_out_of_memory
-from kledger_agent.harness.tensors import describe
+from kledger_agent.harness.failures import Failure, is_out_of_memory
+from kledger_agent.harness.tensors import describe, is_differentiable, tensors_in
 from kledger_agent.harness.timing.devices import Device
 from kledger_agent.protocol.messages import Point, ProblemSpec, Source, Tensor
 
@@ -24,6 +24,10 @@ def reseed(device: Device, seed: int) -> None:
     numpy.random.seed(seed)
 
 
+def _marked(inputs: list[Any]) -> list[int]:
+    return [n for n, tensor in enumerate(tensors_in(inputs)) if tensor.requires_grad]
+
+
 class LoadedProblem(ABC):
     """A loaded reference, which generates inputs and builds what is called, for one device."""
 
@@ -34,6 +38,8 @@ class LoadedProblem(ABC):
     """Whether what a call leaves in its inputs counts."""
     has_fixed_sizes = False
     """Whether its workload states the outputs' shapes, so that no trial can change the sizes."""
+    keywords: list[str] | None = None
+    """The name of each input, where they are passed as keywords."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -53,6 +59,26 @@ class LoadedProblem(ABC):
         with self._own_defaults(), self._device.where if self._generates_on_gpu else nullcontext():
             return self._draw()
 
+    def caller_of(self, model: Callable[..., object]) -> Callable[..., object]:
+        """What calls a model with the inputs, given in order."""
+        if (names := self.keywords) is None:
+            return model
+        return lambda *inputs: model(**dict(zip(names, inputs, strict=True)))
+
+    def requiring_gradients(self) -> list[int]:
+        """The places, among the input tensors, of those that the problem marks `requires_grad`."""
+        # Without gradients, a cast or a product of such a tensor loses the mark. With them, a
+        # problem cannot fill it in place.
+        with suppress(RuntimeError), torch.enable_grad():
+            return _marked(self.inputs(SEED))
+        return _marked(self.inputs(SEED))
+
+    def gradient_names(self, inputs: list[Any], marked: list[int]) -> dict[int, str]:
+        """The inputs to differentiate, by their places. With none marked, it is all that can be."""
+        names, tensors = self.input_names(inputs), tensors_in(inputs)
+        floats = [n for n, t in enumerate(tensors) if is_differentiable(t) and t.itemsize > 1]
+        return {n: f"input {n + 1}" + (f" ({names[n]})" if names else "") for n in marked or floats}
+
     def prepare_calls(self, count: int) -> None:  # noqa: B027
         """Make what the next calls need beside their inputs, so that it is not timed."""
 
@@ -70,7 +96,8 @@ class LoadedProblem(ABC):
 
     def input_names(self, inputs: list[Any]) -> list[str]:
         """A name for each tensor among the inputs, if the problem gives them any."""
-        return []
+        named = zip(self.keywords or (), inputs, strict=False)
+        return [name[:100] for name, value in named for _ in tensors_in(value)]
 
     def must_read(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         """The inputs that any right candidate reads in full."""
@@ -106,6 +133,21 @@ class LoadedProblem(ABC):
 
     @abstractmethod
     def _draw(self) -> list[Any]: ...
+
+    def _in_order(self, values: object) -> list[Any]:
+        """What `get_inputs` has returned, as a list. A dict's keys become the `keywords`."""
+        self.keywords = None
+        if isinstance(values, list | tuple):
+            return list(values)
+        if not isinstance(values, Mapping):
+            message = f"has a get_inputs that returns a {type(values).__name__}."
+            raise Failure("form", f"{message} Return a list of arguments, or a dict of keywords.")
+        for key in values:
+            if not isinstance(key, str):
+                message = f"has a get_inputs that returns a dict with the key {key!r:.50}."
+                raise Failure("form", f"{message} Its keys are passed as keywords, so use strings.")
+        self.keywords = list(values)
+        return list(values.values())
 
     @contextmanager
     def _own_defaults(self) -> Iterator[None]:

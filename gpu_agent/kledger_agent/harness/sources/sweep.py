@@ -37,8 +37,8 @@ class Sweep:
             raise Failure("form", f"{message} Give it one parameter for each axis.") from None
         self.parameters = _parameters_of(reference)
 
-    def generate(self, point: Point) -> list[Any]:
-        """The inputs at a point, from the generators as they stand."""
+    def generate(self, point: Point) -> object:
+        """What `get_inputs` gives at a point, from the generators as they stand."""
         arguments = {}
         for axis in self.axes:
             number = point["numbers"].get(axis.key)
@@ -46,12 +46,7 @@ class Sweep:
                 raise Failure("form", f"has no point at which {axis.key} is {number}.")
             arguments[axis.name] = self._values[axis.name][axis.numbers.index(number)]
         values = self._get_inputs(**arguments)
-        if isinstance(values, torch.Tensor):
-            return [values]
-        if not isinstance(values, list | tuple):
-            message = f"has a get_inputs that returns a {type(values).__name__}."
-            raise Failure("form", f"{message} Return the reference's arguments as a list.")
-        return list(values)
+        return [values] if isinstance(values, torch.Tensor) else values
 
 
 def _values_of(name: object, values: object) -> list[Any]:

@@ -11,9 +11,11 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.gradients import Step
 from kledger_agent.harness.tensors import describe, outputs_in, tensors_in, without_hooks
 from kledger_agent.protocol.messages import DrawnBatch, Layout, OutputForm, TimedBatch
 from kledger_agent.protocol.shared_memory import SharedMemory
+from kledger_domain.conditions import Pass
 
 Arguments = list[Any]
 
@@ -25,7 +27,8 @@ _LIBC.memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 class PrivateInputs:
     """A batch's inputs in the reference's own memory, with a place for each in the shared one."""
 
-    def __init__(self, calls: list[Arguments], shared: SharedMemory) -> None:
+    def __init__(self, calls: list[Arguments], shared: SharedMemory, passes: Pass) -> None:
+        """Unless the pass is `forward`, each call's last argument is its upstream gradients."""
         self._storages: dict[int, tuple[torch.UntypedStorage, int]] = {}
         self.calls, self._shared, self._size = calls, shared, 0
         pickler = pickle.Pickler(content := io.BytesIO())
@@ -34,24 +37,29 @@ class PrivateInputs:
             pickler.dump(calls)
         except (pickle.PicklingError, AttributeError, TypeError):
             content.truncate(0)
-        self.drawn = DrawnBatch(content.getvalue() or None, self._size, _LIBC.sched_getcpu())
+        core, alone = _LIBC.sched_getcpu(), passes == "backward"
+        self.drawn = DrawnBatch(content.getvalue() or None, self._size, core, forward_first=alone)
+        upstream = [] if passes == "forward" else tensors_in([call[-1] for call in calls])
+        self._upstream = self._storages.keys() & {t.untyped_storage().data_ptr() for t in upstream}
+        self._inputs = self._storages.keys() - self._upstream
 
-    def publish(self) -> None:
-        """Copy the values, on the core that will read them."""
+    def publish(self, *, inputs: bool, upstream: bool) -> None:
+        """Copy the values of either kind, on the core that will read them."""
         cores = _move_to(self.drawn.core)
-        for copy in self._copies():
+        for copy in self._copies(self._inputs) * inputs + self._copies(self._upstream) * upstream:
             ctypes.memmove(*copy)
         os.sched_setaffinity(0, cores)
 
     def were_changed(self) -> bool:
-        """Whether the shared copy differs from the original."""
-        return any(_LIBC.memcmp(*copy) for copy in self._copies())
+        """Whether the shared inputs differ from the originals. Upstream gradients may."""
+        return any(_LIBC.memcmp(*copy) for copy in self._copies(self._inputs))
 
-    def _copies(self) -> list[tuple[int, int, int]]:
+    def _copies(self, addresses: set[int]) -> list[tuple[int, int, int]]:
         if not self._size:
             return []
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._shared.inputs(self._size)))
-        return [(start + at, own.data_ptr(), own.nbytes()) for own, at in self._storages.values()]
+        chosen = (place for address, place in self._storages.items() if address in addresses)
+        return [(start + at, own.data_ptr(), own.nbytes()) for own, at in chosen]
 
     def _place_of(self, value: object) -> object:
         """What stands for a tensor in the pickle. Views of one storage stay views of one."""
@@ -89,9 +97,19 @@ class Batch:
     """Calls that are ready to be made. Until then, this thread stays on the given core."""
 
     def __init__(self, model: Callable[..., object], calls: list[Arguments], core: int) -> None:
+        self._step = step = model if isinstance(model, Step) else None
         self._model, self._calls, self._cores = model, calls, _move_to(core)
+        if step:
+            self._model = lambda *given: step.backward(step.forward(*given[:-1]), given[-1])
         self.outputs: list[list[torch.Tensor]] = []
         """For each call, what it returned, and then the inputs that the reference writes."""
+
+    def run_forward(self) -> None:
+        """Run every call's forward pass, and leave only its backward pass to be timed."""
+        step = self._step
+        assert step
+        graphs = iter([step.forward(*arguments[:-1]) for arguments in self._calls])
+        self._model = lambda *given: step.backward(next(graphs), given[-1])
 
     def time(self, layout: Layout, copy_outputs: bool) -> TimedBatch:
         """Make the calls. The parent times this whole method, so it does little else."""

@@ -17,6 +17,7 @@ from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.tensors import is_castable
 from kledger_agent.harness.timing.cuda_driver import CudaDriver
 from kledger_agent.harness.timing.nvml import NvmlMonitor
+from kledger_agent.harness.timing.peak_memory import peak_on_gpu, peak_on_host
 from kledger_agent.protocol.messages import DeviceFacts, Memory, Sample
 
 # What do_bench and KernelBench overwrite. It keeps an H100 busy for some 80 µs, in which the host
@@ -56,6 +57,12 @@ class Device(Protocol):
         The `withheld` inputs do not hold all their values until the timed window opens. With
         `idle_start` the flushes are waited for, so that the launch latency is timed.
         """
+
+    def wait(self) -> None:
+        """Wait until the device has done all the work that it was given."""
+
+    def peak_of(self, call: Call) -> int:
+        """The most bytes that torch allocates at a time during a call."""
 
     def release(self) -> Memory:
         """Give back the memory that no tensor uses, and say how much is in use."""
@@ -123,6 +130,13 @@ class Cpu:
         result = call()
         return result, Sample(clock() - start)
 
+    def wait(self) -> None:
+        """Do nothing: a CPU has no queue."""
+
+    def peak_of(self, call: Call) -> int:
+        """Count torch's allocations in a call."""
+        return peak_on_host(call)
+
     def release(self) -> Memory:
         """Do nothing: memory is accounted for only on a GPU."""
         return Memory()
@@ -134,6 +148,7 @@ class Cuda:
     def __init__(self, index: int) -> None:
         self.where = torch.device("cuda", index)
         self._properties = torch.cuda.get_device_properties(index)
+        self._earlier_peaks: list[int] = []
 
     def facts(self) -> DeviceFacts:
         """What torch and the driver report about the GPU and its software."""
@@ -201,17 +216,23 @@ class Cuda:
             lag_is_exact=lag_is_exact,
         )
 
+    def wait(self) -> None:
+        """Wait for all of the GPU's streams."""
+        torch.cuda.synchronize(self.where)
+
+    def peak_of(self, call: Call) -> int:
+        """Read the allocator's peak for a call."""
+        self._earlier_peaks.append(torch.cuda.max_memory_reserved(self.where))
+        return peak_on_gpu(call, self.where)
+
     def release(self) -> Memory:
         """Empty torch's cache of GPU memory, and say how much is in use."""
         torch.cuda.synchronize(self.where)
         torch.cuda.empty_cache()
         self._driver.trim_pool()
         free, total = torch.cuda.mem_get_info(self.where)
-        kept, peak = (
-            torch.cuda.memory_reserved(self.where),
-            torch.cuda.max_memory_reserved(self.where),
-        )
-        return Memory(kept, peak, total - free, total)
+        peak = max([torch.cuda.max_memory_reserved(self.where), *self._earlier_peaks])
+        return Memory(torch.cuda.memory_reserved(self.where), peak, total - free, total)
 
 
 def _between(first: torch.cuda.Event, second: torch.cuda.Event) -> int:

@@ -35,10 +35,10 @@ def traced(call: Callable[[], T]) -> tuple[T, list[str]]:
         return call(), counter.operators
 
 
-def work_of(model: Any, inputs: list[Any]) -> WorkCounts:
+def work_of(model: Any, inputs: list[Any], call: Callable[[], object]) -> WorkCounts:
     """Count one call's bytes and FLOPs. The FLOPs are 0 where they cannot all be counted."""
     with _FlopCounter() as counter:
-        result = model(*inputs)
+        result = call()
     total = counter.counts.total()
     convolution = sum(count for operator, count in counter.counts.items() if "conv" in operator)
     # torch has no formula for a recurrent layer, and a part of the count would mislead.

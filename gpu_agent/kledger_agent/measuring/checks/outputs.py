@@ -11,6 +11,8 @@ from kledger_agent.measuring.processes.children import Phase, PhaseName
 from kledger_agent.measuring.sides import Pair, Sides
 from kledger_agent.protocol.messages import (
     CHUNK_ELEMENTS,
+    GRADIENT,
+    GRADIENT_KEY,
     OWN,
     Chunk,
     Compared,
@@ -20,11 +22,15 @@ from kledger_agent.protocol.messages import (
 )
 from kledger_agent.protocol.requests import CandidateSide, ReferenceSide
 from kledger_domain.manifests.run import Status
-from kledger_domain.units import counted
+from kledger_domain.units import counted, listed
 from kledger_domain.verification.checks import CheckDetails
 
 # An honest kernel may be unlucky with one seed in five, but hardly with four in a row.
 _REPEATS_OF_A_CHANCE_MISMATCH = 3
+_UNPAIRED = (
+    "The two sides' parameters could not be paired by name or by value. Give the candidate's the "
+    "names and shapes of the reference's."
+)
 
 
 class UnusableTrial(Exception):
@@ -51,11 +57,13 @@ class OutputChecker:
     def __init__(
         self, sides: Sides, pair: Pair, summary: CheckSummary, *, varied_weights: bool = False
     ) -> None:
-        self.pair, self.caller = pair, Caller()
+        self.pair, self.caller = pair, Caller(passes=sides.job.conditions.timed_pass)
         self._sides, self.summary, self._varied_weights = sides, summary, varied_weights
         self._details = summary.details
         self._expected_slices: list[bytes] = []
         self._given_slices: Counter[bytes] = Counter()
+        self._uncertain: list[str] | None = None
+        """The reference's parameters that may be paired with the wrong ones, or with none."""
 
     def check_whole(self, inputs: Inputs) -> None:
         """Compare the whole outputs of one call. Raises `CandidateRejected` or `UnusableTrial`."""
@@ -129,6 +137,9 @@ class OutputChecker:
     def expect(self, phase: Phase | PhaseName, inputs: Inputs, *, whole: bool) -> Expected:
         """Have the reference work out the outputs for some inputs. Raises `UnusableTrial`."""
         reference, summary, part = self.pair.reference, self.summary, self.caller.first_slice
+        if self._uncertain is None and self.caller.passes != "forward":
+            wanted = reference.ask(phase, ReferenceSide.trained_parameters)
+            self._uncertain = self.pair.candidate.ask(phase, CandidateSide.match_parameters, wanted)
         expected = reference.ask(phase, ReferenceSide.expect, inputs, part, whole)
         self.caller.layout = expected.layout
         if expected.unusable:
@@ -240,7 +251,9 @@ class OutputChecker:
         cause = self.described(worst)
         rejection = mismatch("incorrect_numerical", cause, inputs, self._varied_weights)
         rejection.may_be_chance = worst.may_be_chance
-        if worst.tie:
+        if self._name(worst.output).removeprefix(f"The {GRADIENT}") in (self._uncertain or ()):
+            rejection.explain("weights", _UNPAIRED)
+        elif worst.tie:
             rejection.explain("ties")
         elif worst.bias:
             rejection.within_claims_tolerance = True
@@ -257,13 +270,17 @@ class OutputChecker:
         keys, written = self.caller.layout.keys, self.caller.layout.written
         if output >= len(keys):
             return f"Input {written[output - len(keys)] + 1}, which the reference writes in place,"
-        if keys[output].startswith("['gradient of"):
+        if keys[output].startswith(GRADIENT_KEY):
             return f"The {keys[output][2:-2]}"
         return f"Output {keys[output] or output + 1}"
 
     def _other_form(self, made: MadeCall, expected: Expected) -> CandidateRejected | None:
         fault = self.fault_of_form(made, expected)
-        return fault and mismatch(*fault, made.inputs, self._varied_weights)
+        rejection = fault and mismatch(*fault, made.inputs, self._varied_weights)
+        missing = _missing(made, expected)
+        if rejection and missing and set(missing) <= set(self._uncertain or ()):
+            rejection.explain("weights", _UNPAIRED)
+        return rejection
 
     def fault_of_form(self, made: MadeCall, expected: Expected) -> tuple[Status, str] | None:
         """A status and a sentence, if outputs differ in number, keys, shape, dtype or device."""
@@ -284,7 +301,15 @@ class OutputChecker:
                 theirs, ours = (f"{side.dtype} on {side.device}" for side in (given, due))
                 cause = f"is {theirs}; the reference's is {ours}."
                 faults.append(("incorrect_dtype", f"{self._name(index)} {cause}"))
+        if missing := _missing(made, expected):
+            cause = f"The candidate gives no gradient for {listed(missing, 5)}; the reference does."
+            faults.append(("incorrect_shape", cause))
         return faults[0] if faults else None
+
+
+def _missing(made: MadeCall, expected: Expected) -> list[str]:
+    """The gradients that only the reference gives."""
+    return [name for name in made.call.missing if name not in expected.missing]
 
 
 def _few_are_wrong(found: Sequence[Compared], share: float) -> bool:

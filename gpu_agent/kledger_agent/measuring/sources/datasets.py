@@ -96,5 +96,5 @@ class DatasetPlanner:
         with dry_run(job, self.host, role) as run:
             if role == "candidate":
                 # A package may be imported only when it is needed.
-                run.call_at(job.point)
+                run.call_at(job.point, job.conditions.passes)
         return run.error.cause if isinstance(run.error, NotChecked) else None

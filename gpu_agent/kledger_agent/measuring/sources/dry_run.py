@@ -8,6 +8,7 @@ from kledger_agent.measuring.job import Host, Job
 from kledger_agent.measuring.sides import Sides, sides_for
 from kledger_agent.protocol.messages import Loaded, Point, Role
 from kledger_agent.protocol.requests import EitherSide
+from kledger_domain.conditions import Pass
 from kledger_domain.errors import invalid
 
 
@@ -22,14 +23,14 @@ class DryRun:
         """The latest fault."""
         self._start()
 
-    def call_at(self, point: Point | None) -> Loaded | None:
+    def call_at(self, point: Point | None, passes: Pass | None) -> Loaded | None:
         """Call the side at a point, and return the inputs there if they could be made."""
         if self.loads and self.child.closed:
             self._start()
         loaded = None
         if self.loads:
             with self._noting_files():
-                loaded = self.child.ask("load", EitherSide.move_to, point)
+                loaded = self.child.ask("load", EitherSide.move_to, point, passes)
                 self.child.ask("compile", EitherSide.call, 1)
         return loaded
 

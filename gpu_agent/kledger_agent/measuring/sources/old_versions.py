@@ -140,7 +140,7 @@ def _tried(version: SourceFile, jobs: Sequence[Job], host: Host) -> DryRun:
     first = replace(first, reference=_in_place(first.reference))
     with dry_run(first, host, "candidate") as run:
         for job in jobs:
-            run.call_at(job.point)
+            run.call_at(job.point, job.conditions.passes)
     return run
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from kledger_agent.measuring.job import Batch, Host, Job, SourceFile, batches_from
 from kledger_agent.measuring.sources.dry_run import DryRun, dry_run
 from kledger_agent.measuring.sources.locating import Located, locate_sweep
-from kledger_agent.protocol.messages import Axis, Loaded
+from kledger_agent.protocol.messages import NO_GRADIENT, Axis, Loaded
 from kledger_agent.protocol.requests import EitherSide
-from kledger_domain.conditions import Conditions
+from kledger_domain.conditions import Conditions, Pass
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
 from kledger_domain.functions.definitions import (
@@ -80,7 +80,7 @@ class SweepPlanner:
                 raise invalid(run.error.cause, str(file))
             axes, parameters = run.child.ask("load", EitherSide.describe_sweep)
             points = points_of(axes, narrowing)
-            inputs = [run.call_at(_told(point)) for point in points]
+            inputs = [_try_point(run, point, conditions.passes) for point in points]
         problem = self._packed(sweep, run)
         needs_no_module = run.imported <= {sweep.pack.entry}
         if needs_no_module and len(problem.pack.files) + len(problem.pack.binary_files) == 1:
@@ -92,11 +92,12 @@ class SweepPlanner:
             Function(problem.pack), operation, root=sweep.root, builds=first.reference.builds
         )
         jobs = []
-        for point, loaded in zip(points, inputs, strict=True):
+        for point, (loaded, passes) in zip(points, inputs, strict=True):
             words = [str(file), *(f"--axis={value.axis}={value.label}" for value in point)]
             own = replace(
                 first,
                 reference=replace(reference, words=tuple(words)),
+                conditions=replace(conditions, passes=passes),
                 point=_told(point),
                 definitions=(operation, sweep_workload(operation, point, _tensors(loaded))),
             )
@@ -115,7 +116,7 @@ class SweepPlanner:
         first = replace(jobs[0], candidate=self._source(located), point=None, input_files=files)
         with dry_run(first, self._host, "candidate") as run:
             for job in jobs:
-                run.call_at(job.point)
+                run.call_at(job.point, job.conditions.passes)
         found = self._packed(located, run, without=sweep)
         assert first.candidate and first.definitions
         operation, builds = first.definitions[0], first.candidate.builds
@@ -134,6 +135,19 @@ class SweepPlanner:
 
     def _source(self, located: Located) -> SourceFile:
         return SourceFile(located.pack.content, root=located.root, builds=self._builds())
+
+
+def _try_point(run: DryRun, point: Point, passes: Pass | None) -> tuple[Loaded | None, Pass | None]:
+    """The reference's inputs at a point, and the pass to measure there.
+
+    Unless one is named, it is `full` where inputs require gradients and the reference gives them.
+    """
+    loaded = run.call_at(_told(point), passes)
+    if passes or not (loaded and loaded.requires_grad):
+        return loaded, passes
+    run.error = None
+    run.call_at(_told(point), "full")
+    return loaded, None if NO_GRADIENT in str(run.error) else "full"
 
 
 def points_of(axes: Sequence[Axis], narrowing: Narrowing) -> list[Point]:

@@ -174,6 +174,9 @@ class BatchTiming:
             memory = stack.enter_context(
                 closing(ChildMemory(child, self._prepare(child, phase, plan)))
             )
+            if plan.drawn.forward_first:
+                self._reference.ask(phase, ReferenceSide.publish_forward_inputs)
+                child.ask(phase, EitherSide.run_batch_forward)
             stops = [stack.enter_context(stopped(other)) for other in self.children[1:]]
             self._reference.ask(phase, ReferenceSide.publish_batch)
             stops.append(stack.enter_context(stopped(self._reference)))

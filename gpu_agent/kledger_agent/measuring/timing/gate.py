@@ -16,6 +16,7 @@ from kledger_agent.measuring.errors import (
     NotChecked,
 )
 from kledger_agent.measuring.job import Host, Job, SourceFile
+from kledger_agent.measuring.memory import peak_bytes_of
 from kledger_agent.measuring.probing import Probe
 from kledger_agent.measuring.processes.children import Child, PhaseName
 from kledger_agent.measuring.sides import Sides, sides_for
@@ -54,6 +55,10 @@ class GatePoint:
     """The old and the new version's nanoseconds, in each pair of processes."""
     seconds: float = 0
     """How much of its budget is spent."""
+    peaks: tuple[int, int] | None = None
+    """The old and the new version's peak memory in one call, in bytes beyond its inputs."""
+    larger: bool = False
+    """Whether the new version's peak is beyond the margin, and the old version was not wrong."""
 
     @property
     def times(self) -> tuple[float, float] | None:
@@ -124,11 +129,13 @@ class Gate:
             for point in points:
                 pair = _Pair(children, sides[_NEW].host)
                 try:
-                    times = pair.times_at(point.job)
+                    times = pair.times_at(point.job, with_peaks=not point.pairs)
                 except (MeasurementError, CandidateRejected) as error:
                     if pair.running == _OLD:
                         return point.end(GateAnswer.NOT_COMPARED, _as_old(error.cause))
                     return point.end(GateAnswer.FAILED, f"{error.status}: {error.cause}")
+                if not point.pairs:
+                    point.peaks = pair.peaks
                 point.seconds += share + pair.seconds
                 self._add(point, times)
         return None
@@ -147,14 +154,16 @@ class _Pair:
 
     def __init__(self, children: dict[Role, Child], host: Host) -> None:
         self._children, self._host, self._caller = children, host, Caller()
+        self.peaks: tuple[int, int] | None = None
         self.running: Role = _NEW
         """The version that was asked last, to which any failure belongs."""
         self.seconds = 0.0
 
-    def times_at(self, job: Job) -> tuple[float, float]:
-        """Each version's time for a call, old first."""
+    def times_at(self, job: Job, *, with_peaks: bool) -> tuple[float, float]:
+        """Each version's time for a call, old first. Memory is exact, so one pair finds `peaks`."""
+        self._caller.passes = job.conditions.timed_pass
         for role in _shuffled() if job.point else ():
-            self._child(role).ask("load", EitherSide.move_to, job.point)
+            self._child(role).ask("load", EitherSide.move_to, job.point, job.conditions.passes)
         self._turn("compile", 1)
         began, warm = time.monotonic(), self._turn("time", _TURN_CALLS)
         if job.hides_launch_on(self._host.device):
@@ -167,7 +176,17 @@ class _Pair:
         for role in _shuffled():
             self._child(role).ask("time", EitherSide.release, keep_outputs=False)
         self.seconds = time.monotonic() - began
+        if with_peaks:
+            self._find_peaks()
         return time_per_call(times[_OLD]), time_per_call(times[_NEW])
+
+    def _find_peaks(self) -> None:
+        """The times are valid without them, so only a version that ends its process fails here."""
+        try:
+            self.peaks = peak_bytes_of(self._child(_OLD)), peak_bytes_of(self._child(_NEW))
+        except MeasurementError as error:
+            if error.status in ("cancelled", "timeout") or self._children[self.running].closed:
+                raise
 
     def _child(self, role: Role) -> Child:
         self.running = role

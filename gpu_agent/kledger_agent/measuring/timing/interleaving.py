@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from kledger_agent.measuring.calls import Caller, MadeCall, fresh_seed
+from kledger_agent.measuring.calls import Caller, MadeCall, timed_inputs
 from kledger_agent.measuring.checks.outputs import OutputChecker
 from kledger_agent.measuring.errors import CandidateRejected
 from kledger_agent.measuring.processes.children import Child, Phase
@@ -64,8 +64,8 @@ def interleave(
     `release`, each side frees its memory after its calls, and makes one more to allocate it again.
     """
     with second.paused():
-        firsts = [call(first, Inputs(fresh_seed()))] if release else []
-        firsts += [call(first, Inputs(fresh_seed())) for _ in _calls(most, seconds)]
+        firsts = [call(first, timed_inputs())] if release else []
+        firsts += [call(first, timed_inputs()) for _ in _calls(most, seconds)]
         if release:
             release(first)
     repeats = []
