@@ -221,7 +221,8 @@ def test_manuals_examples_run(library):
     printed = [library.run(command.removeprefix("kledger ")) for command in commands]
     assert [done.returncode for done in printed] == [0] * len(commands)
     assert "Speed-up" in printed[0].stdout
-    assert "**The gate passed" in printed[1].stdout
+    assert all(said in printed[1].stdout for said in ("outputs and gradients", "Peak "))
+    assert "**The gate passed" in printed[2].stdout
 
 
 def test_error_that_quotes_a_private_file_is_shown_but_not_recorded(library):

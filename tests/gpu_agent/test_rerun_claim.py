@@ -9,9 +9,12 @@ from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, rer
 from kledger_agent.measuring.submissions import measure_job
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
+from kledger_domain.errors import Refusal
 from kledger_domain.kernelbench.builtin import SAMPLE_PROBLEMS
 from kledger_domain.limits import Limits
+from kledger_domain.manifests.envelope import manifest_digest
 from kledger_domain.verification.plan import plan_claim
+from kledger_domain.verification.protocols import CPU_TIMER, measuring_protocol
 from kledger_domain.verification.verdicts import Verdict
 from tests.claims import kernelbench_claim
 from tests.gpu_agent.modules import device, judged, planned, problem
@@ -91,3 +94,16 @@ def test_kernelbench_claim_is_rerun_with_the_inputs_that_it_was_timed_on(forward
     assert judged(claim, result, device()).verdict == "OTHER_HARDWARE"
     notes = result["protocol"]["spec"]["comparability"]["notes"]
     assert ("cast to floating point" in notes) == ("assert" in forward)
+
+
+def test_result_of_another_pass_than_the_claims_gets_no_verdict():
+    source = SourceFile(problem("return x * x", "torch.rand(4)").encode())
+    claim = claim_of(Job(source, conditions=Conditions(passes="backward")))
+    plan = planned(claim)
+    assert plan.passes == "backward"
+    result = rerun_claim(claim, plan, device())
+    assert judged(claim, result, device()).observed_ns
+    result["protocol"] = other = measuring_protocol(CPU_TIMER, Conditions(passes="full"))
+    result["run"]["spec"]["protocolDigest"] = manifest_digest(other)
+    with pytest.raises(Refusal, match="must be measured in the claim's pass"):
+        judged(claim, result, device())

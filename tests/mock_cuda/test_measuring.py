@@ -175,3 +175,14 @@ def test_doctor_fails_on_a_gpu_that_computes_nothing():
     outcomes = {c["name"]: c["outcome"] for c in json.loads(done.stdout)["controls"]}
     assert (done.returncode, outcomes["one-wrong-element"]) == (1, "failed")
     assert outcomes["slow-launch"] == outcomes["forged-clock"] == "passed"
+
+
+def test_backward_pass_is_timed_alone_and_the_peak_counts_both_passes():
+    chain = problem("return x.sin().sin().sin()", "torch.rand(1024, 1024)")
+    found = {name: on_card(chain, ITSELF, passes=name) for name in ("forward", "backward", "full")}
+    forward, backward, full = (microseconds(one)["candidate"] for one in found.values())
+    assert (forward, backward, full) == pytest.approx((30, 60, 90), abs=3)
+    peaks = [one.peak_bytes for one in found.values()]
+    assert peaks[0] == {"reference": 8 * 2**20, "candidate": 8 * 2**20}
+    assert peaks[1] == peaks[2]
+    assert peaks[2]["candidate"] == peaks[2]["reference"] >= 16 * 2**20
