@@ -96,6 +96,7 @@ def test_kernelbench_claim_is_rerun_with_the_inputs_that_it_was_timed_on(forward
     assert ("cast to floating point" in notes) == ("assert" in forward)
 
 
+@pytest.mark.slow
 def test_result_of_another_pass_than_the_claims_gets_no_verdict():
     source = SourceFile(problem("return x * x", "torch.rand(4)").encode())
     claim = claim_of(Job(source, conditions=Conditions(passes="backward")))

@@ -86,6 +86,8 @@ class Step:
     """What a trial does to each upstream gradient."""
     is_reference: bool = False
     """Whether the model defines the problem, and so must have a backward pass."""
+    notes_forms: bool = True
+    """False for a copy of the model, whose outputs may be in fp64."""
 
     def __post_init__(self) -> None:
         for parameter in self.parameters:
@@ -111,7 +113,8 @@ class Step:
         outputs = [y for _, y in by_key if isinstance(y, torch.Tensor) and is_differentiable(y)]
         if self.is_reference and not any(output.requires_grad for output in outputs):
             raise Failure("form", f"{NO_GRADIENT}. Measure it with --pass forward.")
-        self.notes.forms = list(map(_form_of, outputs))
+        if self.notes_forms:
+            self.notes.forms = list(map(_form_of, outputs))
         return Graph(result, outputs, leaves)
 
     def backward(self, graph: Graph, upstream: Upstream | None = None) -> object:

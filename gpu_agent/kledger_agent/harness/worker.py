@@ -118,7 +118,7 @@ class Worker(EitherSide):
         self._described = list(map(describe, tensors))
         return Loaded(
             problem.describe_inputs(tensors),
-            0 if self._pass == "backward" else size_of(problem.must_read(tensors)),
+            size_of(problem.must_read(tensors)),
             problem.constants(),
             problem.precision,
             problem.input_names(self._inputs),
@@ -304,6 +304,7 @@ class Worker(EitherSide):
             self._notes,
             self._case_of(inputs).upstream,
             self._is_reference,
+            notes_forms=model is self._model,
         )
 
     def _runner(

@@ -185,7 +185,6 @@ class Loaded:
 
     inputs: list[Tensor]
     input_bytes: Count
-    """How much of them the timed pass may have to read."""
     constants: dict[str, int | float]
     precision: str | None
     input_names: list[Word] = field(default_factory=list)

@@ -36,6 +36,7 @@ from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import to_micros
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.kinds.module import EAGER
+from kledger_domain.verification.protocols import stated_pass
 from kledger_domain.verification.rules.common import is_ours
 from kledger_domain.verification.samples import give_timing, own_samples, samples_in
 from kledger_domain.verification.verdicts import FAILED_CHECK, Finding
@@ -148,6 +149,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     problem_title = (operation or run).metadata
     tie_low, tie_high = tie_interval(run)
     eager = implementation is not None and implementation.spec.callable.interface == EAGER
+    is_baseline = eager and stated_pass(protocol) == "forward"
     traits = traits_of(
         {
             HARDWARE: [hardware.label],
@@ -184,7 +186,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "finding_codes": " ".join(codes),
         "metric": metric_key(run),
         "evaluation": evaluation_of(run),
-        "baseline_host": host_of(run, parts.environment) if eager else None,
+        "baseline_host": host_of(run, parts.environment) if is_baseline else None,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
         "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
