@@ -2,25 +2,37 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
+from kledger.workflows import DEFAULT_BUDGET
+from kledger.workflows.check import plan_files, with_options
+from kledger.workflows.checking.local_pool import LocalPool
 from kledger.workflows.checking.pool import Check
 from kledger.workflows.checking.pools import open_pool
 from kledger.workflows.checking.results import CheckResult, not_checked
 from kledger.workflows.checking.rewards import Completion, code_in, reward_for
+from kledger.workflows.datasets import is_dataset
+from kledger.workflows.gate import GateOptions
+from kledger.workflows.naming import candidate_named, narrowing_by
+from kledger.workflows.point_results import PointResults
+from kledger.workflows.points import gate_points, measure_points
+from kledger.workflows.progress import Notes
 from kledger.workflows.session import Session
 from kledger_agent.measuring import Job, SourceFile
 from kledger_agent.measuring.processes.children import TimeLimit
 from kledger_agent.measuring.submissions import read_source
-from kledger_domain.conditions import Conditions
+from kledger_domain.conditions import Conditions, Pass
 from kledger_domain.errors import Refusal, invalid
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 from kledger_domain.kernelbench.definitions import PRECISIONS
 from kledger_domain.limits import Limits
 from kledger_domain.verification.kinds.module import COMPILED, EAGER
+from kledger_domain.verification.rules.common import PROCESSES
 
 Source = str | os.PathLike[str]
 
@@ -53,10 +65,12 @@ class Checker:
         if precision not in (None, *PRECISIONS):
             raise invalid(f"Expected one of {', '.join(PRECISIONS)}.", "precision")
         self._timed, self._strict, self._compile = timed, strict, compile
-        self._timeout = _seconds(timeout)
+        self._timeout = None if timeout is None else _seconds(timeout)
         self._conditions = Conditions(precision=precision, eval_mode=eval_mode)
         with ExitStack() as held:
-            session = held.enter_context(Session(device if ray is None else None, hidden=hidden))
+            self._session = session = held.enter_context(
+                Session(device if ray is None else None, hidden=hidden)
+            )
             self._pool = held.enter_context(closing(open_pool(session, device, ray)))
             self._held, self._closed = held.pop_all(), False
 
@@ -136,6 +150,54 @@ class Checker:
         results = iter(self._check_all(samples, None, self._timeout or _REWARD_SECONDS))
         return [reward_for(next(results)) if code else 0.0 for code in codes]
 
+    def measure(
+        self,
+        sweep: Source,
+        candidate: Source | Callable[..., object] | None = None,
+        *,
+        axes: Mapping[str, object] | None = None,
+        against: str | None = None,
+        passes: Pass | None = None,
+        timed: bool | None = None,
+        margin: float = DEFAULT_MARGIN,
+        budget: float = DEFAULT_BUDGET,
+    ) -> PointResults:
+        """Do what `kledger measure` does, and return a result for each point.
+
+        `sweep` is the path of a sweep, a module or a dataset. `candidate` is a function that can be
+        imported, or is written as for the command. `axes` keeps some values, as in `{"rows": [1]}`.
+        With `against`, a commit, the candidate is timed against its version there, with the gate's
+        `margin` and `budget`. Raises `Refusal` for what the command would refuse.
+        """
+        if not isinstance(self._pool, LocalPool):
+            raise invalid("It measures this machine's files. Use a Checker without ray.")
+        if passes not in (None, *get_args(Pass)):
+            raise invalid(f"Expected one of {', '.join(get_args(Pass))}.", "passes")
+        if not isinstance(sweep, str | os.PathLike) or "\n" in str(sweep):
+            raise invalid("Give the path of its file.", "sweep")
+        if not 0 <= margin <= 10:
+            raise invalid("Give a share from 0 to 10, such as 0.05.", "margin")
+        timed = self._timed if timed is None else timed
+        if candidate is None and (against is not None or not timed):
+            raise invalid("There is nothing to check or to compare. Name one.", "candidate")
+        notes, path = Notes(), Path(sweep)
+        named = [] if candidate is None else [candidate_named(candidate)]
+        conditions = replace(self._conditions, passes=passes)
+        interface = COMPILED if self._compile else EAGER
+        plan = plan_files([path], named, narrowing_by(axes or {}), conditions, interface, notes)
+        with (
+            self._pool.alone(),
+            self._session.part(notes, own_code=not is_dataset(path)) as session,
+        ):
+            strict = self._strict and bool(named)
+            batches = with_options(plan, session, PROCESSES, None, strict=strict, sanitize=False)
+            if against is None:
+                results = list(measure_points(session, batches, timed=timed))
+            else:
+                options = GateOptions(against, margin, False, _seconds(budget, "budget"), margin)
+                results = gate_points(session, batches, options)
+        return PointResults(results, notes.kept)
+
     def close(self) -> None:
         """End any checks in progress, and give the devices back."""
         self._closed = True
@@ -151,7 +213,9 @@ class Checker:
         self, reference: SourceFile, candidate: Source, timed: bool | None, timeout: float | None
     ) -> Check | CheckResult:
         """Start a check. A candidate that cannot be read has its result at once."""
-        time_limit = TimeLimit(_seconds(timeout) or self._timeout or math.inf)
+        time_limit = TimeLimit(
+            (self._timeout or math.inf) if timeout is None else _seconds(timeout)
+        )
         try:
             kernel = _source(candidate, "candidate")
         except Refusal as refusal:
@@ -197,10 +261,10 @@ class Checker:
         return [deepcopy(results[key]) for key in keys]
 
 
-def _seconds(timeout: float | None) -> float | None:
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise invalid(f"Expected a number of seconds above 0, not {timeout!r}.", "timeout")
-    return timeout
+def _seconds(given: float, name: str = "timeout") -> float:
+    if not (isinstance(given, int | float) and given > 0):
+        raise invalid(f"Expected a number of seconds above 0, not {given!r}.", name)
+    return given
 
 
 def _source(given: object, role: str) -> SourceFile:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -50,7 +51,8 @@ for _ in range(100):
     candidate(*inputs)
     time.perf_counter_ns() - began
 """
-_LONG_RUN, _SETTLED = 500, 50
+_LONG_RUN, _SETTLED, _BATCH = 500, 50, 16
+_IN_A_BATCH = f"Each of a batch of {_BATCH}"
 
 
 def measure(folder: Path, rounds: int) -> None:
@@ -64,14 +66,31 @@ def measure(folder: Path, rounds: int) -> None:
             if cause := checker.check(_PROBLEM, _CANDIDATE, timed=timed).cause:
                 raise SystemExit(f"An honest kernel failed: {cause}")
 
+        def batch(*, timed: bool) -> None:
+            # Another problem each time, so that a batch pays for starting its references.
+            problem = f"{_PROBLEM}# {next(numbers)}"
+            distinct = [f"{_CANDIDATE}# {number}" for number in range(_BATCH)]
+            for result in checker.check_many(problem, distinct, timed=timed):
+                if result.cause:
+                    raise SystemExit(f"An honest kernel failed: {result.cause}")
+
+        numbers = count()
         check(timed=False)
         cases: dict[str, Callable[[], object]] = {
             "Yardstick": partial(run, [sys.executable, "-c", _YARDSTICK]),
             "kledger measure --candidate": partial(run, command),
             "A warm Checker, timed": partial(check, timed=True),
             "A warm Checker, untimed": partial(check, timed=False),
+            f"{_IN_A_BATCH}, timed": partial(batch, timed=True),
+            f"{_IN_A_BATCH}, untimed": partial(batch, timed=False),
         }
-        found = [[cpu_seconds(case) for case in cases.values()] for _ in range(rounds)]
+        found = [
+            [
+                cpu_seconds(case) / (_BATCH if name.startswith(_IN_A_BATCH) else 1)
+                for name, case in cases.items()
+            ]
+            for _ in range(rounds)
+        ]
         for column, name in enumerate(cases):
             seconds = statistics.median(row[column] for row in found)
             share = statistics.median(row[column] / row[0] for row in found)

@@ -62,7 +62,7 @@ def test_job_that_has_started_ray_keeps_it_and_its_own_gpus(tmp_path):
         ray.get(placement_group([{"GPU": 1}]).ready())
         eventually(lambda: ray.available_resources().get("GPU") == 1)
         # Ray has been told of GPUs that this host lacks, so the one actor finds none.
-        with pytest.raises(Refusal, match="No device of the Ray cluster .* CUDA is not available"):
+        with pytest.raises(Refusal, match=r"No device of the Ray cluster .* CUDA is not available"):
             Checker("auto", ray=address)
         with Checker("cpu", ray="auto") as checker:
             assert asyncio.run(cancel_then_check(checker)).speedup > 2

@@ -71,8 +71,8 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         yield "Caution", f"{STALLS}: {stalls}"
     if samples.busy:
         yield "Caution", f"{samples.busy} Its absolute times are not reliable."
-    launch = statistics.median(process.launch_ns for process in samples.telemetry)
-    if launch > max(_SLOW_LAUNCH_NS, statistics.median(samples.by_process[0])):
+    launch = statistics.median([process.launch_ns for process in samples.telemetry] or [0])
+    if launch > _SLOW_LAUNCH_NS and launch > statistics.median(samples.by_process[0]):
         yield (
             "Caution",
             f"The host takes {duration(launch)} to launch a call, which is longer than the call. "

@@ -16,4 +16,15 @@ class Progress:
         yield lambda text: None
 
 
+class Notes(Progress):
+    """Keeps the notes, for a caller that prints nothing."""
+
+    def __init__(self) -> None:
+        self.kept: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Keep a sentence."""
+        self.kept.append(text)
+
+
 SILENT = Progress()

@@ -3,8 +3,9 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from kledger.store.keys import state_home
 from kledger.workflows import DEFAULT_DB
 from kledger.workflows.progress import SILENT, Progress
 from kledger_agent.device_locks import take_device, take_other_gpus
+from kledger_agent.measuring import MeasuringSettings
 from kledger_agent.measuring.job import Host
 from kledger_agent.measuring.processes.forks import close_fork_servers
 from kledger_agent.measuring.processes.scratch import scratch_folder
@@ -65,6 +67,15 @@ class Session:
             self._other_hosts = [replace(self.host, device=one) for one in others]
         self._may_spread = False
         return [self.host, *self._other_hosts]
+
+    @contextmanager
+    def part(self, progress: Progress, *, own_code: bool) -> Iterator[Self]:
+        """This session for one piece of work, with its own notes, scratch folder and settings."""
+        part = copy(self)
+        part.host = replace(self.host, own_code=own_code, settings=MeasuringSettings.read())
+        with scratch_folder() as part._scratch:
+            part.progress = progress
+            yield part
 
     def new_folder(self) -> Path:
         """Make an empty folder that lasts as long as the session."""

@@ -11,9 +11,8 @@ import typer
 
 from kledger.cli.options import Common, Device, Strict, with_common
 from kledger.cli.output import TERMINAL, tell
+from kledger.workflows import DEFAULT_BUDGET
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
-
-_BUDGET = 120
 
 
 class Precision(StrEnum):
@@ -174,7 +173,7 @@ def measure(
         _of_gate(
             "--budget",
             "SECONDS",
-            f"The sampling for one point, unless it looks slower. Default: {_BUDGET}.",
+            f"The sampling for one point, unless it looks slower. Default: {DEFAULT_BUDGET}.",
         ),
     ] = None,
 ) -> None:
@@ -201,7 +200,7 @@ def measure(
         if budget is not None and not 0 < budget < math.inf:
             raise typer.BadParameter("Give a number of seconds above 0.", param_hint="--budget")
         slower, larger = (m if m is None else share_in(m) for m in (fail_if_slower, fail_if_larger))
-        gate = GateOptions(against, slower, fail_if_undecided, budget or _BUDGET, larger)
+        gate = GateOptions(against, slower, fail_if_undecided, budget or DEFAULT_BUDGET, larger)
     elif fail_if_undecided or (fail_if_slower, fail_if_larger, budget) != (None, None, None):
         raise typer.BadParameter("A gate compares two versions. Add --against REV.")
     conditions = Conditions(

@@ -7,7 +7,15 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 
-from kledger.workflows.checking.pool import MOST_JOBS_FOR_A_DEVICE, Check, Checked, Pool, Seats
+from kledger.workflows.checking.pool import (
+    MOST_JOBS_FOR_A_DEVICE,
+    Check,
+    Checked,
+    Pool,
+    Seats,
+    raise_if_set,
+    refusing_once_closed,
+)
 from kledger.workflows.checking.results import result_of
 from kledger.workflows.session import Session
 from kledger_agent.measuring import Host, Job, MeasuringSettings, Probe
@@ -53,6 +61,16 @@ class LocalPool(Pool):
             assert host.references
             host.references.close()
 
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep checks and kept references off the session's own device while the block runs."""
+        host = self._hosts[0]
+        assert host.cancel and host.references
+        with refusing_once_closed(), self._seat(host.cancel, self._at_once, host):
+            raise_if_set(host.cancel)
+            host.references.close()
+            yield
+
     def settings(self) -> MeasuringSettings:
         """The settings as they are just now."""
         return MeasuringSettings.read().model_copy(update=self._settings)
@@ -72,10 +90,10 @@ class LocalPool(Pool):
         if len(self._open) > 1:
             self.devices()
         if job.may_build:
-            with self._builds, nullcontext() if self._on_gpu else self._seat(check, 1):
+            with self._builds, nullcontext() if self._on_gpu else self._seat(check.cancelled, 1):
                 runs = build_candidate(job, self._host_for(check, host))
         if not runs:
-            with self._seat(check, self._at_once if job.timed else 1) as host:
+            with self._seat(check.cancelled, self._at_once if job.timed else 1) as host:
                 runs = measure_candidate(job, self._host_for(check, host))
         return Checked(result_of(runs, host.device), host.device)
 
@@ -88,10 +106,16 @@ class LocalPool(Pool):
         return replace(job, reference=replace(job.reference, builds=folder))
 
     @contextmanager
-    def _seat(self, check: Check, count: int) -> Iterator[Host]:
+    def _seat(
+        self, cancelled: threading.Event, count: int, only: Host | None = None
+    ) -> Iterator[Host]:
+        def choose(free: list[Host]) -> list[Host]:
+            fitting = [host for host in free if only in (None, host)]
+            return fitting[-count:] if len(fitting) >= count else []
+
         # One waits at a time, so that a check which needs every seat gets its turn.
         with self._turnstile:
-            taken = self._seats.take(check, lambda free: free[-count:] * (len(free) >= count))
+            taken = self._seats.take(cancelled, choose)
         try:
             yield taken[0]
         finally:

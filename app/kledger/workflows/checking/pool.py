@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,6 +19,22 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 MOST_JOBS_FOR_A_DEVICE = 8
 _CLOSED = "The Checker was closed."
+
+
+def raise_if_set(cancelled: threading.Event) -> None:
+    """Raise `CancelledError` if nobody wants the result any more."""
+    if cancelled.is_set():
+        raise CancelledError
+
+
+@contextmanager
+def refusing_once_closed() -> Iterator[None]:
+    """Turn the cancellation of the block's work into a `Refusal`."""
+    try:
+        yield
+    except (CancelledError, MeasurementError) as error:
+        is_cancelled = not isinstance(error, MeasurementError) or error.status == "cancelled"
+        raise invalid(_CLOSED if is_cancelled else str(error)) from None
 
 
 class Checked(NamedTuple):
@@ -35,11 +52,6 @@ class Check:
     time_limit: TimeLimit
     cancelled: threading.Event = field(default_factory=threading.Event)
     future: Future[Checked] = field(init=False)
-
-    def raise_if_cancelled(self) -> None:
-        """Raise `CancelledError` if nobody wants the result any more."""
-        if self.cancelled.is_set():
-            raise CancelledError
 
     async def wait(self) -> Checked:
         """Await the result. If that is cancelled, the work ends."""
@@ -81,11 +93,9 @@ class Pool(ABC):
         self._threads.shutdown()
 
     def _run(self, check: Check) -> Checked:
-        try:
-            check.raise_if_cancelled()
+        with refusing_once_closed():
+            raise_if_set(check.cancelled)
             return self._check(check)
-        except (CancelledError, MeasurementError):
-            raise invalid(_CLOSED) from None
 
     @abstractmethod
     def _check(self, check: Check) -> Checked:
@@ -111,11 +121,13 @@ class Seats(Generic[T]):
             taken, self._free = self._free, []
         return taken
 
-    def take(self, check: Check, choose: Callable[[list[T]], Sequence[T]]) -> Sequence[T]:
-        """Wait until `choose` picks some of the free seats, and take those."""
+    def take(
+        self, cancelled: threading.Event, choose: Callable[[list[T]], Sequence[T]]
+    ) -> Sequence[T]:
+        """Wait until `choose` picks some free seats, and take them. Raises `CancelledError`."""
         with self._changed:
             while not (chosen := choose(self._free)):
-                check.raise_if_cancelled()
+                raise_if_set(cancelled)
                 self._changed.wait(POLL_SECONDS)
             for seat in chosen:
                 self._free.remove(seat)

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -136,7 +136,7 @@ class RayPool(Pool):
                         return failure  # type: ignore[no-any-return]
                     node = place.node
             try:
-                (actor,) = self._seats.take(check, self._chooser(node, failed))
+                (actor,) = self._seats.take(check.cancelled, self._chooser(node, failed))
             except Refusal as refusal:
                 return Checked(not_checked(str(refusal)), None)
             try:
@@ -205,7 +205,7 @@ def _got(reference: Any, check: Check) -> Any:
     while not wait([future], POLL_SECONDS).done:
         if check.cancelled.is_set():
             ray.cancel(reference)
-            check.raise_if_cancelled()
+            raise CancelledError
     return future.result()
 
 
