@@ -17,6 +17,7 @@ from benchmarks.bench import (
     honest,
     live,
     outputs,
+    ray_cluster,
     scale,
     speed,
 )
@@ -32,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "honest", "ray", "scale", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -80,6 +81,8 @@ def main() -> None:
             gate.measure(folder, given.tries, given.spinners)
         if "honest" in parts:
             honest.measure(given.checks, given.spinners)
+        if "ray" in parts:
+            ray_cluster.measure()
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
         if "live" in parts:

@@ -47,6 +47,5 @@ def _print_overhead(local: Checker, remote: Checker) -> None:
     pairs = [(cost(local), cost(remote)) for _ in range(_PAIRS)]
     longer = statistics.median(there[0] - here[0] for here, there in pairs)
     used = statistics.median(there[1] for _, there in pairs)
-    print(
-        f"A sample takes {longer * 1e3:.1f} ms longer on Ray, and {used * 1e3:.1f} ms of the caller's CPU"
-    )
+    print(f"On Ray a sample takes {longer * 1e3:.1f} ms longer")
+    print(f"It takes {used * 1e3:.1f} ms of the caller's CPU time", flush=True)

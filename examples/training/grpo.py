@@ -1,7 +1,7 @@
 """Two steps of TRL's GRPO trainer, with KernelLedger's reward.
 
-It needs `pip install trl`, and takes a few minutes on a CPU. The default model is too small to write
-a kernel, so it is first taught one by heart. Sampling then gives right and wrong variants of that.
+It needs `pip install trl`, and takes a few minutes on a CPU. The default model is too small to
+write a kernel, so it first learns one by heart. Its samples are right and wrong variants of that.
 """
 
 import sys
@@ -32,7 +32,7 @@ class ModelNew(torch.nn.Module):
 
 def teach(model, tokenizer):
     """Overfit the model to the answer, with the right slope and with a wrong one."""
-    texts = [PROMPT + ANSWER.replace("SLOPE", s) + tokenizer.eos_token for s in (".01", ".02")]
+    texts = [PROMPT + ANSWER.replace("SLOPE", s) + tokenizer.eos_token for s in (".1", ".2")]
     tokens = tokenizer(texts, return_tensors="pt").input_ids
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4)
     while (loss := model(tokens, labels=tokens).loss) > 0.01:
