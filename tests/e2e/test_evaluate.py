@@ -164,6 +164,7 @@ def test_examples_in_the_manual_run(tmp_path):
     printed = run_shell_blocks("docs/evaluating.md", tmp_path, {"CUDA_VISIBLE_DEVICES": ""})
     assert "problem_1_sample_0_kernel.py: incorrect_numerical" in printed
     assert "problem_2_sample_0_kernel.py: passed" in printed
-    (loop,) = blocks("docs/evaluating.md", "python")
-    done = subprocess.run([sys.executable, "-c", loop], cwd=tmp_path, capture_output=True)
+    script = "".join(blocks("docs/evaluating.md", "python")) + "print('own:', reward(result))"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.startswith(b"False incorrect_numerical") and b"signed inputs" in done.stdout
+    assert all(said in done.stdout for said in (b"used up its 2 s", b"[0.0, 0.0]", b"own: 0.0"))
