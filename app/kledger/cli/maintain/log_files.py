@@ -55,7 +55,8 @@ def downloaded(client: Client) -> Iterator[Lines]:
     It is kept on disk first, so that a slow check does not hold the server's response open.
     """
     with tempfile.TemporaryFile() as file:
-        file.writelines(counting(client.log_export(), "Fetching the log", "bytes", size=len))
+        pieces = counting(client.log_export(), "Fetching the log", "bytes", size=len)
+        file.writelines(pieces)
         file.seek(0)
         yield _lines(file, "export")
 
