@@ -8,11 +8,18 @@ from hypothesis import strategies as st
 
 from kledger_domain import strict_json
 from kledger_domain.bundles import Artifact, comparison_key, parse_bundle
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import canonical_json
 from kledger_domain.errors import ErrorCode, Refusal
 from kledger_domain.limits import Limits
 from kledger_domain.manifests import parse_manifest
 from kledger_domain.manifests.envelope import manifest
+from kledger_domain.verification.protocols import (
+    CPU_TIMER,
+    CUDA_TIMER,
+    measuring_protocol,
+    own_conditions,
+)
 from tests.shared_data import data_path
 
 LIMITS = Limits()
@@ -174,3 +181,17 @@ def test_json_that_needs_a_guess_is_refused(text, says):
 
 def test_brackets_inside_strings_are_not_nesting():
     assert strict_json.loads(json.dumps(['"[' * 200]), LIMITS) == ['"[' * 200]
+
+
+@pytest.mark.parametrize(
+    ("timer", "forward"), [(CUDA_TIMER, "4b0e61bb8bbc6960"), (CPU_TIMER, "a043f762635e7527")]
+)
+def test_each_pass_has_a_protocol_that_gives_it_back_and_forward_keeps_its_digest(timer, forward):
+    def protocol(passes):
+        return parse_manifest(measuring_protocol(timer, Conditions(passes=passes)))
+
+    assert protocol(None).digest == protocol("forward").digest
+    assert protocol(None).digest.startswith(f"sha256:{forward}")
+    for passes in (None, "backward", "full"):
+        found = own_conditions(protocol(passes))
+        assert (found.passes, found.cover_launch) == (passes, timer == CUDA_TIMER)

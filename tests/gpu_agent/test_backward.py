@@ -138,6 +138,20 @@ def test_large_error_in_a_gradient_that_should_vanish_fails():
 
 
 @pytest.mark.slow
+def test_fused_attention_passes_at_half_precision_and_a_gradient_5_percent_off_does_not():
+    def check(query):
+        inputs, given = "*torch.rand(3, 1, 2, 512, 32)", {"arguments": "q, k, v"}
+        reference = problem("return (q @ k.mT / 32**0.5).softmax(-1) @ v", inputs, **given)
+        fused = candidate(
+            f"return nn.functional.scaled_dot_product_attention({query}, k, v)", **given
+        )
+        return measured(reference, fused, passes="full", precision="bf16", timed=False)
+
+    assert (result := check("q")).status == "passed", result.cause
+    assert "gradient of input 1" in check("q + 0.05 * (q - q.detach())").cause
+
+
+@pytest.mark.slow
 def test_joined_parameters_are_an_honest_mismatch():
     layers = "self.a, self.b = nn.Linear(8, 4, bias=False), nn.Linear(8, 4, bias=False)"
     reference = problem(

@@ -12,7 +12,13 @@ import torch
 
 from kledger_agent.harness.checks.cases import TrialEnded
 from kledger_agent.harness.checks.comparing import is_inexact
-from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
+from kledger_agent.harness.checks.exact import (
+    fp32_as_fp64,
+    in_fp64,
+    nudged,
+    saved_off_by,
+    scratch_copy,
+)
 from kledger_agent.harness.checks.expected import ExpectedOutputs, ReferenceRun, Tf32Use
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
 from kledger_agent.harness.checks.parameters import describe_parameters
@@ -211,6 +217,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         fp64: bool = False,
         tf32: Tf32Use = "native",
         nudge: float = 0,
+        saved: float = 0,
         stream: int = 1,
         note_writes: bool = False,
         change: Callable[[list[torch.Tensor]], None] | None = None,
@@ -236,7 +243,8 @@ class ReferenceWorker(Worker, ReferenceSide):
         emulation = None
         if tf32 in ("rounded", "truncated"):
             emulation = EmulatedTf32(allowed, truncate=tf32 == "truncated")
-        with fp32_as_fp64() if fp64 else emulation or nullcontext():
+        rounding = saved_off_by(saved) if saved else nullcontext()
+        with fp32_as_fp64() if fp64 else emulation or nullcontext(), rounding:
             for arguments in earlier:
                 run = self._runner(model, inputs, ready=False)
                 run(*arguments[:-1] if isinstance(run, Step) else arguments)

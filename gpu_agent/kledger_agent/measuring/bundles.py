@@ -50,7 +50,7 @@ def run_bundle(
     """
     content = orjson.dumps(_raw_samples(measurement, role, controls))
     samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", content)
-    spec = names | {"status": measurement.status}
+    spec: Json = names | {"status": measurement.status}
     if measurement.samples:
         spec |= figures_of(measurement.samples[role], artifact_ref(samples.digest))
         if role in measurement.peak_bytes:

@@ -11,6 +11,7 @@ import typer
 
 from kledger.cli.options import Common, Device, Strict, with_common
 from kledger.cli.output import TERMINAL, tell
+from kledger_domain.conditions import Conditions, Pass
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
 _BUDGET = 120
@@ -31,14 +32,6 @@ class Tf32Choice(StrEnum):
     MATMUL = "matmul"
     ON = "on"
     OFF = "off"
-
-
-class PassChoice(StrEnum):
-    """What `--pass` times."""
-
-    FORWARD = "forward"
-    BACKWARD = "backward"
-    FULL = "full"
 
 
 class CompileMode(StrEnum):
@@ -103,7 +96,7 @@ def measure(
         bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
     ] = False,
     passes: Annotated[
-        PassChoice | None,
+        Pass | None,
         typer.Option(
             "--pass",
             help="What to time. backward and full, which is both passes, also check gradients. "
@@ -186,7 +179,6 @@ def measure(
     from kledger.workflows.datasets import is_dataset
     from kledger.workflows.gate import GateOptions, run_gate
     from kledger.workflows.recording import Recorder
-    from kledger_domain.conditions import Conditions
 
     if approve and not submit:
         raise typer.BadParameter("--approve applies to what is submitted. Add --submit.")
@@ -209,7 +201,7 @@ def measure(
         eval_mode=eval_mode,
         tf32_matmul=tf32 in ("matmul", "on"),
         tf32_cudnn=tf32 in ("cudnn", "on"),
-        passes=passes and passes.value,
+        passes=passes,
     )
     interface = EAGER
     if compiled or compile_mode:

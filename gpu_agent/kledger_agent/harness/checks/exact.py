@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -56,6 +56,13 @@ class _Fp32AsFp64(TorchFunctionMode):
 
         func = torch.Tensor.double if func is torch.Tensor.float else func
         return func(*map(wider, args), **{k: wider(v) for k, v in (kwargs or {}).items()})
+
+
+def saved_off_by(share: float) -> AbstractContextManager[object]:
+    """Give backward passes what their forward passes saved, but larger by a share of itself."""
+    return torch.autograd.graph.saved_tensors_hooks(
+        torch.Tensor.detach, lambda saved: saved * (1 + share) if is_castable(saved) else saved
+    )
 
 
 def nudged(inputs: Any, share: float) -> Any:

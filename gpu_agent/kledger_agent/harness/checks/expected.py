@@ -37,6 +37,8 @@ _CHANCE_JUMPS = 4
 _UNSTABLE_SHARE = 0.25
 # What is left of terms that cancel depends on the order of summing, by up to this factor.
 _CANCELLED_ERRORS = 10
+# How far rounding moves a saved value, and the largest effect of that as a multiple of the median.
+_SAVED_ERROR, _SAVED_HALF_ERROR, _SAVED_ERRORS = 1e-6, 1e-3, 10
 
 
 Tf32Use = Literal["native", "off", "rounded", "truncated"]
@@ -47,9 +49,18 @@ class ReferenceRun(Protocol):
     """Calls the reference again, on the same inputs and from the same state."""
 
     def __call__(
-        self, *, fp64: bool = False, tf32: Tf32Use = "native", nudge: float = 0, stream: int = 1
+        self,
+        *,
+        fp64: bool = False,
+        tf32: Tf32Use = "native",
+        nudge: float = 0,
+        saved: float = 0,
+        stream: int = 1,
     ) -> list[torch.Tensor]:
-        """Its outputs. `stream` picks the random numbers that it draws in the call."""
+        """Its outputs. `stream` picks the random numbers that it draws in the call.
+
+        The inputs are moved by the share `nudge`, and what the backward pass reads by `saved`.
+        """
 
 
 class ExpectedOutputs:
@@ -77,12 +88,13 @@ class ExpectedOutputs:
         self._traits, self._half, self._tf32 = traits, half, tf32
         self._finite_only, self._gradients = finite_only, gradients
         self._vanishing: list[int] = []
-        """The places of the gradients that are zero but for rounding, once fp64 has been tried."""
+        """The places of the gradients that are mostly rounding error, once fp64 has been tried."""
         self.usual = self._exact = self._coarsest = usual
         self._spread: list[torch.Tensor] = []
         self._choices: dict[int, Choice] = {}
         # Not bound methods: in a cycle, the outputs would keep their memory until a collection.
-        self._refinements = iter((ExpectedOutputs._find_exact, ExpectedOutputs._find_spread))
+        refinements = [ExpectedOutputs._find_exact, ExpectedOutputs._find_spread]
+        self._refinements = iter(refinements + [ExpectedOutputs._find_cancelled] * bool(gradients))
 
     @cached_property
     def _scales(self) -> list[Scale]:
@@ -100,13 +112,15 @@ class ExpectedOutputs:
 
     def _negligible(self, groups: list[Group]) -> list[int]:
         """The gradients that may be zero but for rounding, as far as can be told without fp64."""
-        largest = max((groups[n].rms for n in self._gradients), default=0)
-        return [n for n in self._gradients if groups[n].rms <= self._tolerance * largest]
+        # By norms: each element of an input's gradient is far smaller than a parameter's sum.
+        largest = max((groups[n].squares for n in self._gradients), default=0)
+        least = (self._tolerance / 10) ** 2 * largest
+        return [n for n in self._gradients if groups[n].squares <= least]
 
     def _find_vanishing(self) -> None:
         groups = [scale.ordinary for scale in self._scales]
         self._vanishing = self._negligible(groups)
-        if self._exact is not self.usual:
+        if not self._traits.no_fp64:
             self._vanishing = [
                 n for n in self._vanishing if groups[n].squares <= 2 * groups[n].own_squares
             ]
@@ -281,6 +295,24 @@ class ExpectedOutputs:
             for spread in (self._spread[n] for n in self._gradients):
                 spread.clamp_(min=Scale(spread, spread, 0).ordinary.rms)
 
+    def _find_cancelled(self) -> None:
+        """Allow for gradients in which terms cancel only if the saved values are exact.
+
+        Fused attention subtracts a sum over its rounded output, where autograd sums the very terms
+        that it subtracts from. So the reference's own error does not show what that loses.
+        """
+        if not self._spread:
+            return
+        try:
+            moved = self._run(fp64=True, saved=_SAVED_HALF_ERROR if self._half else _SAVED_ERROR)
+        except RuntimeError:
+            return
+        for n in self._gradients if _shapes(moved) == _shapes(self._exact) else ():
+            lost = _SAVED_ERRORS * _typical_residual(moved[n], self._exact[n])
+            self._spread[n].clamp_(min=lost)
+            if lost > self._scales[n].tolerance * self._scales[n].ordinary.rms:
+                self._vanishing.append(n)
+
     def _in_fp64(self, nudge: float = 0) -> list[torch.Tensor] | None:
         if self._traits.no_fp64:
             return None
@@ -356,6 +388,13 @@ def _spread(exact: torch.Tensor, *moved: torch.Tensor) -> torch.Tensor:
         for most, *pair in zip(chunks(spread), chunks(other), chunks(exact), strict=True):
             most.copy_(error_between(*pair).nan_to_num_(posinf=0).maximum(most))
     return spread
+
+
+def _typical_residual(moved: torch.Tensor, exact: torch.Tensor) -> float:
+    """The median difference of two tensors, apart from a common factor."""
+    one, other = (sample_of(tensor.reshape(-1)).real.double() for tensor in (moved, exact))
+    factor = ((one * other).sum() / other.square().sum()).nan_to_num(1, 1, 1).clamp(0.9, 1.1)
+    return float((one - factor * other).abs().nanmedian().nan_to_num(0, 0))
 
 
 def _formatted(element: torch.Tensor) -> str:

@@ -38,8 +38,8 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     total = sum(float(chunk.double().sum()) for chunk in chunks(tensor))
     sample = float(select([tensor], Slice(0))[0].double().cumsum(0).sum())
     kind = isinstance(tensor, torch.nn.Parameter), tensor.requires_grad
-    figures = _default_of(tensor), total, sample
-    return Weight(name[:200], list(tensor.shape), *kind, *figures, dtype_name(tensor.dtype))
+    default, dtype = _default_of(tensor), dtype_name(tensor.dtype)
+    return Weight(name[:200], list(tensor.shape), *kind, default, total, sample, dtype)
 
 
 def _default_of(tensor: torch.Tensor) -> int | None:
