@@ -38,7 +38,12 @@ def outcomes(result):
     [
         (square("return 2 * ctx.x"), "incorrect_numerical", "The gradient of input 1 at ["),
         (square("return None"), "incorrect_shape", "gives no gradient for input 1;"),
-        (candidate("return x.detach() ** 2"), "incorrect_shape", "gives no gradient for input 1;"),
+        pytest.param(
+            candidate("return x.detach() ** 2"),
+            "incorrect_shape",
+            "with --pass forward",
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["ignores the upstream gradient", "gives None", "has no backward pass"],
 )

@@ -303,6 +303,8 @@ class OutputChecker:
                 faults.append(("incorrect_dtype", f"{self._name(index)} {cause}"))
         if missing := _missing(made, expected):
             cause = f"The candidate gives no gradient for {listed(missing, 5)}; the reference does."
+            if len(made.call.missing) == sum(key.startswith(GRADIENT_KEY) for key in keys):
+                cause += " If it has no backward pass, measure it with --pass forward."
             faults.append(("incorrect_shape", cause))
         return faults[0] if faults else None
 
