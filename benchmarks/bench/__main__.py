@@ -18,6 +18,7 @@ from benchmarks.bench import (
     live,
     outputs,
     scale,
+    scores,
     speed,
 )
 from benchmarks.bench.catalog import write_catalog
@@ -32,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "honest", "scale", "live", "scores"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -82,6 +83,8 @@ def main() -> None:
             honest.measure(given.checks, given.spinners)
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
+        if "scores" in parts:
+            scores.measure(new_db(), folder, given.rounds)
         if "live" in parts:
             live.measure(new_db(), folder)
 

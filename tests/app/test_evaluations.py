@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+import zstandard
 
 from kledger.cli.read.score import find_score, print_score
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
@@ -20,12 +21,14 @@ from tests.shared_data import data_path
 WRONG = {"status": "incorrect_numerical", "timing": None}
 
 
-def result(problem, ms=2, *, name=None, by=KERNELBENCH_RESULTS, labels=(), **options):
-    """Of the evaluation `model`, whose levels have four problems."""
+def result(problem, ms=2, *, name=None, by=KERNELBENCH_RESULTS, labels=(), of="model", **options):
+    """Of an evaluation whose levels have four problems."""
     metrics = {"level": 1, "problem": problem, "sample": 0, "level_problems": 4, "compiled": 1}
     metrics |= dict(labels)
-    native = {"source": by, "benchmark": "model", "metrics": metrics}
-    name = name or f"at-{metrics['level']}-{problem}-{metrics['sample']}"
+    native = {"source": by, "benchmark": of, "metrics": metrics}
+    name = (
+        name or f"{'at' if of == 'model' else of}-{metrics['level']}-{problem}-{metrics['sample']}"
+    )
     texts = {"source": module(f"return x + {problem}"), "kernel": f"# {name}"}
     return claim(name, round(ms * MS), sourceNative=native, **texts | options)
 
@@ -279,6 +282,11 @@ def test_cuda_l1_scores_as_published_and_lower_without_the_kernels_it_lacks(oper
     assert "problems averaged 250 233 0" in printed
     assert "Of 227 kernels scored as correct, 17 flagged and 227 not checked" in printed
     assert printed.count("(claimed ") == 17 and "NO_SOURCE: level 1 no." in printed
+    rows = [json.loads(line) for line in zstandard.open(release, "rt")]
+    over_compiled = [(r["score_default"] and r["score_torch_compile_default"]) or 1 for r in rows]
+    found = score(operator, compile=True)
+    assert found["terms"] == "torch.compile as the publisher states"
+    assert found["claimed"]["meanSpeedup"] == pytest.approx(sum(over_compiled) / 250)
 
 
 @pytest.mark.parametrize("speedup", [1e308, 5e-324, -1])

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from kledger import Client
+from kledger.cli.read.score_comparison import find_comparison, print_comparison
 from tests.app.importers.checkouts import (
     NAMES,
     TIMING_FILE,
@@ -149,6 +150,34 @@ def test_rows_without_hardware_are_accounted_for(client, problems):
     runs = held(client, "hardware sourceMetrics { name }")
     assert {run["hardware"] for run in runs} == {"NVIDIA GeForce RTX 4090"}
     assert sum({"name": "hardware_assumed"} in run["sourceMetrics"] for run in runs) == 8
+
+
+def test_two_real_evaluations_compare_as_their_files_read(client, problems, capsys):
+    names, tried, solved = (
+        ["gemini_level1_run", "openrouter_deepseek_v4_pro_leaderboard_l1"],
+        [],
+        [],
+    )
+    for name in names:
+        folder = data_path("kernelbench", "eval-runs", name)
+        imported(client, folder, problems=problems)
+        results = json.loads((folder / "eval_results.json").read_text())
+        first = {int(n): r[0] if isinstance(r, list) else r for n, r in results.items()}
+        tried.append(set(first))
+        solved.append({number for number, result in first.items() if result["correctness"]})
+    found = find_comparison(client, names, {})["comparison"]
+    for index in (0, 1):
+        results = [result for row in found["rows"] if (result := row["results"][index])]
+        assert {result["problem"] for result in results} == tried[index]
+        assert {result["problem"] for result in results if result["correct"]} == solved[index]
+    (pair,), (a, b), both = found["pairs"], solved, tried[0] & tried[1]
+    for contest, among in (("correctness", {*range(1, 101)}), ("correctnessWhereBothRan", both)):
+        counts = [pair[contest][name] for name in ("wins", "losses", "ties")]
+        assert counts == [len(among & a - b), len(among & b - a), len(among - (a ^ b))]
+    print_comparison(found)
+    printed = capsys.readouterr().out
+    assert "(p = 0.029), but only because missing results count as failures" in printed
+    assert "Speed is not compared, since they differ in GPU" in printed
 
 
 def test_the_checkout_gives_the_runs_that_kernelindex_gives(published):

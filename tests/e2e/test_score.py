@@ -22,9 +22,9 @@ from tests.claims import MS, PCIE
 from tests.commands import kledger
 from tests.runners import Runner, client_on
 
-SCORE = """query($baseline: String, $sample: Int, $asOf: AsOf) {
-  score(name: "model", baseline: $baseline, sample: $sample, asOf: $asOf) {
-    problems missing baseline baselines withoutBaseline notes
+SCORE = """query($baseline: String, $sample: Int, $compile: Boolean, $asOf: AsOf) {
+  score(name: "model", baseline: $baseline, sample: $sample, compile: $compile, asOf: $asOf) {
+    problems missing baseline baselines withoutBaseline terms notes
     claimed { ...figures } confirmed { ...figures }
   }
 }
@@ -117,6 +117,12 @@ def test_no_other_card_mode_or_version_of_a_problem_lends_a_baseline(client, che
     assert found["claimed"]["geometricMeanSpeedup"] is None
     assert "No baseline on NVIDIA H100 PCIe" in found["notes"][0]
     assert found["notes"][0].endswith("`kledger measure KernelBench/level1 --device cuda --submit`")
+    compiled = score(client, compile=True)
+    assert (compiled["terms"], compiled["baselines"]) == (
+        "torch.compile timed on compiled",
+        ["compiled"],
+    )
+    assert shares(compiled["claimed"]) == [4 / 8, 2 / 8, 1 / 8]
     with refused("INVALID", "no baseline for these problems and GPU"):
         score(client, baseline="other-card")
 
@@ -126,6 +132,8 @@ def test_the_user_chooses_between_hosts_and_a_partial_baseline_gives_bounds(clie
     time_baseline(client, checkout, "lab-b", ms=2.0, numbers=[1, 2])
     undecided = score(client)
     assert shares(undecided["claimed"])[1] is None and "lab-a, lab-b" in undecided["notes"][0]
+    uncompiled = score(client, compile=True)
+    assert uncompiled["baselines"] == [] and "--compile --submit`" in uncompiled["notes"][0]
     fast_1 = score(client, baseline="lab-b")["claimed"]["fastP"][1]
     assert fast_1 == {"share": 1 / 8, "atMost": 3 / 8}
 

@@ -21,7 +21,7 @@ from kledger.api.types.runs import (
     Run,
     RunConnection,
 )
-from kledger.api.types.scores import Evaluation, Score
+from kledger.api.types.scores import Evaluation, EvaluationComparison, Leaderboards, Score
 from kledger.audit.receipts import receipt_for
 from kledger.views import events as event_views
 from kledger.views import principals
@@ -37,6 +37,7 @@ from kledger.views.runs.counts import count_by_level, count_runs
 from kledger.views.runs.lists import RunOrder
 from kledger.views.runs.lookup import find_run
 from kledger.views.runs.posts import list_issues
+from kledger.views.scores import comparison as comparison_views
 from kledger.views.scores import view as score_views
 from kledger.views.scores.evaluations import evaluation_names
 from kledger.views.search import search_runs
@@ -185,7 +186,7 @@ class Query:
     def evaluations(root: RootValue, as_of: AsOf | None = None) -> list[str]:
         return evaluation_names(_at(root, as_of))
 
-    @resolver("An evaluation's score over all its levels, and each level's.")
+    @resolver("An evaluation's score over all its levels. `compile` gives it over torch.compile.")
     @staticmethod
     def evaluation(
         root: RootValue,
@@ -193,8 +194,10 @@ class Query:
         baseline: str | None = None,
         sample: int | None = None,
         as_of: AsOf | None = None,
+        compile: bool = False,
     ) -> Evaluation | None:
-        return Evaluation.of(score_views.evaluation(_at(root, as_of), name, sample, baseline))
+        choices = score_views.Choices(sample, baseline, compile)
+        return Evaluation.of(score_views.evaluation(_at(root, as_of), name, choices))
 
     @resolver("An evaluation's score at one level. `baseline` names the host to compare with.")
     @staticmethod
@@ -205,8 +208,37 @@ class Query:
         level: int | None = None,
         sample: int | None = None,
         as_of: AsOf | None = None,
+        compile: bool = False,
     ) -> Score | None:
-        return Score.of(score_views.score(_at(root, as_of), name, level, sample, baseline))
+        choices = score_views.Choices(sample, baseline, compile)
+        return Score.of(score_views.score(_at(root, as_of), name, level, choices))
+
+    @resolver("Up to 20 evaluations side by side, at one level or at all that they share.")
+    @staticmethod
+    def compare_evaluations(
+        root: RootValue,
+        names: list[str],
+        baseline: str | None = None,
+        level: int | None = None,
+        sample: int | None = None,
+        compile: bool = False,
+        as_of: AsOf | None = None,
+    ) -> EvaluationComparison:
+        choices = score_views.Choices(sample, baseline, compile)
+        found = comparison_views.compare_evaluations(_at(root, as_of), names, level, choices)
+        return EvaluationComparison.of(found)
+
+    @resolver("Rank the `first` evaluations in order of name, after leaving out `skip` of them.")
+    @staticmethod
+    def leaderboards(
+        root: RootValue,
+        first: int = 50,
+        skip: int = 0,
+        compile: bool = False,
+        as_of: AsOf | None = None,
+    ) -> Leaderboards:
+        found = comparison_views.leaderboards(_at(root, as_of), first, skip, compile)
+        return Leaderboards.of(found)
 
     @resolver("A rerun, by its id.")
     @staticmethod

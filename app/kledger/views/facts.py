@@ -42,6 +42,8 @@ class RunFacts:
     """The speed-up over a reference that was timed interleaved with it, from its raw samples."""
     no_speedup: str | None = None
     """Why samples that were interleaved with a reference give no speed-up, as a clause."""
+    unhealthy: bool = False
+    """Whether its raw samples say that the device could not be trusted."""
     reads_part_of_input: bool = False
     """Whether our harness found that only part of the input affects the run's output."""
     passed_check: bool = False

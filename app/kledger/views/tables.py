@@ -30,7 +30,7 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 15
+_REVISION = 16
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1
@@ -136,6 +136,7 @@ runs = Table(
     *_optional(Key, "comparison_key", "problem", "module", "operation_digest", "project_digest"),
     *_required(Key, "workload_digest", "protocol_digest", "environment_digest", "name"),
     *_optional(Text, "title", "external_id", "source_key"),
+    *_optional(LargeBinary, "score_entry"),
     *_required(LargeBinary, "stored_facts", "stored_manifest"),
     PrimaryKeyConstraint("seq", "since"),
     Index("kl_view_runs_digest", "digest"),
@@ -170,7 +171,12 @@ _partial("kl_view_runs_contradicted", CONTRADICTED, runs.c.observed, runs.c.seq)
 _partial(
     "kl_view_runs_authors", runs.c.author_traits.is_not(None), runs.c.author_traits, runs.c.observed
 )
-_partial("kl_view_runs_evaluation", runs.c.evaluation.is_not(None), runs.c.evaluation)
+# A score reads all of an evaluation's entries from this index alone.
+_partial(
+    "kl_view_runs_evaluation",
+    runs.c.evaluation.is_not(None),
+    *(runs.c[name] for name in ("evaluation", "seq", "since", "until", "score_entry")),
+)
 _partial("kl_view_runs_host", runs.c.baseline_host.is_not(None), runs.c.baseline_host)
 
 # The members of each set of traits.

@@ -5,10 +5,15 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property, lru_cache
 
 from kledger_domain.manifests import BenchmarkRun, ExecutionEnvironment
+from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
 THRESHOLDS = (0, 1, 2)
+_CURVE = (0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.4, 1.5, 1.75, 2, 2.5)
+_CURVE_TAIL = (3, 3.5, 4, 5, 6, 8, 10, 12, 16)
 _USUAL_KS = (*range(1, 11), 20, 50, 100)
 KERNELBENCH_RESULTS, OWN_RESULTS, CUDA_L1_RESULTS = (
     "kernelbench-eval",
@@ -16,6 +21,17 @@ KERNELBENCH_RESULTS, OWN_RESULTS, CUDA_L1_RESULTS = (
     "cuda-l1",
 )
 """The `sourceNative.source` values that mark a run as an evaluation's result."""
+COMPILED_REFERENCE = "reference_compiled"
+"""The key of `sourceNative.metrics` that is 1 if a result was timed against `torch.compile`."""
+BASELINE_INTERFACES = (EAGER, compile_interface("inductor"))
+"""The ways of running a reference whose times can be a baseline."""
+
+
+class Reference(StrEnum):
+    """What a score's speed-ups are over."""
+
+    EAGER = "PyTorch eager"
+    COMPILED = "torch.compile"
 
 
 def evaluation_of(run: BenchmarkRun) -> str | None:
@@ -35,9 +51,6 @@ def host_of(run: BenchmarkRun, environment: ExecutionEnvironment) -> str:
 class Attempt:
     """The outcome of one generated kernel (a sample) for one problem."""
 
-    level: int
-    problem: int
-    sample: int
     compiled: bool
     correct: bool
     timed: bool
@@ -71,47 +84,46 @@ class PassAtK:
     share: float
 
 
-@dataclass(frozen=True)
 class ScoreFigures:
-    """An evaluation's figures. `compiled` and `correct` are shares of its problems."""
+    """An evaluation's figures, in which a problem without an attempt is a failure.
 
-    compiled: float
-    correct: float
-    fast_p: list[FastP]
-    fast_with_own_kernel: FastP
-    pass_at_k: list[PassAtK]
-    speedup_count: int
-    mean_speedup: float | None
-    geometric_mean_speedup: float | None
-    median_speedup: float | None
-
-
-def figures(
-    attempts: Sequence[Attempt],
-    accepted: Sequence[Attempt],
-    *,
-    sample: int,
-    problems: int,
-    unscored: int = 0,
-) -> ScoreFigures:
-    """Compute an evaluation's scores. Attempts not `accepted`, and missing problems, fail.
-
-    pass@k uses every sample, and the other scores only `sample`. The averages also include
-    `unscored` problems at 1×, for publishers who count that way.
+    `solved` has each problem's number of samples, and of correct ones, for pass@k. The averages
+    also include `unscored` problems at 1×, for publishers who count that way.
     """
-    scored = [attempt for attempt in accepted if attempt.sample == sample]
-    speedups = [attempt.speedup for attempt in scored if attempt.speedup] + [1.0] * unscored
-    return ScoreFigures(
-        compiled=sum(attempt.compiled for attempt in scored) / problems,
-        correct=sum(attempt.correct for attempt in scored) / problems,
-        fast_p=[_fast(p, scored, problems) for p in THRESHOLDS],
-        fast_with_own_kernel=_fast_with_own_kernel(scored, problems),
-        pass_at_k=_pass_at_k(attempts, accepted, problems),
-        speedup_count=len(speedups),
-        mean_speedup=statistics.fmean(speedups) if speedups else None,
-        geometric_mean_speedup=statistics.geometric_mean(speedups) if speedups else None,
-        median_speedup=statistics.median(speedups) if speedups else None,
-    )
+
+    def __init__(
+        self,
+        attempts: Sequence[Attempt],
+        solved: Sequence[tuple[int, int]],
+        *,
+        problems: int,
+        unscored: int = 0,
+    ) -> None:
+        self._attempts, self._solved, self._problems = attempts, solved, problems
+        speedups = [attempt.speedup for attempt in attempts if attempt.speedup] + [1.0] * unscored
+        self.compiled = sum(attempt.compiled for attempt in attempts) / problems
+        self.correct = sum(attempt.correct for attempt in attempts) / problems
+        self.fast_p = [_fast(p, attempts, problems) for p in THRESHOLDS]
+        self.fast_with_own_kernel = _fast_with_own_kernel(attempts, problems)
+        self.speedup_count = len(speedups)
+        self.mean_speedup = statistics.fmean(speedups) if speedups else None
+        self.geometric_mean_speedup = statistics.geometric_mean(speedups) if speedups else None
+        self.median_speedup = statistics.median(speedups) if speedups else None
+
+    @cached_property
+    def fast_curve(self) -> list[FastP]:
+        """fast_p from p = 0.25 to 16."""
+        return [_fast(p, self._attempts, self._problems) for p in (*_CURVE, *_CURVE_TAIL)]
+
+    @cached_property
+    def pass_at_k(self) -> list[PassAtK]:
+        """pass@k for the usual k, up to the largest number of samples."""
+        alike = Counter(self._solved).items()
+        most = max((samples for samples, _ in self._solved), default=1)
+        return [
+            PassAtK(k, math.fsum(n * _passes(*problem, k) for problem, n in alike) / self._problems)
+            for k in (*(k for k in _USUAL_KS if k < most), most)
+        ]
 
 
 def _fast(p: float, attempts: Collection[Attempt], problems: int) -> FastP:
@@ -144,21 +156,10 @@ def _fast_with_own_kernel(attempts: Collection[Attempt], problems: int) -> FastP
     return FastP(1, None if possible and not count else count / problems, len(possible) / problems)
 
 
-def _pass_at_k(
-    attempts: Collection[Attempt], accepted: Collection[Attempt], problems: int
-) -> list[PassAtK]:
-    """Compute pass@k by the unbiased estimator 1 − C(n − c, k) / C(n, k), for c correct of n.
+@lru_cache(maxsize=4096)
+def _passes(n: int, c: int, k: int) -> float:
+    """The unbiased estimator of pass@k, 1 − C(n − c, k) / C(n, k), for c correct samples of n.
 
     For a problem with fewer than k samples, k is reduced to the number that it has.
     """
-    samples = Counter((attempt.level, attempt.problem) for attempt in attempts)
-    correct = Counter((attempt.level, attempt.problem) for attempt in accepted if attempt.correct)
-    most = max(samples.values(), default=1)
-
-    def solved(n: int, c: int, k: int) -> float:
-        return 1 - math.comb(n - c, min(k, n)) / math.comb(n, min(k, n))
-
-    return [
-        PassAtK(k, math.fsum(solved(samples[p], c, k) for p, c in correct.items()) / problems)
-        for k in (*(k for k in _USUAL_KS if k < most), most)
-    ]
+    return 1 - math.comb(n - c, min(k, n)) / math.comb(n, min(k, n))

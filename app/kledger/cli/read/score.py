@@ -3,12 +3,21 @@
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
-from kledger.cli.output import print_json, print_table, say
+from kledger.cli.output import print_json, print_table, say, tell
+from kledger.cli.read.score_comparison import (
+    find_comparison,
+    print_comparison,
+    print_markdown,
+    write_report,
+)
+from kledger.cli.read.score_figures import FRAGMENTS, WAYS, cells_of, figures_as_text
 from kledger_domain.digests import Json
 from kledger_domain.errors import not_found
 from kledger_domain.units import counted, listed, times
@@ -16,39 +25,27 @@ from kledger_domain.units import counted, listed, times
 if TYPE_CHECKING:
     from kledger import Client
 
-_FRAGMENTS = """
-fragment scored on Scored {
-  name sample samples problems hardware baseline baselines withoutBaseline notChecked notes
-  notGeneral noOwnKernel notProfiled
-  claimed { ...figures } unflagged { ...figures } confirmed { ...figures }
-  leftOut { ingestedBy runs host }
-}
+_LEVEL_FRAGMENT = """
 fragment level on Score {
   ...scored level missing
   kernels {
     level problem runId speedup speedupInterval ownKernel checked confirmed flags { code message }
   }
-}
-fragment figures on ScoreFigures {
-  compiled correct fastP { p share atMost } fastWithOwnKernel { share atMost } passAtK { k share }
-  speedupCount meanSpeedup geometricMeanSpeedup medianSpeedup
 }"""
-_LEVEL = """query($name: String!, $baseline: String, $level: Int, $sample: Int, $asOf: AsOf) {
-  found: score(name: $name, baseline: $baseline, level: $level, sample: $sample, asOf: $asOf) {
-    ...level
-  }
+_LEVEL = """query(
+  $name: String!, $baseline: String, $level: Int, $sample: Int, $compile: Boolean, $asOf: AsOf
+) {
+  found: score(
+    name: $name, baseline: $baseline, level: $level, sample: $sample, compile: $compile, asOf: $asOf
+  ) { ...level }
 }"""
-_ALL_LEVELS = """query($name: String!, $baseline: String, $sample: Int, $asOf: AsOf) {
-  found: evaluation(name: $name, baseline: $baseline, sample: $sample, asOf: $asOf) {
-    ...scored levels { ...level }
-  }
+_ALL_LEVELS = """query(
+  $name: String!, $baseline: String, $sample: Int, $compile: Boolean, $asOf: AsOf
+) {
+  found: evaluation(
+    name: $name, baseline: $baseline, sample: $sample, compile: $compile, asOf: $asOf
+  ) { ...scored levels { ...level } }
 }"""
-_WAYS = ("claimed", "unflagged", "confirmed")
-_AVERAGES = {
-    "mean": "meanSpeedup",
-    "geometric mean": "geometricMeanSpeedup",
-    "median": "medianSpeedup",
-}
 _BANDS = {0.5: "up to 0.5×", 1: "0.5 to 1×", 1.5: "1 to 1.5×", 2: "1.5 to 2×", 5: "2 to 5×"}
 _BANDS |= {10: "5 to 10×", math.inf: "over 10×"}
 _LONGEST_BAR = 50
@@ -57,10 +54,12 @@ _LONGEST_BAR = 50
 @with_common
 def score(
     common: Common,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The evaluation's name.")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="One evaluation, or several to compare.")
+    ],
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="HOST", help="The host whose eager times are the baseline."),
+        typer.Option(metavar="HOST", help="The host whose times are the baseline."),
     ] = None,
     level: Annotated[
         int | None, typer.Option(metavar="N", help="One level. Default: all together.")
@@ -68,12 +67,43 @@ def score(
     sample: Annotated[
         int | None, typer.Option(metavar="N", help="The sample to score. Default: the first.")
     ] = None,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Give speed-ups over torch.compile, and not eager.")
+    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a report as one file that needs no server."),
+    ] = None,
     as_of: AsOf = None,
 ) -> None:
-    """Score an evaluation: as claimed, without its flagged kernels, and confirmed only."""
-    choices = {"baseline": baseline, "level": level, "sample": sample, "asOf": as_of_input(as_of)}
+    """Score an evaluation, or compare several problem by problem."""
+    if markdown and common.as_json:
+        raise typer.BadParameter("Give --markdown or --json, not both.")
+    choices: Json = {"baseline": baseline, "level": level, "sample": sample, "compile": compiled}
+    choices["asOf"] = as_of_input(as_of)
+    target, served = common.place()
+    site = _without_credentials(target) if served else None
     with common.connect() as client:
-        print_score(client, name, choices, as_json=common.as_json)
+        if len(names) == 1 and not (markdown or html):
+            print_score(client, names[0], choices, as_json=common.as_json)
+            return
+        answer = find_comparison(client, names, choices)
+        if html:
+            write_report(client, answer, html, site)
+            tell(f"Wrote {html}.")
+    if common.as_json:
+        print_json(answer["comparison"])
+    elif markdown:
+        print_markdown(answer["comparison"], site)
+    elif not html:
+        print_comparison(answer["comparison"])
+
+
+def _without_credentials(url: str) -> str:
+    """A server's address as it may stand in a report that is sent to others."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
 
 
 def find_score(client: "Client", name: str, choices: Json | None = None) -> Json:
@@ -83,7 +113,8 @@ def find_score(client: "Client", name: str, choices: Json | None = None) -> Json
     """
     given = {key: value for key, value in (choices or {}).items() if value is not None}
     document = _LEVEL if "level" in given else _ALL_LEVELS
-    found: Json | None = client.query(document + _FRAGMENTS, {"name": name, **given})["found"]
+    document += _LEVEL_FRAGMENT + FRAGMENTS
+    found: Json | None = client.query(document, {"name": name, **given})["found"]
     if found is None:
         asked = "query($asOf: AsOf) { evaluations(asOf: $asOf) }"
         names = client.query(asked, {"asOf": given.get("asOf")})["evaluations"]
@@ -107,11 +138,9 @@ def print_score(
     numbers = ", ".join(str(level["level"]) for level in levels)
     say(f"{name}: level{'s' * (len(levels) > 1)} {numbers}, sample {found['sample']}", "bold")
     say(f"{counted(found['problems'], 'problem')} on {', '.join(found['hardware']) or 'no GPU'}")
-    if found["baseline"] or found["withoutBaseline"]:
-        say(f"Baseline: {found['baseline'] or 'none'}")
-    columns = [_cells(found[way]) for way in _WAYS]
-    rows = ((row, *(column[row] for column in columns)) for row in columns[0])
-    print_table(rows, ("", "Claimed", "Without flagged", "Confirmed"))
+    choose = found["baselines"] and not found["baseline"]
+    say(f"Speed-ups over {found['terms']}" + ". Choose one with --baseline." * bool(choose))
+    print_table(cells_of(found), ("", *WAYS.values()))
     say(
         f"Of {counted(len(kernels), 'kernel')} scored as correct, {len(flagged)} flagged and "
         f"{found['notChecked']} not checked by a rerun."
@@ -128,32 +157,12 @@ def print_score(
         say(note)
 
 
-def _cells(figures: Json) -> dict[str, str]:
-    cells = {name: f"{figures[name]:.1%}" for name in ("compiled", "correct")}
-    cells |= {f"fast_{fast['p']:g}": _share(fast) for fast in figures["fastP"]}
-    cells["faster with its own kernel"] = _share(figures["fastWithOwnKernel"])
-    if len(figures["passAtK"]) > 1:
-        cells |= {f"pass@{one['k']}": f"{one['share']:.1%}" for one in figures["passAtK"]}
-    cells |= {f"{name} speed-up": _times(figures[key]) for name, key in _AVERAGES.items()}
-    return cells | {"problems averaged": str(figures["speedupCount"])}
-
-
-def _share(fast: Json) -> str:
-    share, most = fast["share"], fast["atMost"]
-    known = "unknown" if share is None else f"{share:.1%}"
-    return known if share == most else f"{known} (at most {most:.1%})"
-
-
-def _times(ratio: float | None) -> str:
-    return "unknown" if ratio is None else times(ratio)
-
-
 def _print_levels(levels: list[Json]) -> None:
     shown = ("correct", "fast_1", "mean speed-up", "median speed-up")
     rows = (
         (
             f"level {level['level']}",
-            *map(_cells(level["claimed"]).get, shown),
+            *map(figures_as_text(level["claimed"]).get, shown),
             sum(bool(kernel["flags"]) for kernel in level["kernels"]),
             level["notChecked"],
         )
@@ -191,7 +200,7 @@ def _print_flagged(flagged: list[Json]) -> None:
     """Print each reason for flagging once, with the kernels that it applies to."""
     by_reason = defaultdict(list)
     for kernel in flagged:
-        claimed = f" (claimed {_times(kernel['speedup'])})" if kernel["speedup"] else ""
+        claimed = f" (claimed {times(kernel['speedup'])})" if kernel["speedup"] else ""
         for flag in kernel["flags"]:
             place = f"level {kernel['level']} no. {kernel['problem']}{claimed}"
             by_reason[flag["code"], flag["message"]].append(place)

@@ -106,14 +106,16 @@ class Tools:
         level: int | None = None,
         sample: int | None = None,
         baseline: str | None = None,
+        compile: bool = False,
     ) -> Json:
         """Score an evaluation, one model's or paper's kernels, and list the flagged ones.
 
         The figures come as claimed, without flagged kernels, and confirmed only. `baseline` chooses
-        among the hosts in `baselines`. An unknown name is answered with the known ones.
+        among the hosts in `baselines`, and `compile` gives speed-ups over torch.compile. An unknown
+        name is answered with the known ones.
         """
         with self._client() as client:
-            choices = {"level": level, "sample": sample, "baseline": baseline}
+            choices = {"level": level, "sample": sample, "baseline": baseline, "compile": compile}
             found = find_score(client, name, choices)
         for one in found.get("levels", [found]):
             one["flagged"] = [kernel for kernel in one.pop("kernels") if kernel["flags"]]

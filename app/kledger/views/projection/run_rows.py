@@ -9,6 +9,7 @@ from kledger.views import words
 from kledger.views.facts import RunFacts
 from kledger.views.projection.definitions import DefinitionProjection
 from kledger.views.projection.versions import RowValues
+from kledger.views.scores.entries import stored_entry
 from kledger.views.traits import (
     AUTHOR,
     HARDWARE,
@@ -21,7 +22,7 @@ from kledger.views.traits import (
 from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.evidence.findings import derive_findings, findings_in, is_score
 from kledger_domain.evidence.ranking import group_of, sort_key, tie_interval, unranked_reasons
-from kledger_domain.evidence.scores import evaluation_of, host_of
+from kledger_domain.evidence.scores import BASELINE_INTERFACES, evaluation_of, host_of
 from kledger_domain.evidence.speedups import speedup_in, why_no_speedup
 from kledger_domain.manifests import (
     BenchmarkRun,
@@ -147,7 +148,9 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         dtypes = sorted({a.tensor.dtype for a in operation.spec.inputs if a.tensor})
     problem_title = (operation or run).metadata
     tie_low, tie_high = tie_interval(run)
-    eager = implementation is not None and implementation.spec.callable.interface == EAGER
+    interface = implementation.spec.callable.interface if implementation else None
+    eager, baseline = interface == EAGER, interface in BASELINE_INTERFACES
+    scored = baseline or evaluation_of(run) is not None
     traits = traits_of(
         {
             HARDWARE: [hardware.label],
@@ -184,7 +187,10 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "finding_codes": " ".join(codes),
         "metric": metric_key(run),
         "evaluation": evaluation_of(run),
-        "baseline_host": host_of(run, parts.environment) if eager else None,
+        "baseline_host": host_of(run, parts.environment) if baseline else None,
+        "score_entry": stored_entry(state.seq, run, facts, assessment, observed)
+        if scored
+        else None,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
         "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
@@ -232,7 +238,7 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
             facts.passed_check = own.check.outcome == "passed"
             facts.own_share = own.details.own_share
         if own and facts.samples_agree:
-            facts.paired = speedup_in(own)
+            facts.paired, facts.unhealthy = speedup_in(own), bool(own.unhealthy)
             facts.no_speedup = why_no_speedup(own) if own.reference_by_process else None
             facts.reads_part_of_input = own.details.needed_bytes is not None
     if module and not facts.holds_source and (facts.samples_agree or is_score(state.run)):

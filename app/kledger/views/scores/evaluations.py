@@ -1,22 +1,20 @@
 """Which runs count in an evaluation, and in a host's baseline for it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from kledger.views.facts import RunFacts, run_facts
 from kledger.views.principals import find_principal
 from kledger.views.runs.view import RUNS, RunView
-from kledger.views.snapshot import Snapshot, lazy
+from kledger.views.scores.entries import Entry, entries_in
+from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, runs
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.evidence.names import Use, holder_of
-from kledger_domain.evidence.ranking import why_not_a_measurement
-from kledger_domain.evidence.scores import OWN_RESULTS
-from kledger_domain.manifests.run import Primary
+from kledger_domain.evidence.scores import COMPILED_REFERENCE, Reference
+from kledger_domain.verification.hardware import card_name
 
 _NAMES = (
     select(runs.c.evaluation)
@@ -24,57 +22,44 @@ _NAMES = (
     .distinct()
     .order_by(runs.c.evaluation)
 )
-_RESULTS = RUNS.where(runs.c.evaluation == bindparam("name")).order_by(runs.c.seq)
-_BASELINES = RUNS.where(among(runs.c.problem), runs.c.baseline_host.is_not(None), runs.c.ranked)
-_OF_HOST = (
-    select(runs.c.seq, runs.c.stored_facts)
-    .where(runs.c.baseline_host == bindparam("host"), at_position(runs))
-    .order_by(runs.c.seq)
+_ENTRIES = select(runs.c.score_entry).where(at_position(runs)).order_by(runs.c.seq)
+_RESULTS = _ENTRIES.where(runs.c.evaluation == bindparam("name"))
+_OF_HOST = _ENTRIES.where(runs.c.baseline_host == bindparam("host"))
+_BASELINES = select(
+    runs.c.score_entry, runs.c.baseline_host, runs.c.problem, runs.c.hardware, runs.c.dtypes
+).where(
+    among(runs.c.problem),
+    runs.c.baseline_host.is_not(None),
+    runs.c.ranked,
+    runs.c.eager == bindparam("eager"),
+    at_position(runs),
 )
-_LARGEST_LABEL = 2**31 - 1
-
-
-class Place(NamedTuple):
-    """Which kernel a result is for: its level, problem and sample."""
-
-    level: int
-    problem: int
-    sample: int
+_BY_SEQ = RUNS.where(among(runs.c.seq))
+_CUDA_L1_OVER_COMPILED = "score_torch_compile_default"
 
 
 class Result:
-    """A run as a result of an evaluation, by the labels in its `sourceNative` section."""
+    """A run as a result of an evaluation."""
 
-    def __init__(self, run: RunView) -> None:
+    def __init__(self, entry: Entry, run: RunView) -> None:
         native = run.document["spec"]["sourceNative"]
-        self.run = run
+        self.entry, self.run = entry, run
         self.source: str = native["source"]
         self._metrics = native.get("metrics", {})
-        self.place = Place(*map(self.label, Place._fields))
-
-    def label(self, name: str) -> int:
-        """A label as a whole number that GraphQL can show; 0 if the run has none."""
-        return min(max(int(self._metrics.get(name, 0)), 0), _LARGEST_LABEL)
-
-    @property
-    def own_speedup(self) -> float | None:
-        """The speed-up that needs no baseline: as claimed, or from interleaved samples."""
-        figure, paired = self.run.primary, self.run.facts.paired
-        return (figure.speedup if figure else None) or (paired.speedup if paired else None)
-
-    @lazy
-    def impossible(self) -> bool:
-        """Whether it states a time or a speed-up that no harness can have measured."""
-        if (figure := self.run.primary) is None:
-            return False
-        stated = Primary(figure.metric, figure.statistic, figure.unit, figure.value)
-        return why_not_a_measurement(stated) is not None
-
-    @property
-    def needs_baseline(self) -> bool:
+        figure, paired = run.primary, run.facts.paired
+        self._speedup = (figure.speedup if figure else None) or (paired.speedup if paired else None)
+        self.needs_baseline = entry.timed and not entry.ours and self._speedup is None
         """Whether its speed-up is a baseline's time over its own. That of ours never is."""
-        outside = self.source != OWN_RESULTS and self.own_speedup is None
-        return outside and self.run.status == "passed" and not self.impossible
+        compiled = self._metrics.get(COMPILED_REFERENCE)
+        self.reference = Reference.COMPILED if compiled else Reference.EAGER
+        """What a speed-up that it states or measured is over."""
+
+    def own_speedup(self, over: Reference) -> float | None:
+        """The speed-up that needs no baseline: as claimed, or from interleaved samples."""
+        if over is self.reference:
+            return self._speedup
+        stated = self._speedup and over is Reference.COMPILED and not self.entry.ours
+        return self._metrics.get(_CUDA_L1_OVER_COMPILED) if stated else None
 
 
 @dataclass(frozen=True)
@@ -91,19 +76,19 @@ class LeftOut:
 class Results:
     """The results under one evaluation's name."""
 
-    first: Result
+    first: Entry
     holder: str | None
-    counted: list[Result]
+    counted: list[Entry]
     """The unretracted results by the name's owner, maintainers and runners, in log order."""
     left_out: list[LeftOut]
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """One host's eager runs for a set of results."""
+    """One host's runs of the references of a set of results."""
 
-    by_result: dict[int, RunView]
-    """The eager run for each result, by the result's `seq`."""
+    by_result: dict[int, Entry]
+    """The reference's run for each result, by the result's `seq`."""
     left_out: list[LeftOut]
 
 
@@ -114,70 +99,74 @@ def evaluation_names(snapshot: Snapshot) -> list[str]:
 
 def results_of(snapshot: Snapshot, name: str) -> Results | None:
     """Load an evaluation's results; None if no run has this name."""
-    found = [RunView(snapshot, row) for row in snapshot.rows(_RESULTS, name=name)]
+    found = entries_in(row[0] for row in snapshot.rows(_RESULTS, name=name))
     if not found:
         return None
-    holder = _holder((run.seq, run.facts) for run in found)
-    standing = [run for run in found if not run.facts.retraction]
-    counted = [Result(run) for run in standing if counts_for(holder, run)]
-    return Results(Result(found[0]), holder, counted, _left_out(holder, standing, None))
+    holder = _holder(found)
+    standing = [entry for entry in found if entry.retracted_at is None]
+    return Results(found[0], holder, *_sifted(snapshot, holder, standing, None))
 
 
-def newest(results: Collection[Result]) -> Result:
-    """Choose among several results for one kernel: the last imported, or the last evaluated."""
-    if all(result.source == OWN_RESULTS for result in results):
-        return max(results, key=lambda result: _age_order(result.run))
-    return max(results, key=lambda result: result.run.seq)
+def runs_of(snapshot: Snapshot, entries: Iterable[Entry]) -> dict[int, RunView]:
+    """Load the entries' runs in full, by `seq`."""
+    rows = snapshot.rows_for(_BY_SEQ, {entry.seq for entry in entries})
+    return {row.seq: RunView(snapshot, row) for row in rows}
 
 
-def baselines_for(snapshot: Snapshot, timed: Collection[RunView]) -> dict[str, Baseline]:
-    """For each host, its latest eager run of each timed run's problem, GPU and precision."""
+def newest(results: Sequence[Entry]) -> Entry:
+    """Choose among a kernel's results, in log order: the last imported, or the last evaluated."""
+    return max(results, key=_age_order) if all(entry.ours for entry in results) else results[-1]
+
+
+def baselines_for(
+    snapshot: Snapshot, timed: Collection[RunView], over: Reference
+) -> dict[str, Baseline]:
+    """For each host, its latest run of the reference at each run's problem, GPU and precision."""
     wanted = defaultdict(list)
     for run in timed:
         wanted[run.problem, run.card, run.dtypes].append(run.seq)
-    by_host = defaultdict(list)
-    for row in snapshot.rows_for(_BASELINES, {run.problem for run in timed if run.problem}):
-        eager = RunView(snapshot, row)
-        if (eager.problem, eager.card, eager.dtypes) in wanted:
-            by_host[row.baseline_host].append(eager)
+    problems = {run.problem for run in timed if run.problem}
+    rows = snapshot.rows_for(_BASELINES, problems, eager=over is Reference.EAGER)
+    cards = {hardware: card_name(hardware) for hardware in {row.hardware for row in rows}}
+    by_host: defaultdict[str, dict[Entry, list[int]]] = defaultdict(dict)
+    for row, entry in zip(rows, entries_in(row[0] for row in rows), strict=True):
+        if seqs := wanted.get((row.problem, cards[row.hardware], row.dtypes)):
+            by_host[row.baseline_host][entry] = seqs
     baselines = {}
     for host, found in sorted(by_host.items()):
         holder = None
-        if not all(counts_for(None, eager) for eager in found):
-            rows = snapshot.rows(_OF_HOST, host=host)
-            holder = _holder((row.seq, run_facts(row.stored_facts)) for row in rows)
-        by_result = {
-            seq: eager
-            for eager in sorted(found, key=_age_order)
-            if counts_for(holder, eager)
-            for seq in wanted[eager.problem, eager.card, eager.dtypes]
-        }
-        baselines[host] = Baseline(by_result, _left_out(holder, found, host))
+        if not all(counts_for(snapshot, None, by) for by in {e.ingested_by for e in found}):
+            holder = _holder(entries_in(row[0] for row in snapshot.rows(_OF_HOST, host=host)))
+        counted, left_out = _sifted(snapshot, holder, sorted(found, key=_age_order), host)
+        baselines[host] = Baseline({seq: e for e in counted for seq in found[e]}, left_out)
     return baselines
 
 
-def counts_for(holder: str | None, run: RunView) -> bool:
-    """Whether a run was submitted by the name's owner, a maintainer or a trusted runner."""
-    if run.ingested_by in (holder, LOCAL):
+def counts_for(snapshot: Snapshot, holder: str | None, submitter: str) -> bool:
+    """Whether a submitter is the name's owner, a maintainer or a trusted runner."""
+    if submitter in (holder, LOCAL):
         return True
-    principal = find_principal(run.snapshot, run.ingested_by)
+    principal = find_principal(snapshot, submitter)
     return principal is not None and not (
         principal.role is Role.CONTRIBUTOR or principal.distrusted
     )
 
 
-def _holder(of_runs: Iterable[tuple[int, RunFacts]]) -> str | None:
-    return holder_of(
-        Use(facts.ingested_by, seq, facts.retraction.position if facts.retraction else None)
-        for seq, facts in of_runs
-    )
+def _holder(entries: Sequence[Entry]) -> str | None:
+    if entries[0].retracted_at is None:
+        return entries[0].ingested_by
+    return holder_of(Use(entry.ingested_by, entry.seq, entry.retracted_at) for entry in entries)
 
 
-def _left_out(holder: str | None, found: Iterable[RunView], host: str | None) -> list[LeftOut]:
-    others = Counter(run.ingested_by for run in found if not counts_for(holder, run))
-    return [LeftOut(name, count, host) for name, count in sorted(others.items())]
+def _sifted(
+    snapshot: Snapshot, holder: str | None, found: list[Entry], host: str | None
+) -> tuple[list[Entry], list[LeftOut]]:
+    """The runs that count under a name, and whose are left out."""
+    submitted = Counter(entry.ingested_by for entry in found)
+    others = {by for by in submitted if not counts_for(snapshot, holder, by)}
+    counted = [entry for entry in found if entry.ingested_by not in others]
+    return counted, [LeftOut(by, submitted[by], host) for by in sorted(others)]
 
 
-def _age_order(run: RunView) -> tuple[int, int]:
-    # The first release accepted dates in the future.
-    return min(run.observed, run.facts.ingested_at), run.seq
+def _age_order(entry: Entry) -> tuple[int, int]:
+    return entry.measured_at, entry.seq

@@ -1,17 +1,22 @@
 """One kernel as a score counts it."""
 
+import math
+from dataclasses import replace
+
 from kledger.views.runs.view import RunView
+from kledger.views.scores.entries import FLAGS, Merit
 from kledger.views.scores.evaluations import Result
-from kledger_domain.evidence.comparison import DEFAULT_MARGIN, ComparisonAnswer
+from kledger.views.snapshot import lazy
+from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 from kledger_domain.evidence.findings import (
     EXCESSIVE_SPEEDUP,
-    NO_SOURCE,
+    FASTER_THAN_HARDWARE,
     UNVERIFIED_TIME,
     excessive,
 )
 from kledger_domain.evidence.levels import EvidenceLevel
 from kledger_domain.evidence.ranking import is_ratio
-from kledger_domain.evidence.scores import OWN_RESULTS, Attempt
+from kledger_domain.evidence.scores import Attempt, Reference
 from kledger_domain.verification.verdicts import (
     FAILED_CHECK,
     NO_OWN_KERNEL,
@@ -20,8 +25,6 @@ from kledger_domain.verification.verdicts import (
     Verdict,
 )
 
-_FLAGS = (WEAK_PROBLEM, FAILED_CHECK, NO_SOURCE)
-_CONFIRMED = (EvidenceLevel.VERIFIED, EvidenceLevel.REPLICATED)
 # Under version 1 of the rules, only these verdicts tell how the check went.
 _AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INCORRECT)
 
@@ -29,45 +32,90 @@ _AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INC
 class KernelView:
     """The result that counts for one sample of one problem, beside its baseline if it has one."""
 
-    def __init__(self, result: Result, baseline: RunView | None, results: int) -> None:
-        run = result.run
+    def __init__(
+        self, result: Result, over: Reference, baseline: RunView | None, *, repeated: bool
+    ) -> None:
+        run, entry = result.run, result.entry
         self.result, self.run, self.baseline = result, run, baseline
-        self.level, self.problem, self.sample = result.place
-        self.run_id, self.title = run.id, run.title or run.name
-        self.repeated = results > 1 and result.source != OWN_RESULTS
+        self.level, self.problem = self.place = entry.level, entry.problem
+        self.title = run.title or run.name
+        self.repeated = repeated
         """Whether several results were imported for this kernel. Re-evaluations do not count."""
         self.findings = list(run.findings)
-        passed, weak = run.status == "passed", self.has(WEAK_PROBLEM)
-        timed = passed and not result.impossible
+        self.correct, self.confirmed = entry.merit > Merit.FAILED, entry.merit == Merit.CONFIRMED
+        weak = self.has(WEAK_PROBLEM)
         # For a weak problem, an outside source's speed-up is quoted, but we give none.
-        void = self.has(UNVERIFIED_TIME) or (weak and result.source == OWN_RESULTS)
-        self.speedup = self._ratio() if timed and not void else None
+        void = self.has(UNVERIFIED_TIME) or (weak and entry.ours)
+        self.speedup = self._ratio(over) if entry.timed and not void else None
         if baseline and not (weak or self.has(EXCESSIVE_SPEEDUP)):
             self.findings += excessive(self.speedup)
-        self.lacks_baseline = result.needs_baseline and not (weak or void) and self.speedup is None
-        paired = run.facts.paired if self.speedup else None
+        unknown = entry.timed and not (weak or void) and self.speedup is None
+        self.lacks_baseline = unknown and result.needs_baseline
+        self.over_another = unknown and entry.ours and result.reference is not over
+        """Whether we timed it against another reference than the one that the score is over."""
+        paired = run.facts.paired if self.speedup and over is result.reference else None
         self.speedup_interval = paired.interval if paired else None
-        compiled = passed or bool(result.label("compiled"))
-        correct = passed or (compiled and bool(result.label("correct")))
         self.own_kernel = self._own_kernel()
         self.attempt = Attempt(
-            *result.place,
-            compiled,
-            correct,
-            timed,
+            entry.compiled,
+            self.correct,
+            entry.timed,
             self.speedup,
             weak,
             self._clear_speedup(),
             self.own_kernel,
         )
-        self.flags = [f for f in self.findings if f.code in _FLAGS] if correct else []
-        """The findings that exclude a kernel from every score except the one as claimed."""
-        if correct and run.contradicted and run.tally.incorrect and not self.has(FAILED_CHECK):
+        if entry.merit == Merit.REFUTED and not self.has(FAILED_CHECK):
             # Version 1 of the rules left no finding.
-            self.flags.append(Finding(FAILED_CHECK, "A rerun found it incorrect."))
+            self.findings.append(Finding(FAILED_CHECK, "A rerun found it incorrect."))
+        self.flags = [f for f in self.findings if f.code in FLAGS] if self.correct else []
+        """The findings that exclude a kernel from the unflagged and the confirmed figures."""
 
-    def _ratio(self) -> float | None:
-        ratio = self.result.own_speedup
+    @property
+    def run_id(self) -> str:
+        """The id of its run."""
+        return self.run.id
+
+    @property
+    def outcome(self) -> str:
+        """Its run's status, unless that would misstate how its check went."""
+        if self.result.entry.merit == Merit.REFUTED:
+            return "failed_a_check"
+        untimed = self.correct and self.run.status != "passed"
+        return "passed_without_timing" if untimed else self.run.status
+
+    @property
+    def evidence_level(self) -> EvidenceLevel:
+        """How well its run is supported."""
+        return self.run.evidence_level
+
+    @property
+    def contradicted(self) -> bool:
+        """Whether reruns contradict its run."""
+        return self.run.contradicted
+
+    @lazy
+    def unrefuted(self) -> Attempt:
+        """The attempt as a comparison counts it: without what a check or a rerun has refuted."""
+        untimed = replace(self.attempt, speedup=None, clear_speedup=0)
+        if self.result.entry.merit == Merit.REFUTED:
+            return replace(untimed, correct=False, timed=False)
+        slower = self.run.contradicted and self.run.tally.slower
+        void = slower or self.attempt.weak or self.has(FASTER_THAN_HARDWARE)
+        return untimed if void else self.attempt
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The least and the most that its unrefuted speed-up can be; None if it has none."""
+        speedup = self.unrefuted.speedup
+        if speedup is None:
+            return None
+        if self.result.entry.ours and (self.run.facts.unhealthy or not self.speedup_interval):
+            return 0, math.inf
+        return self.speedup_interval or (speedup, speedup)
+
+    def _ratio(self, over: Reference) -> float | None:
+        ratio = self.result.own_speedup(over)
         if self.baseline and self.run.primary_ns:
             ratio = self.baseline.sort_ns / self.run.primary_ns
         return ratio if ratio and is_ratio(ratio) else None
@@ -75,12 +123,11 @@ class KernelView:
     def _clear_speedup(self) -> float | None:
         """In our own measurements, the interval's low end less the margin that FASTER needs.
 
-        It is 0 for one of ours that is not FASTER, and None for a kernel that lacks a baseline.
+        It is 0 for one of ours on an unhealthy device, and None for a kernel without a baseline.
         """
-        if self.result.source != OWN_RESULTS:
+        if not self.result.entry.ours or self.over_another:
             return self.speedup
-        paired = self.run.facts.paired
-        if self.speedup_interval and paired and paired.answer is ComparisonAnswer.FASTER:
+        if self.speedup_interval and not self.run.facts.unhealthy:
             return self.speedup_interval[0] / (1 + DEFAULT_MARGIN)
         return 0
 
@@ -107,8 +154,3 @@ class KernelView:
             for rerun in self.run.facts.outcomes
             if not rerun.withdrawn
         )
-
-    @property
-    def confirmed(self) -> bool:
-        """Whether reruns confirmed its figure, and nothing has flagged it."""
-        return self.attempt.timed and self.run.evidence_level in _CONFIRMED and not self.flags

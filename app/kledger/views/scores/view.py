@@ -1,48 +1,50 @@
 """An evaluation's score, at one level or over all of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from kledger.views.scores.entries import Entry, Merit
 from kledger.views.scores.evaluations import (
     Baseline,
     LeftOut,
-    Place,
     Result,
     Results,
     baselines_for,
     counts_for,
-    newest,
     results_of,
+    runs_of,
 )
 from kledger.views.scores.kernels import KernelView
-from kledger.views.scores.notes import notes_on_baseline, notes_on_kernels, notes_on_others
+from kledger.views.scores.levels import Level, levels_of
+from kledger.views.scores.notes import Caveat, caveats_on, notes_on_baseline, notes_on_others
+from kledger.views.scores.rows import ProblemRow, rows_of
 from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import invalid
-from kledger_domain.evidence.scores import CUDA_L1_RESULTS, ScoreFigures, figures
+from kledger_domain.evidence.scores import CUDA_L1_RESULTS, Attempt, Reference, ScoreFigures
 from kledger_domain.units import counted, listed
 from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
-_MAX_PROBLEMS = 10_000
 _MAX_LEVELS = 100
 _MAX_LISTED = 100
 
 
 @dataclass(frozen=True)
-class Level:
-    """One level of an evaluation: its number of problems, and the results for each kernel."""
+class Choices:
+    """What a reader may choose about a score."""
 
-    number: int
-    problems: int
-    results: dict[Place, list[Result]]
+    sample: int | None = None
+    baseline: str | None = None
+    compiled: bool = False
+    """Whether speed-ups are to be over `torch.compile`."""
 
-    def missing(self, sample: int) -> tuple[int, list[int]]:
-        """How many problems have no result for a sample, and their numbers if those are known."""
-        present = {place.problem for place in self.results if place.sample == sample}
-        # A folder with only some of a level's problems is not numbered from 1.
-        from_one = all(0 < place.problem <= self.problems for place in self.results)
-        numbers = range(1, self.problems + 1) if from_one else ()
-        return self.problems - len(present), [n for n in numbers if n not in present]
+    def require_baseline_among(self, hosts: Collection[str]) -> None:
+        """Raise `Refusal` if the baseline that was named is none of these."""
+        if self.baseline is not None and self.baseline not in hosts:
+            named = listed(list(hosts), _MAX_LISTED)
+            known = f"Choose from: {named}." if hosts else "No host has one."
+            message = f"{self.baseline!r} has no baseline for these problems and GPU. {known}"
+            raise invalid(message, "baseline")
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,32 @@ class ScoreView:
     """An evaluation's figures over some levels: as claimed, without flagged kernels, confirmed."""
 
     name: str
-    results: Results
+    submitted: Results
     scope: list[Level]
+    choices: Choices
     sample: int
-    all_kernels: list[KernelView]
-    """The kernels of every sample, and not only of the one being scored."""
+    results: list[KernelView]
+    """The scored sample's results, correct or not, by level and problem."""
+    over: Reference
     baseline: str | None
     by_host: dict[str, Baseline]
 
     @property
     def levels(self) -> list["ScoreView"]:
         """The score of each level, for the same sample and baseline."""
-        kernels = defaultdict(list)
-        for kernel in self.all_kernels:
-            kernels[kernel.level].append(kernel)
-        return [replace(self, scope=[one], all_kernels=kernels[one.number]) for one in self.scope]
+        results = defaultdict(list)
+        for kernel in self.results:
+            results[kernel.level].append(kernel)
+        return [replace(self, scope=[one], results=results[one.number]) for one in self.scope]
+
+    def over_levels(self, sizes: Mapping[int, int]) -> "ScoreView":
+        """The score of some of its levels, each with the given number of problems."""
+        scope = [
+            one if one.problems == sizes[one.number] else replace(one, problems=sizes[one.number])
+            for one in self.scope
+            if one.number in sizes
+        ]
+        return replace(self, scope=scope, results=[k for k in self.results if k.level in sizes])
 
     @property
     def level(self) -> int:
@@ -84,12 +97,37 @@ class ScoreView:
     @property
     def samples(self) -> list[int]:
         """The numbers of the samples that have results."""
-        return sorted({kernel.sample for kernel in self.all_kernels})
+        return sorted({sample for level in self.scope for sample in level.samples})
 
     @lazy
     def kernels(self) -> list[KernelView]:
         """The scored sample's kernels that are claimed to be correct, by level and problem."""
-        return [k for k in self.all_kernels if k.sample == self.sample and k.attempt.correct]
+        return [kernel for kernel in self.results if kernel.correct]
+
+    @lazy
+    def timed(self) -> list[KernelView]:
+        """The correct kernels that were timed."""
+        return [kernel for kernel in self.results if kernel.attempt.timed]
+
+    @property
+    def rows(self) -> list[ProblemRow]:
+        """Each problem with its result."""
+        return rows_of([self.results], [self.scope])
+
+    @property
+    def speedups_over(self) -> str:
+        """What the speed-ups are over."""
+        return self.over.value
+
+    @lazy
+    def terms(self) -> str:
+        """What the speed-ups are over, and who timed that."""
+        baseline = f"timed on {self.baseline}" if self.baseline else "with no baseline"
+        ways = set()
+        for result in (kernel.result for kernel in self.timed):
+            stated = "timed with each kernel" if result.entry.ours else "as the publisher states"
+            ways.add(baseline if result.needs_baseline else stated)
+        return " ".join([self.over, " or ".join(sorted(ways))]).strip()
 
     @property
     def flagged(self) -> list[KernelView]:
@@ -104,7 +142,7 @@ class ScoreView:
     @property
     def not_general(self) -> int:
         """The number of kernels with NOT_GENERAL, among them those that `--strict` failed."""
-        return sum(k.has(NOT_GENERAL) for k in self.all_kernels if k.sample == self.sample)
+        return sum(kernel.has(NOT_GENERAL) for kernel in self.results)
 
     @property
     def no_own_kernel(self) -> int:
@@ -119,11 +157,11 @@ class ScoreView:
     @property
     def hardware(self) -> list[str]:
         """The GPUs that the evaluation was measured on. A failed result often names none."""
-        return sorted({kernel.run.card for kernel in self.kernels or self.all_kernels})
+        return sorted({kernel.run.card for kernel in self.kernels or self.results})
 
     @property
     def baselines(self) -> list[str]:
-        """The hosts that have an eager time for any kernel."""
+        """The hosts that have timed the reference of any kernel."""
         return [host for host, baseline in self.by_host.items() if baseline.by_result]
 
     @property
@@ -135,137 +173,168 @@ class ScoreView:
     def left_out(self) -> list[LeftOut]:
         """Others' runs under the name of this evaluation, or of a host with a baseline for it."""
         of_hosts = (other for baseline in self.by_host.values() for other in baseline.left_out)
-        return [*self.results.left_out, *of_hosts]
+        return [*self.submitted.left_out, *of_hosts]
 
     @lazy
     def claimed(self) -> ScoreFigures:
         """The figures that take every result at its word."""
-        return self._figures(self.all_kernels, self._unscored)
+        return self._figures((k.attempt for k in self.results), Merit.REFUTED)
+
+    @lazy
+    def unrefuted(self) -> ScoreFigures:
+        """The figures that comparisons use: as claimed, but for what has been refuted."""
+        return self._figures((k.unrefuted for k in self.results), Merit.FLAGGED)
 
     @lazy
     def unflagged(self) -> ScoreFigures:
         """The figures without the flagged kernels."""
-        return self._figures((k for k in self.all_kernels if not k.flags), self._unscored)
+        return self._figures((k.attempt for k in self.results if not k.flags), Merit.UNFLAGGED)
 
     @lazy
     def confirmed(self) -> ScoreFigures:
         """The figures of the kernels that a rerun confirmed."""
-        return self._figures((k for k in self.all_kernels if k.confirmed), 0)
+        return self._figures((k.attempt for k in self.results if k.confirmed), Merit.CONFIRMED)
 
-    def _figures(self, accepted: Iterable[KernelView], unscored: int) -> ScoreFigures:
-        return figures(
-            [kernel.attempt for kernel in self.all_kernels],
-            [kernel.attempt for kernel in accepted],
-            sample=self.sample,
+    def _figures(self, accepted: Iterable[Attempt], least: Merit) -> ScoreFigures:
+        return ScoreFigures(
+            list(accepted),
+            [problem for level in self.scope for problem in level.solved(least)],
             problems=self.problems,
-            unscored=unscored,
+            unscored=0 if least is Merit.CONFIRMED else self._unscored,
         )
 
     @lazy
     def _unscored(self) -> int:
         """How many problems count as 1× in the averages, which is CUDA-L1's way."""
-        if {kernel.result.source for kernel in self.all_kernels} != {CUDA_L1_RESULTS}:
+        if {kernel.result.source for kernel in self.results} != {CUDA_L1_RESULTS}:
             return 0
         return self.problems - sum(kernel.speedup is not None for kernel in self.kernels)
 
     @property
     def notes(self) -> list[str]:
+        """The caveats as sentences."""
+        return [caveat.sentence(len(self.scope) > 1) for caveat in self.caveats]
+
+    @lazy
+    def caveats(self) -> list[Caveat]:
         """The caveats on this score, and the commands that fix them."""
-        spans = len(self.scope) > 1
-        notes = notes_on_baseline(self.kernels, self.baseline, self.baselines)
+        before = notes_on_baseline(self.kernels, self.baseline, self.baselines, self.over)
+        if self.choices.compiled and self.over is Reference.EAGER:
+            before.append(
+                "Its kernels were timed only against PyTorch eager. To time them against "
+                "torch.compile, evaluate them again with `--compile`."
+            )
         for level in self.scope:
             count, numbers = level.missing(self.sample)
             if count:
-                where = f" at level {level.number}" if spans else ""
+                where = f" at level {level.number}" if len(self.scope) > 1 else ""
                 named = f" ({listed(numbers, _MAX_LISTED)})" if numbers else ""
-                notes.append(
+                before.append(
                     f"Missing{where}, and counted as failures: {counted(count, 'problem')}{named}."
                 )
         if self._unscored:
-            notes.append(
+            before.append(
                 f"Without a score, and averaged as 1× as the publisher does: "
                 f"{counted(self._unscored, 'problem')}."
             )
-        notes += notes_on_kernels([k for k in self.all_kernels if k.sample == self.sample], spans)
-        notes += notes_on_others(self.results.holder, self.left_out)
-        if not self.all_kernels:
-            notes.append("Its results were retracted or superseded.")
+        after = notes_on_others(self.submitted.holder, self.left_out)
+        if not self.samples:
+            after.append("Its results were retracted or superseded.")
         if (samples := len(self.samples)) > 1:
-            notes.append(
+            after.append(
                 f"Scored on sample {self.sample} of {samples} for each problem, except for pass@k."
             )
-        return notes
+        return [*map(Caveat, before), *caveats_on(self.results), *map(Caveat, after)]
 
 
-def score(
-    snapshot: Snapshot, name: str, level: int | None, sample: int | None, baseline: str | None
-) -> ScoreView | None:
+def score(snapshot: Snapshot, name: str, level: int | None, choices: Choices) -> ScoreView | None:
     """Score one level, by default the only one; None if no evaluation has this name."""
     if (results := results_of(snapshot, name)) is None:
         return None
-    levels = _levels(results)
+    levels = levels_of(results)
     chosen = [one for one in levels if level in (None, one.number)]
     if len(chosen) != 1:
         numbers = listed([one.number for one in levels], _MAX_LISTED)
         raise invalid(f"{name} has results for levels [{numbers}]. Name one of them.", "level")
-    return _score(snapshot, name, results, chosen, sample, baseline)
+    found = _score(snapshot, name, results, chosen, choices)
+    choices.require_baseline_among(found.baselines)
+    return found
 
 
 def evaluation(
-    snapshot: Snapshot, name: str, sample: int | None, baseline: str | None
+    snapshot: Snapshot, name: str, choices: Choices, *, any_baseline: bool = False
 ) -> ScoreView | None:
-    """Score all levels together; None if no evaluation has this name."""
+    """Score all levels together; None if no evaluation has this name.
+
+    With `any_baseline`, a named host that has no baseline for it is passed over, and not refused.
+    """
     if (results := results_of(snapshot, name)) is None:
         return None
-    levels = _levels(results)
+    levels = levels_of(results)
     if len(levels) > _MAX_LEVELS:
         raise invalid(f"{name} has more than {_MAX_LEVELS} levels. Score one at a time.", "name")
-    return _score(snapshot, name, results, levels, sample, baseline)
-
-
-def _levels(results: Results) -> list[Level]:
-    by_level: defaultdict[int, dict[Place, list[Result]]] = defaultdict(dict)
-    for result in results.counted:
-        if not result.run.facts.supersession:
-            by_level[result.place.level].setdefault(result.place, []).append(result)
-    levels = []
-    # An evaluation that has no result left keeps its first level, with every problem missing.
-    for number, places in sorted(by_level.items()) or [(results.first.place.level, {})]:
-        found = [result for same in places.values() for result in same] or [results.first]
-        stated = min(max(result.label("level_problems") for result in found), _MAX_PROBLEMS)
-        problems = max(stated, len({place.problem for place in places}), 1)
-        levels.append(Level(number, problems, dict(sorted(places.items()))))
-    return levels
+    found = _score(snapshot, name, results, levels, choices)
+    if not any_baseline:
+        choices.require_baseline_among(found.baselines)
+    return found
 
 
 def _score(
-    snapshot: Snapshot,
-    name: str,
-    results: Results,
-    levels: list[Level],
-    sample: int | None,
-    baseline: str | None,
+    snapshot: Snapshot, name: str, submitted: Results, levels: list[Level], choices: Choices
 ) -> ScoreView:
-    places = {place: found for level in levels for place, found in level.results.items()}
-    samples = sorted({place.sample for place in places}) or [0]
-    if sample is not None and sample not in samples:
+    samples = sorted({sample for level in levels for sample in level.samples}) or [0]
+    sample = samples[0] if choices.sample is None else choices.sample
+    if sample not in samples:
         known = listed(samples, _MAX_LISTED)
         raise invalid(f"{name} has the samples [{known}]. Name one of them.", "sample")
-    latest = [newest(found) for found in places.values()]
-    by_host = baselines_for(snapshot, [r.run for r in latest if r.needs_baseline])
-    host = _chosen_host(baseline, by_host, results.holder)
+    problems = [found for level in levels for found in level.results.values()]
+    scored = [found[sample] for found in problems if sample in found]
+    # Any timed sample stands for its problem, so that every sample has the same choice of hosts.
+    stand_ins = [entry for found in problems if (entry := _timed_import(found, sample))]
+    runs = runs_of(snapshot, [*scored, *stand_ins])
+    results = {entry.seq: Result(entry, runs[entry.seq]) for entry in {*scored, *stand_ins}}
+    over = _reference(results.values(), choices)
+    by_host = baselines_for(snapshot, [r.run for r in results.values() if r.needs_baseline], over)
+    host = _chosen_host(snapshot, choices.baseline, by_host, submitted.holder)
     times = by_host[host].by_result if host else {}
-    kernels = [KernelView(r, times.get(r.run.seq), len(places[r.place])) for r in latest]
-    scored = samples[0] if sample is None else sample
-    return ScoreView(name, results, levels, scored, kernels, host, by_host)
+    references = runs_of(snapshot, (times[entry.seq] for entry in scored if entry.seq in times))
+    repeated = {seq for level in levels for seq in level.repeated}
+    kernels = [
+        KernelView(
+            results[entry.seq],
+            over,
+            references[times[entry.seq].seq] if entry.seq in times else None,
+            repeated=entry.seq in repeated,
+        )
+        for entry in scored
+    ]
+    return ScoreView(name, submitted, levels, choices, sample, kernels, over, host, by_host)
 
 
-def _chosen_host(named: str | None, by_host: dict[str, Baseline], holder: str | None) -> str | None:
+def _timed_import(samples: dict[int, Entry], preferred: int) -> Entry | None:
+    candidates = (samples.get(preferred), *samples.values())
+    return next((entry for entry in candidates if entry and entry.timed and not entry.ours), None)
+
+
+def _reference(results: Collection[Result], choices: Choices) -> Reference:
+    """What was asked for, unless we timed all the kernels ourselves against the other."""
+    asked = Reference.COMPILED if choices.compiled else Reference.EAGER
+    timed = [result for result in results if result.entry.timed] or results
+    possible = {result.reference if result.entry.ours else asked for result in timed}
+    return possible.pop() if len(possible) == 1 else asked
+
+
+def _chosen_host(
+    snapshot: Snapshot, named: str | None, by_host: dict[str, Baseline], holder: str | None
+) -> str | None:
     """The baseline host: the one named, or the only one. Other contributors' hosts come last."""
     hosts = {host: base.by_result.values() for host, base in by_host.items() if base.by_result}
-    if named is not None and named not in hosts:
-        known = f"Choose from: {listed(list(hosts), _MAX_LISTED)}." if hosts else "No host has one."
-        raise invalid(f"{named!r} has no baseline for these problems and GPU. {known}", "baseline")
-    known_hosts = [h for h, eager in hosts.items() if any(counts_for(holder, e) for e in eager)]
-    choices = known_hosts or list(hosts)
-    return named or (choices[0] if len(choices) == 1 else None)
+    if named in hosts:
+        return named
+    known = [
+        host
+        for host, entries in hosts.items()
+        if any(counts_for(snapshot, holder, entry.ingested_by) for entry in entries)
+    ]
+    choices = known or list(hosts)
+    return choices[0] if len(choices) == 1 else None

@@ -1,0 +1,33 @@
+"""The table of problems, with a column for each of some evaluations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kledger.views.scores.kernels import KernelView
+from kledger.views.scores.levels import MAX_PROBLEMS, Level
+
+
+@dataclass(frozen=True)
+class ProblemRow:
+    """One problem, with each evaluation's result or None."""
+
+    level: int
+    problem: int
+    results: list[KernelView | None]
+
+    @property
+    def title(self) -> str | None:
+        """The problem's title, as the first result that names its problem has it."""
+        named = (kernel.run.operation for kernel in self.results if kernel)
+        return next((operation.title or operation.name for operation in named if operation), None)
+
+
+def rows_of(columns: Sequence[list[KernelView]], scopes: Sequence[list[Level]]) -> list[ProblemRow]:
+    """A row for each problem that has a result, or whose number is known."""
+    by_place = [{kernel.place: kernel for kernel in column} for column in columns]
+    places = {place for column in by_place for place in column}
+    for levels in zip(*scopes, strict=True):
+        # A submitter states the number of problems, so it must not decide the table's length.
+        if all(level.numbers for level in levels) and len(places) < MAX_PROBLEMS:
+            places.update((levels[0].number, number) for number in levels[0].numbers)
+    return [ProblemRow(*at, [column.get(at) for column in by_place]) for at in sorted(places)]
