@@ -66,7 +66,7 @@ def test_what_reruns_refute_wins_nothing(ledger, operator, tmp_path, capsys):
     (pair,) = found["pairs"]
     contests = [tally(pair[name]) for name in ("correctness", "correctnessWhereBothRan", "speed")]
     assert contests == [(1, 0, 3), (1, 0, 2), (1, 0, 0)]
-    assert "bob has 1 problem claimed as correct but found wrong" in str(found["notes"])
+    assert "since a check found them wrong: 1 problem." in str(found["notes"])
 
     print_markdown(found, "https://ledger.example")
     link = f"(<https://ledger.example/runs/{operator.run('ann-1-1-0').id}>)"
@@ -150,7 +150,6 @@ def test_evaluations_meet_on_the_levels_and_problems_that_they_share(operator):
     assert [(board["levels"], board["problems"], ranks(board)) for board in boards] == [
         ([2], 4, [(1, "model"), (1, "two")]),
         ([1, 2], 8, [(1, "model")]),
-        ([1], 4, [(1, "model")]),
         ([1], 8, [(1, "wide")]),
     ]
     last = operator.query(BOARDS, {"first": 1, "skip": 2})["leaderboards"]

@@ -176,7 +176,7 @@ def test_two_real_evaluations_compare_as_their_files_read(client, problems, caps
         assert counts == [len(among & a - b), len(among & b - a), len(among - (a ^ b))]
     print_comparison(found)
     printed = capsys.readouterr().out
-    assert "(p = 0.029), but only because missing results count as failures" in printed
+    assert "(p = 0.029), but only if missing results count as failures" in printed
     assert "Speed is not compared, since they differ in GPU" in printed
 
 

@@ -177,6 +177,7 @@ def every_page(site):
     return [
         *("/", "/runs", "/search?q=layrnorm", "/problems", "/queue", "/events", "/scores"),
         *("/scores/model", "/graphql", "/schema", "/schema/Run", "/sign-in", "/problems/Row Sum"),
+        "/scores?evaluation=model",
         *("/problems?q=row+sum&empty=true", "/issues", f"{site.path('marked')}/source"),
         *map(site.path, (LAYERNORM, "failed", "marked", result["result"]["id"])),
         f"{site.path(GRU)}?asOf={run['position'] - 1}",

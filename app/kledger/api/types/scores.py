@@ -147,7 +147,9 @@ class EvaluationPair:
         "The same on the problems where both have a result; null if that changes nothing."
     )
     speed: Contest | None = about("Who is clearly faster; null unless timed on equal terms.")
-    differences: list[str] = about("Why their speed-ups are not on equal terms; empty if they are.")
+    differences: list[str] = about(
+        "The terms that their speed-ups differ in; empty if those are equal."
+    )
     summary: list[str] = about("What the contests show, in sentences.")
 
 

@@ -8,7 +8,7 @@ from itertools import combinations
 from kledger.views.scores.evaluations import evaluation_names
 from kledger.views.scores.kernels import KernelView
 from kledger.views.scores.rows import ProblemRow, rows_of
-from kledger.views.scores.terms import differences
+from kledger.views.scores.terms import Terms
 from kledger.views.scores.view import Choices, ScoreView, evaluation
 from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import Refusal, invalid, not_found
@@ -44,14 +44,16 @@ class Pair:
         """What the contests show, in sentences."""
         whole, both = self.correctness, self.correctness_where_both_ran
         unbacked = both and whole.significant and not (both.significant and both.lead == whole.lead)
-        but = ", but only because missing results count as failures" if unbacked else ""
+        but = ", but only if missing results count as failures" if unbacked else ""
         said = [self._told("Correct", whole, but)]
         if both:
             said.append(self._told("Correct, where both have a result", both))
         if self.speed:
             said.append(self._told("Faster, where both have a speed-up", self.speed))
         elif self.differences:
-            said.append(f"Speed is not compared, since {', and '.join(self.differences)}.")
+            said.append(
+                f"Speed is not compared, since they differ in {' and in '.join(self.differences)}."
+            )
         else:
             said.append("Speed is not compared, since no problem has a speed-up from both.")
         return said
@@ -89,13 +91,17 @@ class ComparisonView:
         }
         self.problems = sum(sizes.values())
         self._scores = [score.over_levels(sizes) for score in scores]
+        self._terms = {score.name: Terms(score) for score in self._scores}
+
+    def _differences(self, first: ScoreView, second: ScoreView) -> list[str]:
+        return self._terms[first.name].differences(self._terms[second.name])
 
     @lazy
     def _groups(self) -> list[list[ScoreView]]:
         """The evaluations in groups, in each of which every two are on equal terms."""
         groups: list[list[ScoreView]] = []
         for score in self._scores:
-            equal = (g for g in groups if not any(differences(score, other) for other in g))
+            equal = (g for g in groups if not any(self._differences(score, other) for other in g))
             if group := next(equal, None):
                 group.append(score)
             else:
@@ -163,7 +169,7 @@ class ComparisonView:
             _solves(ours.get(p)) - _solves(theirs.get(p)) for p in ours.keys() | theirs.keys()
         )
         shared = contest((_solves(a) - _solves(b) for a, b in both), len(both))
-        unequal = differences(first, second)
+        unequal = self._differences(first, second)
         raced = [faster(a.bounds, b.bounds) for a, b in both if a.bounds and b.bounds]
         return Pair(
             first.name,
@@ -204,17 +210,17 @@ class ComparisonView:
             )
         for score in (contender.score for contender in self.contenders):
             counts = {
-                "without a result, counted as failures": score.problems - len(score.results),
-                "claimed as correct but found wrong, counted as failures": sum(
+                "failures for lack of a result": score.problems - len(score.results),
+                "failures, though claimed as correct, since a check found them wrong": sum(
                     not kernel.unrefuted.correct for kernel in score.kernels
                 ),
-                "with a speed-up that is refuted or on a weak problem, counted as not faster": sum(
+                "not faster, since the time is refuted or the problem weak": sum(
                     bool(k.speedup and k.unrefuted.correct and not k.bounds) for k in score.kernels
                 ),
             }
             for what, count in counts.items():
                 if count:
-                    yield f"{score.name} has {counted(count, 'problem')} {what}."
+                    yield f"In {score.name}, counted as {what}: {counted(count, 'problem')}."
 
 
 def _solves(kernel: KernelView | None) -> int:
@@ -285,6 +291,8 @@ def leaderboards(snapshot: Snapshot, first: int, skip: int, compiled: bool) -> L
         sizes = tuple((level.number, level.problems) for level in score.scope)
         for scope in {sizes, *((size,) for size in sizes)}:
             alike[scope].append(score)
-    order = sorted(alike, key=lambda scope: (-len(alike[scope]), -len(scope), scope))
+    # An evaluation that is alone on one of its several levels needs no board for that level.
+    needed = (scope for scope, on in alike.items() if on[1:] or len(on[0].scope) == len(scope))
+    order = sorted(needed, key=lambda scope: (-len(alike[scope]), -len(scope), scope))
     boards = [ComparisonView(alike[scope], [number for number, _ in scope]) for scope in order]
     return Leaderboards(boards, unscored, len(names))

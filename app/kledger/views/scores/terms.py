@@ -1,5 +1,6 @@
 """Whether two evaluations' speed-ups were measured on equal terms."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from kledger.views.scores.kernels import KernelView
@@ -28,22 +29,25 @@ _OF_PROBLEMS: dict[str, Callable[[KernelView], object]] = {
 }
 
 
-def differences(first: ScoreView, second: ScoreView) -> list[str]:
-    """Why their speed-ups do not compare, as clauses; empty if they do."""
-    if not (first.timed and second.timed):
-        return []
-    found = [
-        f"they differ in {what} ({of(first)}; {of(second)})"
-        for what, of in _OF_EVALUATIONS.items()
-        if of(first) != of(second)
-    ]
-    if found:
-        return found
-    theirs = {kernel.place: kernel for kernel in second.timed}
-    both = [(kernel, theirs[kernel.place]) for kernel in first.timed if kernel.place in theirs]
-    counts = {what: sum(of(a) != of(b) for a, b in both) for what, of in _OF_PROBLEMS.items()}
-    return [
-        f"they differ in {what} on {counted(count, 'problem')}"
-        for what, count in counts.items()
-        if count
-    ]
+class Terms:
+    """The terms on which an evaluation's kernels were timed."""
+
+    def __init__(self, score: ScoreView) -> None:
+        self._overall = [of(score) for of in _OF_EVALUATIONS.values()]
+        self._by_place = {k.place: [of(k) for of in _OF_PROBLEMS.values()] for k in score.timed}
+
+    def differences(self, other: "Terms") -> list[str]:
+        """What the two differ in, so that their speed-ups do not compare; empty if they do."""
+        if not (self._by_place and other._by_place):
+            return []
+        if self._overall != other._overall:
+            overall = zip(_OF_EVALUATIONS, self._overall, other._overall, strict=True)
+            return [f"{what} ({ours}; {theirs})" for what, ours, theirs in overall if ours != theirs]
+        counts = Counter(
+            what
+            for place, terms in self._by_place.items()
+            if other._by_place.get(place, terms) != terms
+            for what, ours, theirs in zip(_OF_PROBLEMS, terms, other._by_place[place], strict=True)
+            if ours != theirs
+        )
+        return [f"{what} on {counted(count, 'problem')}" for what, count in counts.items()]

@@ -222,7 +222,7 @@ class ScoreView:
         if self.choices.compiled and self.over is Reference.EAGER:
             before.append(
                 "Its kernels were timed only against PyTorch eager. To time them against "
-                "torch.compile, evaluate them again with `--compile`."
+                "torch.compile, run `kledger evaluate FOLDER --compile`"
             )
         for level in self.scope:
             count, numbers = level.missing(self.sample)

@@ -27,7 +27,7 @@ def listing(request: PageRequest) -> Response:
         return _comparison(request, names)
     skip, first = request.number("after") or 0, request.page_size(50)
     found = request.query(
-        "Leaderboards", first=first, skip=skip, compile=_compiled(request), asOf=request.as_of
+        "ScoreBoards", first=first, skip=skip, compile=_compiled(request), asOf=request.as_of
     )["leaderboards"]
     after = skip + first if skip + first < found["totalCount"] else None
     return render(request, "scores.html", **found, after=after)
@@ -35,7 +35,7 @@ def listing(request: PageRequest) -> Response:
 
 def _comparison(request: PageRequest, names: list[str]) -> Response:
     found = request.query(
-        "EvaluationComparison", names=names, level=request.number("level"), **_choices(request)
+        "ScoreComparison", names=names, level=request.number("level"), **_choices(request)
     )["compareEvaluations"]
     scores = [contender["score"] for contender in found["contenders"]]
     rows = found["rows"]
