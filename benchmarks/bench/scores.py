@@ -3,12 +3,13 @@
 import json
 import random
 import statistics
+import subprocess
 import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench.processes import connection_to, get_page, timed_import
+from benchmarks.bench.processes import connection_to, get_page
 from kledger import Client
 from kledger.cli.read.score import find_score
 from tests.app.importers.checkouts import module, timing
@@ -31,7 +32,7 @@ def _write_checkout(folder: Path) -> None:
     write(folder / "results/timing/lab/baseline_time_torch.json", json.dumps(baseline))
     for name, samples in _SAMPLES.items():
         for level, problems in _LEVELS.items():
-            run = folder / f"level{level}" / name
+            run = folder / "runs" / f"level{level}" / name
             write(run / "generation_config.yaml", f"level: {level}\n")
             results = {
                 number: [_result(chance, sample) for sample in range(samples)]
@@ -48,9 +49,17 @@ def _result(chance: random.Random, sample: int) -> dict[str, object]:
     return stated | timed | {"metadata": {"hardware": stats["hardware"]}}
 
 
+def _fill(db: str, checkout: Path) -> None:
+    _write_checkout(checkout)
+    imports: list[list[str | Path]] = [[checkout / "results"]]
+    imports += ([run, "--name", run.name] for run in sorted(checkout.glob("runs/*/*")))
+    for given in imports:
+        command = [*COMMAND, "import", *given, "--problems", checkout / "KernelBench", "--db", db]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
 def measure(db: str, folder: Path, rounds: int) -> None:
-    _write_checkout(folder / "scores")
-    runs = timed_import(folder / "scores", db).runs
+    _fill(db, folder / "scores")
     with (
         served(db, env={"KLEDGER_RESPONSE_CACHE_BYTES": 0}, program=COMMAND) as server,
         Client(url=server.url) as client,
@@ -60,7 +69,7 @@ def measure(db: str, folder: Path, rounds: int) -> None:
         assert (found["problems"], len(found["samples"]), found["baseline"]) == (250, 100, "lab")
         pages = ("/scores/large", "/scores", "/scores?evaluation=large&evaluation=small")
         cases = {"The query of `kledger score`": partial(find_score, client, "large")}
-        print(f"250 problems × 100 samples among {runs:,} runs, never cached; target 300 ms:")
+        print("The score of 250 problems × 100 samples, never cached; target 300 ms:")
         for title, case in (cases | {p: partial(get_page, connection, p) for p in pages}).items():
             taken = []
             for _ in range(rounds + 1):

@@ -6,7 +6,7 @@ import pytest
 
 from kledger.cli.read.score import find_score
 from kledger.cli.read.score_comparison import find_comparison, print_markdown, write_report
-from kledger_domain.evidence.scores import COMPILED_REFERENCE
+from kledger_domain.verification.kinds.module import COMPILED
 from tests.app.test_evaluations import WRONG, add, eager, fast, paired, result, score, stated
 from tests.asking import position, refused
 from tests.claims import MS, PCIE, module
@@ -14,7 +14,7 @@ from tests.commands import kledger
 from tests.databases import sqlite_only
 from tests.runners import Runner, missed
 
-COMPILED = {COMPILED_REFERENCE: 1}
+OVER_COMPILED = {"details": {"baseline": COMPILED}}
 BOARDS = """query($first: Int, $skip: Int) { leaderboards(first: $first, skip: $skip) {
   totalCount boards { levels problems contenders { rank score { name } } }
 } }"""
@@ -87,7 +87,7 @@ def test_speedups_compare_only_on_equal_terms(operator):
     rivals = {
         "same": ("", paired(1, 1.5, of="same")),
         "gpu": ("GPU (", paired(1, 4, of="gpu", hardware=PCIE)),
-        "compiled": ("torch.compile timed", paired(1, 4, of="compiled", labels=COMPILED)),
+        "compiled": ("torch.compile timed", paired(1, 4, of="compiled", check=OVER_COMPILED)),
         "imported": ("timed on lab", result(1, 1, of="imported")),
         "paper": ("as the publisher states", stated(1, 4, of="paper")),
         "module": ("reference module on 1", paired(1, 4, of="module", source=module("return x"))),
@@ -120,7 +120,7 @@ def test_noise_and_an_unhealthy_device_win_no_problem(operator):
 
 @sqlite_only
 def test_a_score_never_mixes_speedups_over_eager_and_over_torch_compile(operator):
-    add(operator, paired(1, 3, labels=COMPILED))
+    add(operator, paired(1, 3, check=OVER_COMPILED))
     assert score(operator)["terms"] == "torch.compile timed with each kernel"
     add(operator, paired(2, 8), paired(1, 8, of="eager"))
     for compiled, over, mean in ((False, "PyTorch eager", 8), (True, "torch.compile", 3)):

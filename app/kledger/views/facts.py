@@ -40,6 +40,8 @@ class RunFacts:
     samples_agree: bool = False
     paired: Speedup | None = None
     """The speed-up over a reference that was timed interleaved with it, from its raw samples."""
+    paired_with: str | None = None
+    """The interface of that reference, where it was not eager PyTorch."""
     no_speedup: str | None = None
     """Why samples that were interleaved with a reference give no speed-up, as a clause."""
     unhealthy: bool = False

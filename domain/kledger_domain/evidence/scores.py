@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 
 from kledger_domain.manifests import BenchmarkRun, ExecutionEnvironment
-from kledger_domain.verification.kinds.module import EAGER, compile_interface
+from kledger_domain.verification.kinds.module import COMPILED, EAGER
 
 THRESHOLDS = (0, 1, 2)
 _CURVE = (0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.4, 1.5, 1.75, 2, 2.5)
@@ -21,9 +21,7 @@ KERNELBENCH_RESULTS, OWN_RESULTS, CUDA_L1_RESULTS = (
     "cuda-l1",
 )
 """The `sourceNative.source` values that mark a run as an evaluation's result."""
-COMPILED_REFERENCE = "reference_compiled"
-"""The key of `sourceNative.metrics` that is 1 if a result was timed against `torch.compile`."""
-BASELINE_INTERFACES = (EAGER, compile_interface("inductor"))
+BASELINE_INTERFACES = (EAGER, COMPILED)
 """The ways of running a reference whose times can be a baseline."""
 
 

@@ -236,6 +236,7 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
         facts.sample_findings = findings_in(own) if own else []
         if own:
             facts.passed_check = own.check.outcome == "passed"
+            facts.paired_with = own.details.baseline
             facts.own_share = own.details.own_share
         if own and facts.samples_agree:
             facts.paired, facts.unhealthy = speedup_in(own), bool(own.unhealthy)

@@ -13,7 +13,7 @@ from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, runs
 from kledger_domain.aggregates.principal import LOCAL, Role
 from kledger_domain.evidence.names import Use, holder_of
-from kledger_domain.evidence.scores import COMPILED_REFERENCE, Reference
+from kledger_domain.evidence.scores import Reference
 from kledger_domain.verification.hardware import card_name
 
 _NAMES = (
@@ -50,8 +50,7 @@ class Result:
         self._speedup = (figure.speedup if figure else None) or (paired.speedup if paired else None)
         self.needs_baseline = entry.timed and not entry.ours and self._speedup is None
         """Whether its speed-up is a baseline's time over its own. That of ours never is."""
-        compiled = self._metrics.get(COMPILED_REFERENCE)
-        self.reference = Reference.COMPILED if compiled else Reference.EAGER
+        self.reference = Reference.COMPILED if run.facts.paired_with else Reference.EAGER
         """What a speed-up that it states or measured is over."""
 
     def own_speedup(self, over: Reference) -> float | None:

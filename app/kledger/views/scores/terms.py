@@ -23,6 +23,7 @@ _OF_EVALUATIONS: dict[str, Callable[[ScoreView], str]] = {
 _OF_PROBLEMS: dict[str, Callable[[KernelView], object]] = {
     "GPU": lambda k: k.run.card,
     "reference module": lambda k: k.run.problem,
+    "mode of torch.compile": lambda k: k.run.facts.paired_with,
     "precision": lambda k: k.run.dtypes,
     "timer, mode or TF32 setting": lambda k: k.result.entry.ours and k.run.protocol_digest,
     "PyTorch version or thread count": lambda k: k.result.entry.ours and _software(k),
@@ -42,7 +43,9 @@ class Terms:
             return []
         if self._overall != other._overall:
             overall = zip(_OF_EVALUATIONS, self._overall, other._overall, strict=True)
-            return [f"{what} ({ours}; {theirs})" for what, ours, theirs in overall if ours != theirs]
+            return [
+                f"{what} ({ours}; {theirs})" for what, ours, theirs in overall if ours != theirs
+            ]
         counts = Counter(
             what
             for place, terms in self._by_place.items()

@@ -319,7 +319,7 @@ def _timed_import(samples: dict[int, Entry], preferred: int) -> Entry | None:
 def _reference(results: Collection[Result], choices: Choices) -> Reference:
     """What was asked for, unless we timed all the kernels ourselves against the other."""
     asked = Reference.COMPILED if choices.compiled else Reference.EAGER
-    timed = [result for result in results if result.entry.timed] or results
+    timed = (result for result in results if result.entry.timed)
     possible = {result.reference if result.entry.ours else asked for result in timed}
     return possible.pop() if len(possible) == 1 else asked
 
