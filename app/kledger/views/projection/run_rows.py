@@ -37,6 +37,7 @@ from kledger_domain.manifests.fields import instant
 from kledger_domain.proofs.entries import to_micros
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.kinds.module import EAGER
+from kledger_domain.verification.protocols import stated_pass
 from kledger_domain.verification.rules.common import is_ours
 from kledger_domain.verification.samples import give_timing, own_samples, samples_in
 from kledger_domain.verification.verdicts import FAILED_CHECK, Finding
@@ -149,8 +150,9 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     problem_title = (operation or run).metadata
     tie_low, tie_high = tie_interval(run)
     interface = implementation.spec.callable.interface if implementation else None
-    eager, baseline = interface == EAGER, interface in BASELINE_INTERFACES
-    scored = baseline or evaluation_of(run) is not None
+    is_baseline = interface in BASELINE_INTERFACES and stated_pass(protocol) == "forward"
+    is_scored = is_baseline or evaluation_of(run) is not None
+    entry = stored_entry(state.seq, run, facts, assessment, observed) if is_scored else None
     traits = traits_of(
         {
             HARDWARE: [hardware.label],
@@ -174,7 +176,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "fresh": max(min(observed, facts.ingested_at), assessment.last_confirmed or -(2**62)),
         "ranked": not facts.unranked,
         "contradicted": assessment.contradicted,
-        "eager": eager,
+        "eager": interface == EAGER,
         "sort_ns": sort_key(run),
         "value": primary.value if primary else None,
         "tie_low": tie_low,
@@ -187,10 +189,8 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "finding_codes": " ".join(codes),
         "metric": metric_key(run),
         "evaluation": evaluation_of(run),
-        "baseline_host": host_of(run, parts.environment) if baseline else None,
-        "score_entry": stored_entry(state.seq, run, facts, assessment, observed)
-        if scored
-        else None,
+        "baseline_host": host_of(run, parts.environment) if is_baseline else None,
+        "score_entry": entry,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
         "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
