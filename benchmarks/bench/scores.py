@@ -69,13 +69,14 @@ def measure(db: str, folder: Path, rounds: int) -> None:
         assert (found["problems"], len(found["samples"]), found["baseline"]) == (250, 100, "lab")
         pages = ("/scores/large", "/scores", "/scores?evaluation=large&evaluation=small")
         cases = {"The query of `kledger score`": partial(find_score, client, "large")}
-        print("The score of 250 problems × 100 samples, never cached; target 300 ms:")
+        print("The score of 250 problems × 100 samples, with no answer cached; target 300 ms:")
         for title, case in (cases | {p: partial(get_page, connection, p) for p in pages}).items():
             taken = []
             for _ in range(rounds + 1):
                 began = time.perf_counter()
                 case()
                 taken.append((time.perf_counter() - began) * 1000)
-            # The first load compiles the query and the templates.
-            del taken[0]
-            print(f"{title}: {statistics.median(taken):.0f} ms ({min(taken):.0f}-{max(taken):.0f})")
+            # The first load compiles the query, and the very first reads every sample.
+            first = taken.pop(0)
+            usual = f"{statistics.median(taken):.0f} ms ({min(taken):.0f}-{max(taken):.0f})"
+            print(f"{title}: {usual}, and {first:.0f} ms at first")

@@ -319,6 +319,14 @@ def test_another_contributor_cannot_change_an_evaluation(operator, ann, bob):
     assert score(operator)["claimed"]["correct"] == 2 / 4
 
 
+def test_a_runners_results_stop_counting_once_it_is_distrusted(ledger, operator, ann):
+    add(ann, result(1))
+    add(client_on(ledger, new_token(operator, "lab", "RUNNER")), result(2))
+    assert score(operator)["claimed"]["correct"] == 2 / 4
+    change(operator, "revokePrincipal", name="lab", reason="A bad host.", distrusted=True)
+    assert score(operator)["claimed"]["correct"] == 1 / 4
+
+
 def test_another_contributor_can_neither_replace_nor_extend_a_hosts_baseline(operator, ann, bob):
     add(ann, eager(4))
     add(operator, result(1), result(2))

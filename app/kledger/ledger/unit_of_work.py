@@ -17,6 +17,7 @@ from kledger.store.keys import Signer
 from kledger.store.mapper import EventMapper, Recorded
 from kledger.store.recorder import Recorder
 from kledger.views import projection, tables
+from kledger.views.memo import Memo
 from kledger.views.snapshot import Snapshot
 from kledger.views.standings import StandingsCache
 from kledger.views.usage import bytes_added_after
@@ -114,6 +115,7 @@ class Ledger:
         self.settings = settings
         self.signer = Signer(database, settings.signing_key)
         self._standings = StandingsCache()
+        self._memo = Memo()
 
     @classmethod
     def open(
@@ -148,7 +150,14 @@ class Ledger:
         site = (self.settings.public_url or site or DEFAULT_SITE).rstrip("/")
         position, now = head.position, self.database.now()
         return Snapshot(
-            self.database, position, now, self.settings, site, self._standings, head.rebuilds
+            self.database,
+            position,
+            now,
+            self.settings,
+            site,
+            self._standings,
+            head.rebuilds,
+            memo=self._memo,
         )
 
     @contextmanager

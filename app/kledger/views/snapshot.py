@@ -11,6 +11,7 @@ from sqlalchemy import Executable
 from kledger.settings import Settings
 from kledger.store import log
 from kledger.store.database import AnyRow, Reader
+from kledger.views.memo import Memo
 from kledger.views.standings import Standings, StandingsCache
 from kledger_domain.errors import invalid
 from kledger_domain.proofs.entries import to_micros
@@ -63,6 +64,8 @@ class Snapshot:
     """How many times the views had been rebuilt."""
     live: bool = True
     """False for a snapshot of the past."""
+    memo: Memo = field(default_factory=Memo)
+    """As with `standings`, a write's snapshot gets its own."""
 
     def __post_init__(self) -> None:
         self.usage = ReadUsage()

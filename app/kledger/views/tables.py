@@ -171,13 +171,18 @@ _partial("kl_view_runs_contradicted", CONTRADICTED, runs.c.observed, runs.c.seq)
 _partial(
     "kl_view_runs_authors", runs.c.author_traits.is_not(None), runs.c.author_traits, runs.c.observed
 )
-# A score reads all of an evaluation's entries from this index alone.
+# A score reads all of an evaluation's entries, and whether they changed, from this index alone.
 _partial(
     "kl_view_runs_evaluation",
     runs.c.evaluation.is_not(None),
-    *(runs.c[name] for name in ("evaluation", "seq", "since", "until", "score_entry")),
+    *(runs.c[name] for name in ("evaluation", "since", "until", "score_entry")),
 )
 _partial("kl_view_runs_host", runs.c.baseline_host.is_not(None), runs.c.baseline_host)
+_partial(
+    "kl_view_runs_baselines",
+    runs.c.baseline_host.is_not(None),
+    *(runs.c[name] for name in ("problem", "eager", "since", "until")),
+)
 
 # The members of each set of traits.
 traits = Table(

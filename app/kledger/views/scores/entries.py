@@ -5,6 +5,7 @@ An evaluation may have 100 samples of each problem. Only the sample being scored
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -51,6 +52,11 @@ class Entry(NamedTuple):
     """Whether it passed, with no figure that cannot be a measurement."""
     merit: int
 
+    @property
+    def age_order(self) -> tuple[int, int]:
+        """The key that sorts runs by when they were measured."""
+        return self.measured_at, self.seq
+
 
 def stored_entry(
     seq: int, run: BenchmarkRun, facts: RunFacts, assessment: Assessment, observed: int
@@ -90,7 +96,7 @@ def stored_entry(
 
 def entries_in(stored: Iterable[bytes]) -> list[Entry]:
     """Parse many rows' `score_entry` columns at once."""
-    return list(map(Entry._make, orjson.loads(b"[%b]" % b",".join(stored))))
+    return list(map(partial(tuple.__new__, Entry), orjson.loads(b"[%b]" % b",".join(stored))))
 
 
 def _label(metrics: Mapping[str, float], name: str) -> int:

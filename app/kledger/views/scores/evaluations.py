@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, select
 from kledger.views.principals import find_principal
 from kledger.views.runs.view import RUNS, RunView
 from kledger.views.scores.entries import Entry, entries_in
+from kledger.views.scores.levels import Level, levels_of
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import among, at_position, runs
 from kledger_domain.aggregates.principal import LOCAL, Role
@@ -22,9 +23,16 @@ _NAMES = (
     .distinct()
     .order_by(runs.c.evaluation)
 )
-_ENTRIES = select(runs.c.score_entry).where(at_position(runs)).order_by(runs.c.seq)
+_ENTRIES = select(runs.c.score_entry).where(at_position(runs))
 _RESULTS = _ENTRIES.where(runs.c.evaluation == bindparam("name"))
-_OF_HOST = _ENTRIES.where(runs.c.baseline_host == bindparam("host"))
+# Every change to a run begins a new row.
+_LAST_CHANGE = (
+    select(runs.c.since)
+    .where(runs.c.evaluation == bindparam("name"), runs.c.since <= bindparam("position"))
+    .order_by(runs.c.since.desc())
+    .limit(1)
+)
+_OF_HOST = _ENTRIES.where(runs.c.baseline_host == bindparam("host")).order_by(runs.c.seq)
 _BASELINES = select(
     runs.c.score_entry, runs.c.baseline_host, runs.c.problem, runs.c.hardware, runs.c.dtypes
 ).where(
@@ -75,11 +83,30 @@ class LeftOut:
 class Results:
     """The results under one evaluation's name."""
 
-    first: Entry
     holder: str | None
-    counted: list[Entry]
-    """The unretracted results by the name's owner, maintainers and runners, in log order."""
+    levels: list[Level]
+    """The unretracted results by the name's owner, maintainers and runners."""
     left_out: list[LeftOut]
+
+
+class _Stored:
+    """All the runs under an evaluation's name, which a process keeps until one of them changes."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self._first, self.holder = entries[0], _holder(entries)
+        self._standing = [entry for entry in entries if entry.retracted_at is None]
+        self.submitted = Counter([entry.ingested_by for entry in self._standing])
+        self._levels: dict[frozenset[str], list[Level]] = {}
+
+    def __len__(self) -> int:
+        return len(self._standing)
+
+    def levels_without(self, others: frozenset[str]) -> list[Level]:
+        """Whose runs count can change while the runs do not, as when a runner is distrusted."""
+        if others not in self._levels:
+            counted = [entry for entry in self._standing if entry.ingested_by not in others]
+            self._levels[others] = levels_of(counted, self._first)
+        return self._levels[others]
 
 
 @dataclass(frozen=True)
@@ -98,23 +125,21 @@ def evaluation_names(snapshot: Snapshot) -> list[str]:
 
 def results_of(snapshot: Snapshot, name: str) -> Results | None:
     """Load an evaluation's results; None if no run has this name."""
-    found = entries_in(row[0] for row in snapshot.rows(_RESULTS, name=name))
-    if not found:
+    if not (changed := snapshot.rows(_LAST_CHANGE, name=name)):
         return None
-    holder = _holder(found)
-    standing = [entry for entry in found if entry.retracted_at is None]
-    return Results(found[0], holder, *_sifted(snapshot, holder, standing, None))
+    stored = snapshot.memo.get(
+        (_Stored, snapshot.generation, name, changed[0].since),
+        lambda: _Stored(sorted(entries_in(row[0] for row in snapshot.rows(_RESULTS, name=name)))),
+    )
+    left_out = _left_out(snapshot, stored.holder, stored.submitted, None)
+    levels = stored.levels_without(frozenset(other.ingested_by for other in left_out))
+    return Results(stored.holder, levels, left_out)
 
 
 def runs_of(snapshot: Snapshot, entries: Iterable[Entry]) -> dict[int, RunView]:
     """Load the entries' runs in full, by `seq`."""
     rows = snapshot.rows_for(_BY_SEQ, {entry.seq for entry in entries})
     return {row.seq: RunView(snapshot, row) for row in rows}
-
-
-def newest(results: Sequence[Entry]) -> Entry:
-    """Choose among a kernel's results, in log order: the last imported, or the last evaluated."""
-    return max(results, key=_age_order) if all(entry.ours for entry in results) else results[-1]
 
 
 def baselines_for(
@@ -133,11 +158,18 @@ def baselines_for(
             by_host[row.baseline_host][entry] = seqs
     baselines = {}
     for host, found in sorted(by_host.items()):
-        holder = None
-        if not all(counts_for(snapshot, None, by) for by in {e.ingested_by for e in found}):
+        holder, submitted = None, Counter(entry.ingested_by for entry in found)
+        if not all(counts_for(snapshot, None, by) for by in submitted):
             holder = _holder(entries_in(row[0] for row in snapshot.rows(_OF_HOST, host=host)))
-        counted, left_out = _sifted(snapshot, holder, sorted(found, key=_age_order), host)
-        baselines[host] = Baseline({seq: e for e in counted for seq in found[e]}, left_out)
+        left_out = _left_out(snapshot, holder, submitted, host)
+        others = {other.ingested_by for other in left_out}
+        by_result = {
+            seq: entry
+            for entry in sorted(found, key=lambda entry: entry.age_order)
+            if entry.ingested_by not in others
+            for seq in found[entry]
+        }
+        baselines[host] = Baseline(by_result, left_out)
     return baselines
 
 
@@ -157,15 +189,8 @@ def _holder(entries: Sequence[Entry]) -> str | None:
     return holder_of(Use(entry.ingested_by, entry.seq, entry.retracted_at) for entry in entries)
 
 
-def _sifted(
-    snapshot: Snapshot, holder: str | None, found: list[Entry], host: str | None
-) -> tuple[list[Entry], list[LeftOut]]:
-    """The runs that count under a name, and whose are left out."""
-    submitted = Counter(entry.ingested_by for entry in found)
-    others = {by for by in submitted if not counts_for(snapshot, holder, by)}
-    counted = [entry for entry in found if entry.ingested_by not in others]
-    return counted, [LeftOut(by, submitted[by], host) for by in sorted(others)]
-
-
-def _age_order(entry: Entry) -> tuple[int, int]:
-    return entry.measured_at, entry.seq
+def _left_out(
+    snapshot: Snapshot, holder: str | None, submitted: Counter[str], host: str | None
+) -> list[LeftOut]:
+    others = (by for by in sorted(submitted) if not counts_for(snapshot, holder, by))
+    return [LeftOut(by, submitted[by], host) for by in others]

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from kledger.views.scores.entries import Entry, Merit
-from kledger.views.scores.evaluations import Results, newest
 from kledger.views.snapshot import lazy
 
 MAX_PROBLEMS = 10_000
@@ -50,14 +49,14 @@ class Level:
         ]
 
 
-def levels_of(results: Results) -> list[Level]:
-    """An evaluation's levels, in order."""
+def levels_of(counted: list[Entry], first: Entry) -> list[Level]:
+    """An evaluation's levels in order, from the results that count and the first that it had."""
     by_level = defaultdict(list)
-    for entry in results.counted:
+    for entry in counted:
         if not entry.superseded:
             by_level[entry.level].append(entry)
     # An evaluation that has no result left keeps its first level, with every problem missing.
-    empty = Level(results.first.level, _problems([results.first], 0), {})
+    empty = Level(first.level, _problems([first], 0), {})
     return [_level(number, found) for number, found in sorted(by_level.items())] or [empty]
 
 
@@ -68,11 +67,18 @@ def _level(number: int, entries: list[Entry]) -> Level:
         first = results[entry.problem].setdefault(entry.sample, entry)
         if first is not entry:
             rivals.setdefault(first, [first]).append(entry)
-    chosen = [newest(same) for same in rivals.values()]
+    chosen = [_newest(same) for same in rivals.values()]
     for entry in chosen:
         results[entry.problem][entry.sample] = entry
     repeated = {entry.seq for entry in chosen if not entry.ours}
     return Level(number, _problems(entries, len(results)), dict(sorted(results.items())), repeated)
+
+
+def _newest(results: list[Entry]) -> Entry:
+    """Choose among a kernel's results, in log order: the last imported, or the last evaluated."""
+    if all(entry.ours for entry in results):
+        return max(results, key=lambda entry: entry.age_order)
+    return results[-1]
 
 
 def _problems(entries: list[Entry], present: int) -> int:

@@ -25,7 +25,7 @@ _OF_PROBLEMS: dict[str, Callable[[KernelView], object]] = {
     "reference module": lambda k: k.run.problem,
     "mode of torch.compile": lambda k: k.run.facts.paired_with,
     "precision": lambda k: k.run.dtypes,
-    "timer, mode or TF32 setting": lambda k: k.result.entry.ours and k.run.protocol_digest,
+    "timer, pass, mode or TF32 setting": lambda k: k.result.entry.ours and k.run.protocol_digest,
     "PyTorch version or thread count": lambda k: k.result.entry.ours and _software(k),
 }
 

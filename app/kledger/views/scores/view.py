@@ -16,7 +16,7 @@ from kledger.views.scores.evaluations import (
     runs_of,
 )
 from kledger.views.scores.kernels import KernelView
-from kledger.views.scores.levels import Level, levels_of
+from kledger.views.scores.levels import Level
 from kledger.views.scores.notes import Caveat, caveats_on, notes_on_baseline, notes_on_others
 from kledger.views.scores.rows import ProblemRow, rows_of
 from kledger.views.snapshot import Snapshot, lazy
@@ -251,7 +251,7 @@ def score(snapshot: Snapshot, name: str, level: int | None, choices: Choices) ->
     """Score one level, by default the only one; None if no evaluation has this name."""
     if (results := results_of(snapshot, name)) is None:
         return None
-    levels = levels_of(results)
+    levels = results.levels
     chosen = [one for one in levels if level in (None, one.number)]
     if len(chosen) != 1:
         numbers = listed([one.number for one in levels], _MAX_LISTED)
@@ -270,7 +270,7 @@ def evaluation(
     """
     if (results := results_of(snapshot, name)) is None:
         return None
-    levels = levels_of(results)
+    levels = results.levels
     if len(levels) > _MAX_LEVELS:
         raise invalid(f"{name} has more than {_MAX_LEVELS} levels. Score one at a time.", "name")
     found = _score(snapshot, name, results, levels, choices)
