@@ -53,7 +53,6 @@ def main():
         max_completion_length=200,
         temperature=0.7,
         disable_dropout=True,
-        gradient_checkpointing=False,
         bf16=False,
         logging_steps=1,
         save_strategy="no",

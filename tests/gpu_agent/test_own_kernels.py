@@ -9,6 +9,7 @@ from kledger_agent.harness.checks.sanitizer import read_report
 from kledger_agent.harness.kernels.listing import origin_on_a_gpu
 from kledger_agent.measuring import MeasurementError
 from tests.gpu_agent.modules import candidate, measured, problem, written
+from tests.own_kernel import ADDS_ONE
 
 RELU = problem("return x.relu()")
 FOR_A_GPU = 'SOURCE = "__global__ void relu(float* x) {}"'
@@ -25,6 +26,18 @@ def test_wrong_fallback_is_not_held_against_a_gpu_kernel_in_another_file(tmp_pat
     kernel = written(tmp_path / "kernel.py", candidate("return -x", top="import fused"))
     with pytest.raises(MeasurementError, match=r"^not_checked: .*Only its fallback"):
         measured(RELU, kernel, timed=False)
+
+
+@pytest.mark.parametrize(
+    ("reference", "clamped"),
+    [("x.relu()", "x[n] < 0 ? 0 : x[n]"), ("x.clamp(max=2.9)", "x[n] > 2.9f ? 2.9f : x[n]")],
+)
+def test_kernel_that_changes_nothing_in_the_problems_own_inputs_is_still_its_own(
+    reference, clamped
+):
+    kernel = ADDS_ONE.replace("x[n] + 1", clamped).replace("torch.empty_like(x)", "x.clone()")
+    result = measured(problem(f"return {reference}"), kernel, timed=False)
+    assert result.status == "passed" and result.details.own_share > 0
 
 
 def test_comment_about_a_kernel_defines_none():

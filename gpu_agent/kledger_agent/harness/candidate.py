@@ -26,6 +26,7 @@ from kledger_agent.harness.sources.problem import SEED, reseed
 from kledger_agent.harness.tensors import dtype_named, select, without_hooks
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
+    OWN,
     Called,
     Chunk,
     Ended,
@@ -78,19 +79,21 @@ class CandidateWorker(Worker, CandidateSide):
         return lacks_gpu or bool(needs and self._swallowed.messages)
 
     def list_kernels(self, seed: int) -> KernelReport:
-        def prepare(seed: int) -> tuple[Callable[[], object], list[torch.Tensor]]:
-            call, given = self._whole_call(Inputs(seed))
+        def prepare(inputs: Inputs) -> tuple[Callable[[], object], list[torch.Tensor]]:
+            call, given = self._whole_call(inputs)
             return call, [*given, *weights_of(self._model).values()]
 
         self._forget_outputs()
         defined, where = self._definitions, self._device.where
         kernels, own_calls = kernels_of(
-            prepare(seed)[0], where, defined.code, self._problem.own_folders()
+            prepare(Inputs(seed))[0], where, defined.code, self._problem.own_folders()
         )
         used = any(kernel.origin == "own" for kernel in kernels) or defined.calls_unseen
         # A kernel that cannot bear the experiment gets the benefit of the doubt.
         with suppress(Exception):
-            used = used and own_result_is_used(partial(prepare, seed ^ 1), own_calls)
+            # A ReLU or a clamp in place may change nothing in the problem's own inputs.
+            varied = (Inputs(seed ^ 1, trial) for trial in (OWN, "signed", "large"))
+            used = used and any(own_result_is_used(partial(prepare, i), own_calls) for i in varied)
         return KernelReport(kernels, used, defined.kernel_needs, self._swallowed.messages)
 
     def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:

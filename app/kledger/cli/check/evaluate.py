@@ -117,7 +117,7 @@ def evaluate(
         if results:
             _write_results(results, evaluator.kernelbench_results())
         if evaluator.has_results():
-            print_score(client, name, as_json=common.as_json)
+            print_score(client, name, {"compile": compiled}, as_json=common.as_json)
     if found.faults or session.left_out:
         raise typer.Exit(1)
 
