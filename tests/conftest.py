@@ -31,11 +31,18 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
-    """No test reaches the ledger, settings or keys of whoever runs it."""
+    """No test reaches the ledger, settings, keys or builds of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("KLEDGER_")]:
             patch.delenv(name)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        if "PLAYWRIGHT_BROWSERS_PATH" not in os.environ:
+            caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+            patch.setenv("PLAYWRIGHT_BROWSERS_PATH", f"{caches}/ms-playwright")
+        # All of a session's workers share their builds.
+        base = tmp_path_factory.getbasetemp()
+        session = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("XDG_CACHE_HOME", str(session / "cache"))
         yield
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.bench import (
     abuse,
+    builds,
     checker,
     counts,
     gate,
@@ -24,7 +25,7 @@ from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
 _CATALOG_RUNS = 7857
-_USUAL = ["speed", "growth", "counts", "abuse", "checker"]
+_USUAL = ["speed", "growth", "counts", "abuse", "checker", "builds"]
 
 
 def main() -> None:
@@ -59,7 +60,7 @@ def main() -> None:
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kledger-bench-")))
-        os.environ["XDG_STATE_HOME"] = str(folder)
+        os.environ["XDG_STATE_HOME"] = os.environ["XDG_CACHE_HOME"] = str(folder)
         new_db: Callable[[], str] = (str(folder / f"{n}.db") for n in itertools.count()).__next__
         if given.database == "postgresql":
             new_db = stack.enter_context(postgres.cluster(durable=True)).new_database
@@ -74,6 +75,8 @@ def main() -> None:
             abuse.measure(new_db(), folder, given.seconds)
         if "checker" in parts:
             checker.measure(folder, given.rounds)
+        if "builds" in parts:
+            builds.measure(folder)
         if "outputs" in parts:
             outputs.measure(given.rounds)
         if "gate" in parts:

@@ -6,14 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 from textwrap import dedent
 
 import pytest
 from psutil import Process, process_iter
 
 from kledger_agent.harness.processes.descendants import descendants
-from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, measure
+from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile
 from kledger_agent.measuring.sides import sides_for
 from tests.commands import COMMAND, environment, kledger
 from tests.gpu_agent.modules import candidate, device, measured, problem, written
@@ -316,20 +315,3 @@ def test_nothing_that_a_candidate_does_reaches_the_reference_or_the_next_candida
     )
     assert not os.path.exists("/tmp/kledger-spoilt")
     assert measured(problem(UNSPOILT), candidate(UNSPOILT), timed=False).status == "passed"
-
-
-def test_extension_is_compiled_once_and_before_the_device_is_taken():
-    source = """
-    from torch.utils.cpp_extension import _get_build_directory
-    built = _get_build_directory("mine", False) + "/built"
-    if not os.path.exists(built):
-        assert "kledger_reference" not in sys.modules
-        open(built, "w").close()
-    """
-    job = Job(
-        *(
-            SourceFile(text.encode())
-            for text in (problem("return x + 1"), candidate("return x + 1", top=source))
-        )
-    )
-    assert measure(job, Host(device()), lock=threading.Lock()).status == "passed"

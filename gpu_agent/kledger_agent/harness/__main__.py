@@ -8,6 +8,7 @@ import sys
 from functools import cache
 from typing import Any
 
+from kledger_agent.harness.builds.delegating import delegate_builds
 from kledger_agent.harness.failures import describe
 from kledger_agent.harness.processes.forking import fork_on_request
 from kledger_agent.protocol.shared_memory import SharedMemory
@@ -18,6 +19,7 @@ def main() -> None:
     """Become a worker, and answer the parent's requests until it leaves."""
     channel, shared = fork_on_request(socket.socket(fileno=int(sys.argv[1])), _workers)
     faulthandler.enable()
+    delegate_builds(channel)
     worker = None
     while True:
         try:

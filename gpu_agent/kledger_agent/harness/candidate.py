@@ -14,13 +14,13 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.builds import ahead
 from kledger_agent.harness.checks.sanitizer import sanitize
 from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.kernels.definitions import Definitions, SwallowedErrors
 from kledger_agent.harness.kernels.influence import own_result_is_used
 from kledger_agent.harness.kernels.listing import kernels_of
-from kledger_agent.harness.loading import load_module
 from kledger_agent.harness.sources.problem import SEED, reseed
 from kledger_agent.harness.tensors import dtype_named, select, tensors_in, without_hooks
 from kledger_agent.harness.worker import Worker
@@ -43,8 +43,15 @@ class CandidateWorker(Worker, CandidateSide):
 
     _is_reference = _traces = False
 
-    def precompile(self, source: Source) -> None:
-        load_module("kledger_candidate", source)
+    def prepare_to_precompile(self, architecture: str | None, module: Source | None) -> None:
+        ahead.pretend_to_have(architecture)
+        self._reference_module = ahead.load_reference(module) if module else None
+
+    def precompile(self, source: Source, is_pack: bool, on_gpu: bool) -> None:
+        if is_pack:
+            ahead.build_pack(source, on_gpu)
+        else:
+            ahead.build_module(source, self._reference_module)
 
     def build_candidate(self, source: Source, change: WeightChange | None) -> bool:
         self._inputs = []

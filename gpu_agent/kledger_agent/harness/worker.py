@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.builds.running import run_recipe
 from kledger_agent.harness.checks.cases import Call, Case, TrialEnded, VariedRandomness
 from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import TamperWatch, set_tf32, tf32_state
@@ -33,6 +34,7 @@ from kledger_agent.harness.timing.batches import Batch, shared_arguments
 from kledger_agent.harness.timing.devices import cuda_count, open_device
 from kledger_agent.harness.timing.profiling import busy_ns, profiled
 from kledger_agent.harness.timing.waiting import noting_waits
+from kledger_agent.protocol.builds import Compiled, Recipe
 from kledger_agent.protocol.messages import (
     Axis,
     Called,
@@ -82,6 +84,9 @@ class Worker(EitherSide):
 
     def prepare(self) -> None:
         self._device.prepare()
+
+    def run_recipe(self, recipe: Recipe, links: dict[str, str]) -> Compiled:
+        return run_recipe(recipe, links)
 
     def load_problem(self, problem: ProblemSpec) -> Loaded:
         self._spec, self._conditions = problem, problem.conditions

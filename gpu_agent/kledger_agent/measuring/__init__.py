@@ -7,6 +7,7 @@ from kledger_agent.measuring.probing import Probe, cuda_devices, probe
 from kledger_agent.measuring.rerun import rerun_claim
 from kledger_agent.measuring.rounds import measure
 from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.measuring.sides import precompile
 
 __all__ = [
     "Host",
@@ -20,6 +21,7 @@ __all__ = [
     "builtin_path",
     "cuda_devices",
     "measure",
+    "precompile",
     "probe",
     "rerun_claim",
 ]

@@ -42,6 +42,11 @@ class MeasuringSettings(BaseModel, allow_inf_nan=False):
         description="The most that each side may keep on disk. "
         "Unset, 8 or half of what is free, whichever is less. 0: no limit.",
     )
+    build_cache_gb: NonNegativeFloat = Field(
+        default=10,
+        description="The most that compiled extensions may take in `$XDG_CACHE_HOME/kledger`. "
+        "The least recently used go first. 0: keep none.",
+    )
     max_processes: NonNegativeInt = Field(
         default=256, description="The most processes that each side may run at once. 0: no limit."
     )

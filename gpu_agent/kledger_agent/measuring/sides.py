@@ -1,11 +1,14 @@
 """Starting a job's two sides, the reference and the candidate, with their models built."""
 
+import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     MeasurementError,
@@ -58,6 +61,7 @@ class Sides:
         self.latest: Pair | None = None
         self.batch_calls: int | None = None
         """How many calls make a batch on a CPU. It is the same in every process of the job."""
+        self._written: dict[tuple[Role, str, str], Path] = {}
 
     def reference(self) -> Child:
         """Start a reference alone."""
@@ -140,16 +144,22 @@ class Sides:
 
     def precompile(self) -> None:
         """Build a candidate's C++ or CUDA extension without the GPU, which others may be using."""
-        if not (self.job.candidate and b"cpp_extension" in self.job.candidate.content):
+        job, architecture = self.job, self.processes.options.architecture
+        if not (job.candidate and _builds_an_extension(job)):
             return
         with blaming_the_host():
             (child,) = self.processes.start(["candidate"], with_gpu=False)
-        source = self._source(self.job.candidate, "candidate", child)
+        is_pack = job.kind != module.NAME
+        problem = None if is_pack else self._source(job.reference, "reference", child)
+        source = self._source(job.candidate, "candidate", child)
+        # Any other failure may be due to the hidden GPU, and will otherwise come again.
+        final = {"cancelled"}
         try:
-            child.ask("compile", CandidateSide.precompile, source)
+            child.ask("load", CandidateSide.prepare_to_precompile, architecture, problem)
+            final |= {"compile_error", "timeout"}
+            child.ask("compile", CandidateSide.precompile, source, is_pack, bool(architecture))
         except (MeasurementError, CandidateRejected) as error:
-            # Any other failure may be due to the hidden GPU, and will otherwise come again.
-            if error.status in ("compile_error", "timeout", "cancelled"):
+            if error.status in final:
                 raise
         finally:
             child.close()
@@ -164,9 +174,12 @@ class Sides:
     def _source(self, file: SourceFile, name: str, child: Child) -> Source:
         if place := file.path or file.root:
             return Source(str(place.resolve()), file.content)
-        # A new folder each time: an earlier child could have left a link under a known name.
-        path = self.processes.new_folder(child.role) / f"{name}.py"
-        path.write_bytes(file.content)
+        # The same path in each process, or what it compiles beside its file would be built again.
+        path = self._written.get(key := (child.role, name, file.digest))
+        if not (path and os.path.exists(path)):
+            # A new folder: an earlier child could have left a link under a known name.
+            path = self._written[key] = self.processes.new_folder(child.role) / f"{name}.py"
+            path.write_bytes(file.content)
         return Source(str(path), file.content)
 
 
@@ -193,7 +206,7 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
         states_needs=job.kind != module.NAME,
         cancel=host.cancel,
     )
-    with ChildProcesses(options) as processes:
+    with ChildProcesses(replace(options, builder=Builder(options, host.hidden))) as processes:
         sides = Sides(job, host, processes)
         sides.result.reads_private = reads_private
         try:
@@ -203,6 +216,23 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
             raise
         if sides.latest:
             processes.require_within_limits()
+
+
+def precompile(job: Job, host: Host) -> None:
+    """Build a job's candidate into this host's cache, without the GPU or its lock.
+
+    Raises `MeasurementError` if the candidate does not compile or runs out of time, or the host
+    fails. Any other fault is left for `measure` to find.
+    """
+    if host.settings.build_cache_gb and _builds_an_extension(job):
+        with sides_for(job, host) as sides:
+            sides.precompile()
+
+
+def _builds_an_extension(job: Job) -> bool:
+    content = job.candidate.content if job.candidate else b""
+    is_pack = bool(content) and job.kind != module.NAME
+    return b"cpp_extension" in content or (is_pack and "build" in json.loads(content))
 
 
 def _allow_list_of(job: Job, host: Host) -> tuple[AllowList, bool]:

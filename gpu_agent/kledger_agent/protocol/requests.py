@@ -5,6 +5,7 @@ A worker decides nothing: the parent says when to call, with which seed, and wha
 
 from typing import Protocol
 
+from kledger_agent.protocol.builds import Compiled, Recipe
 from kledger_agent.protocol.messages import (
     Axis,
     Called,
@@ -49,6 +50,9 @@ class EitherSide(Protocol):
 
     def prepare(self) -> None:
         """Take the device into use. No user code has run, so a failure here is the host's."""
+
+    def run_recipe(self, recipe: Recipe, links: dict[str, str]) -> Compiled:
+        """Build an extension for another worker. This one is asked for nothing else."""
 
     def load_problem(self, problem: ProblemSpec) -> Loaded:
         """Run the reference's source, and generate its first inputs."""
@@ -149,7 +153,10 @@ class ReferenceSide(EitherSide, Protocol):
 class CandidateSide(EitherSide, Protocol):
     """The requests that only a candidate's process answers. It never sees an expected output."""
 
-    def precompile(self, source: Source) -> None:
+    def prepare_to_precompile(self, architecture: str | None, module: Source | None) -> None:
+        """Stand in for the job's GPU, and import the reference if it is a `module`."""
+
+    def precompile(self, source: Source, is_pack: bool, on_gpu: bool) -> None:
         """Run the candidate's source, so that later processes find its extensions built."""
 
     def build_candidate(self, source: Source, change: WeightChange | None) -> bool:

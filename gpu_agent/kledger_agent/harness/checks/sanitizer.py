@@ -16,9 +16,11 @@ _SUMMARY = re.compile(r"(?:ERROR SUMMARY: |RACECHECK SUMMARY: .*\()(\d+) errors?
 _FAULT = re.compile(r"Invalid __\w+__ \w+|Error: (Potential \w+ hazard|Race reported)|misaligned")
 _REPLAY = """
 import pickle, sys
+from kledger_agent.harness.builds.delegating import delegate_builds
 from kledger_agent.harness.candidate import CandidateWorker
 from kledger_agent.protocol import shared_memory
 
+delegate_builds(None)
 worker = CandidateWorker(shared_memory.SharedMemory(shared_memory.create()))
 for request in pickle.load(sys.stdin.buffer):
     request(worker)

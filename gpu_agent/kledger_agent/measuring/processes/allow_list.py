@@ -16,6 +16,7 @@ from pathlib import Path
 from kledger_agent.measuring.errors import HostError
 from kledger_agent.measuring.processes.project_files import INSTALLED, ProjectFolder
 from kledger_agent.measuring.processes.variables import (
+    build_cache_folder,
     harness_variables,
     nvcc_path,
     toolchain_paths,
@@ -89,7 +90,7 @@ def allow_list(
         return {real(path) for path in paths if os.path.isabs(path) and os.path.exists(path)}
 
     roots, packages, libraries = _python(tuple(harness_variables(cuda=True).items()))
-    installed = resolved([*_system(), *libraries, *_tools()])
+    installed = resolved([*_system(), *libraries, *tools()])
     installed |= resolved(root for root in roots if _holds_installed_packages(root))
     wanted, partly = resolved(needed), resolved(folders)
     for folder in resolved([*roots, *packages]):
@@ -102,7 +103,7 @@ def allow_list(
         if not _is_under(path, installed):
             wanted |= resolved(ProjectFolder(path).toolchain() if os.path.isdir(path) else [path])
             partly.add(path)
-    private = {os.path.realpath(path) for path in hidden}
+    private = {os.path.realpath(path) for path in (*hidden, build_cache_folder())}
     # Python stays, even in a hidden folder: nothing could run without it.
     wanted = {path for path in wanted if not _is_under(path, private)}
     partly = {folder for folder in partly if not _is_under(folder, private)}
@@ -140,7 +141,7 @@ def _installation(prefix: str) -> Iterator[str]:
         yield from (os.path.join(prefix, n) for n in os.listdir(prefix) if INSTALLED.fullmatch(n))
 
 
-def _tools() -> Iterator[str]:
+def tools() -> Iterator[str]:
     """The programs that a build runs, those that they wrap, and each compiler's installation."""
     variables = harness_variables(cuda=True)
     named = " ".join(variables.get(name, "") for name in ("CC", "CXX", "CUDAHOSTCXX", "NVCC_CCBIN"))

@@ -16,7 +16,7 @@ from functools import cache
 from operator import methodcaller
 from pathlib import Path
 from types import GenericAlias
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast, get_type_hints
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -37,6 +37,7 @@ from kledger_agent.measuring.processes.variables import gpu_variables, scratch_v
 from kledger_agent.measuring.processes.watchdog import Watchdog
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol import shared_memory
+from kledger_agent.protocol.builds import Built, Recipe
 from kledger_agent.protocol.messages import Failed, FailureKind, Role
 from kledger_agent.protocol.requests import EitherSide
 from kledger_agent.protocol.wire import Closed, Garbled, frame, read_frame
@@ -50,6 +51,7 @@ _POLL_SECONDS = 0.1
 _KEPT_OUTPUT_BYTES = 16384
 _CALLS = (EitherSide.call, EitherSide.call_on_new_inputs)
 _SHOWN_OUTPUT_CHARS = 400
+_RECIPE = TypeAdapter(list[Recipe], config=ConfigDict(val_json_bytes="base64"))
 _STATUS_OF: dict[FailureKind, Status] = {
     "package": "runtime_error",
     "host": "runtime_error",
@@ -68,6 +70,16 @@ class Phase:
         self.end = time.monotonic() + self.seconds
 
 
+class Builds(Protocol):
+    """What builds the children's extensions."""
+
+    def note(self, role: Role, request: Callable[..., object]) -> None:
+        """Learn of a request, before it is sent."""
+
+    def build(self, role: Role, phase: Phase, recipe: Recipe) -> Built | None:
+        """Build a recipe, or leave that to the child."""
+
+
 @dataclass(frozen=True)
 class ChildOptions:
     """What all the child processes of one job have in common."""
@@ -82,6 +94,7 @@ class ChildOptions:
     states_needs: bool = False
     """Whether the job's sources state what they need of the host, as a function's pack does."""
     cancel: threading.Event | None = None
+    builder: Builds | None = None
 
 
 class Child:
@@ -140,7 +153,13 @@ class Child:
         self._step = "a call" if is_call else f"the {self._phase.name} phase"
         self._diagnostics, nonce = [], secrets.token_hex(8)
         call = methodcaller(request.__name__, *args, **kwargs)
-        rest = memoryview(frame(pickle.dumps((self.role, nonce, call))))
+        if self._options.builder:
+            self._options.builder.note(self.role, request)
+        self._write((self.role, nonce, call))
+        return lambda: cast("R", self._reply(request, nonce))
+
+    def _write(self, message: object) -> None:
+        rest = memoryview(frame(pickle.dumps(message)))
         # If the child has gone, reading its reply finds out why.
         with suppress(BrokenPipeError, ConnectionResetError):
             while rest:
@@ -148,11 +167,30 @@ class Child:
                     rest = rest[self._channel.send(rest) :]
                 except BlockingIOError:
                     self._wait_for(selectors.EVENT_WRITE)
-        return lambda: cast("R", self._reply(request, nonce))
 
     def _reply(self, request: Callable[..., object], nonce: str) -> object:
+        while isinstance(reply := self._next_message(request, nonce), Recipe):
+            self._write(self._build(reply))
+        return reply
+
+    def _build(self, recipe: Recipe) -> Built | None:
+        if not self._options.builder or self._phase.name == "time":
+            return None
+        with ExitStack() as on_failure:
+            # It would wait for its answer for ever, and the next process for torch's lock file.
+            on_failure.callback(self._watchdog.clean_up, everything=True)
+            on_failure.callback(self.close)
+            with self.paused():
+                built = self._options.builder.build(self.role, self._phase, recipe)
+            on_failure.pop_all()
+        return built
+
+    def _next_message(self, request: Callable[..., object], nonce: str) -> object:
+        """A request's result, or a recipe that the child needs built first."""
         try:
-            echoed, failed, result = json.loads(read_frame(self._read_into))
+            if isinstance(message := json.loads(read_frame(self._read_into)), dict):
+                return _RECIPE.validate_python([message.get("build")])[0]
+            echoed, failed, result = message
             if echoed != nonce:
                 raise Garbled
             if not failed:
@@ -319,7 +357,7 @@ class ChildProcesses(ExitStack):
             if child.role == "candidate":
                 child.raise_unnoticed_excess()
 
-    def _scratch(self, role: Role) -> Path:
+    def scratch(self, role: Role) -> Path:
         """A role's scratch folder, shared so that later processes find what the first compiled."""
         scratch = self.options.builds.get(role, self._folder / role)
         scratch.mkdir(exist_ok=True)
@@ -328,7 +366,7 @@ class ChildProcesses(ExitStack):
 
     def new_folder(self, role: Role) -> Path:
         """An empty folder that the role's children can see."""
-        return Path(tempfile.mkdtemp(dir=self._scratch(role)))
+        return Path(tempfile.mkdtemp(dir=self.scratch(role)))
 
     def start(self, roles: Sequence[Role], *, with_gpu: bool = True) -> list[Child]:
         """Start one child for each role, side by side, and wait until all are ready."""
@@ -347,7 +385,7 @@ class ChildProcesses(ExitStack):
         return children
 
     def _spawn(self, role: Role, cuda: bool, shared: int) -> Child:
-        options, scratch, confinement = self.options, self._scratch(role), self._confinement
+        options, scratch, confinement = self.options, self.scratch(role), self._confinement
         temporary = Path(tempfile.mkdtemp(dir=self._folder))
         on_gpu, variables = options.architecture is not None, scratch_variables(scratch)
         if options.architecture is not None:

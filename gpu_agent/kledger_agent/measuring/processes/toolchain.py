@@ -3,16 +3,21 @@
 A candidate writes its own error messages, so each lack is confirmed here, outside its process.
 """
 
+import importlib.metadata
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 from kledger_agent.harness.failures import diagnostics_in
+from kledger_agent.measuring.processes.allow_list import tools
 from kledger_agent.measuring.processes.confinement import Mechanism, find_mechanism, plain_prefix
 from kledger_agent.measuring.processes.scratch import scratch_folder
 from kledger_agent.measuring.processes.variables import (
@@ -21,6 +26,7 @@ from kledger_agent.measuring.processes.variables import (
     scratch_variables,
 )
 from kledger_agent.measuring.settings import MeasuringSettings
+from kledger_agent.protocol.builds import COMPILER_VARIABLES
 
 # What kernels are written with. Any other missing package is the candidate's own mistake.
 _KERNEL_PACKAGES = {
@@ -54,6 +60,7 @@ _NEEDS_GPU = re.compile(
     re.IGNORECASE,
 )
 _TRIAL_SECONDS = 120
+_MOST_NAMED = 100
 _UNSEEN = "If it builds outside the sandbox, name the missing folder in KLEDGER_READABLE."
 
 
@@ -105,6 +112,40 @@ def cuda_problem(architecture: str | None) -> str | None:
         advice = f"Install a toolkit that can. {_UNSEEN}"
         return f"This host's nvcc cannot build for it ({error}). {advice}"
     return None
+
+
+def describe_toolchain() -> object:
+    """All that decides what a build's commands give, apart from the files that they read."""
+    variables = harness_variables(cuda=True)
+    read = sorted(item for item in variables.items() if COMPILER_VARIABLES.fullmatch(item[0]))
+    found = (os.path.realpath(tool) for tool in tools() if not tool.endswith("/ninja"))
+    programs = {path: (os.path.getsize(path), os.path.getmtime(path)) for path in found}
+    return read, programs, _platform()
+
+
+def files_named_in(commands: str) -> list[str]:
+    """The programs, objects and static libraries that commands may use. No compiler lists these."""
+
+    def named(pattern: str) -> list[str]:
+        return list(dict.fromkeys(re.findall(pattern, commands)))[:_MOST_NAMED]
+
+    paths = named(r"(?:[\s=,@'\"]|-L)(/[^\s,'\"]+)")
+    searched = harness_variables(cuda=True).get("LIBRARY_PATH", "").split(os.pathsep)
+    folders = filter(os.path.isdir, [*paths, *searched, "/usr/local/lib", "/usr/lib"])
+    libraries = [f"lib{name}.a" for name in named(r"\s-l([\w.+-]+)")] + named(r"\s-l:(\S+)")
+    return paths + [f"{folder}/{library}" for folder in folders for library in libraries]
+
+
+@cache
+def _platform() -> list[str]:
+    """Python, torch and the CPU, for which `-march=native` builds. Hosts may share a home."""
+    found = [sys.version, os.uname().machine]
+    with suppress(importlib.metadata.PackageNotFoundError):
+        found.append(importlib.metadata.version("torch"))
+    with suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        found += re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\b.*", first)
+    return found
 
 
 def _has_header(header: str, variable: str) -> bool:

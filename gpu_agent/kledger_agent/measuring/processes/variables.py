@@ -81,6 +81,13 @@ def toolchain_paths() -> Iterator[Path]:
             yield from map(Path, re.findall(r"(?:^|[\s=,]|-[IL]|-isystem)(/[^\s,:\"']+)", value))
 
 
+def build_cache_folder() -> Path:
+    """Where compiled extensions are kept. No worker is told, or may read it."""
+    named = os.environ.get("XDG_CACHE_HOME", "")
+    caches = named if os.path.isabs(named) else os.path.expanduser("~/.cache")
+    return Path(os.path.realpath(os.path.join(caches, "kledger", "builds")))
+
+
 def scratch_variables(scratch: Path) -> dict[str, str]:
     """What each worker gets besides, so that its home and caches are in `scratch`."""
     return {

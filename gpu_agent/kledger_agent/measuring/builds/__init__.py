@@ -1,0 +1,1 @@
+"""Building extensions for a job's sides, and the cache that jobs share."""
