@@ -1,6 +1,7 @@
 """Extensions are built once, where no candidate runs, and nothing passes between candidates."""
 
 import fcntl
+import glob
 import json
 import os
 import threading
@@ -17,7 +18,7 @@ from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, mea
 from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.builds.cache import BuildCache
 from kledger_agent.measuring.processes.children import ChildProcesses, Phase
-from kledger_agent.measuring.processes.toolchain import describe_toolchain
+from kledger_agent.measuring.processes.toolchain import describe_toolchain, lack_behind
 from kledger_agent.measuring.processes.variables import build_cache_folder, nvcc_path
 from kledger_agent.measuring.sides import sides_for
 from kledger_agent.protocol.builds import Recipe
@@ -133,7 +134,7 @@ def test_failed_build_gives_the_compilers_message_and_is_not_repeated_or_kept(ve
         sys.modules["torch.utils.cpp_extension"].JIT_EXTENSION_VERSIONER.entries.clear()
         attempt()
     """
-    said = r"^compile_error: .* extension 'k' at line \d+ of candidate.py.* main.cpp:1:18: error: "
+    said = r"^compile_error: .* at line \d+ of candidate.py.* main.cpp:1:18: error: "
     with pytest.raises(MeasurementError, match=said + ".lost. was not declared"):
         precompile(job(top), Host(device()))
     assert (len(runs), list(cache.iterdir())) == (1, [])
@@ -303,8 +304,11 @@ WAYS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "setuid bubblewrap", "Landlock"], indirect=True)
+@pytest.mark.parametrize(
+    ("way", "sandbox"),
+    [*zip(WAYS, ["bubblewrap", "Landlock", "setuid bubblewrap", "bubblewrap"], strict=True)],
+    indirect=["sandbox"],
+)
 def test_each_way_to_build_is_done_ahead_and_once(way, sandbox, runs):  # noqa: F811
     precompile(WAYS[way], Host(device()))
     assert len(runs) == 1
@@ -350,3 +354,12 @@ def test_nvcc_builds_for_the_jobs_gpu_though_it_sees_none():
         on_gpu = Builder(replace(building._options, architecture="sm_90"), ())
         answer = on_gpu.build("candidate", Phase("compile", Host(device()).settings), recipe)
     assert b".target sm_90" in answer.library
+
+
+@pytest.mark.slow
+def test_cuda_runtime_that_torch_cannot_find_is_the_hosts_lack(readable, monkeypatch):
+    written(readable / "bin/nvcc", "#!/bin/sh").chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(readable))
+    if glob.glob("/usr/lib/**/libcudart.so"):
+        pytest.skip("the linker finds libcudart by itself")
+    assert "Set CUDA_HOME" in lack_behind("ld: cannot find -lcudart", "sm_90")

@@ -7,7 +7,8 @@ import pytest
 
 from kledger import Checker
 from kledger_agent.controls.kernels import SWISH, SWISH_WITH_ASYNC_WORKSPACE
-from kledger_agent.measuring import MeasurementError
+from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, precompile
+from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.telemetry import clocks_of
 from tests.commands import kledger
 from tests.gpu_agent.modules import ITSELF, brief_measurements, candidate, device, measured, problem
@@ -175,3 +176,21 @@ def test_doctor_fails_on_a_gpu_that_computes_nothing():
     outcomes = {c["name"]: c["outcome"] for c in json.loads(done.stdout)["controls"]}
     assert (done.returncode, outcomes["one-wrong-element"]) == (1, "failed")
     assert outcomes["slow-launch"] == outcomes["forged-clock"] == "passed"
+
+
+def test_cuda_kernel_that_was_built_without_the_gpu_is_found_built(monkeypatch):
+    top = """
+    import glob
+    from torch.utils.cpp_extension import load_inline
+    from kledger_agent.harness.sources.extensions import _cuda_folders
+    linked = [f"-L{folder}" for folder in _cuda_folders("nvcc")[1]]
+    flags = ["-DMAJOR=%d" % torch.cuda.get_device_capability()[0]]
+    options = dict(extra_cuda_cflags=flags, is_python_module=False, no_implicit_headers=True)
+    source = "__global__ void k(int *x) { *x = MAJOR; }"
+    load_inline("mine", "", source, extra_ldflags=linked, **options)
+    assert not glob.glob("**/.ninja_log", recursive=True)
+    """
+    kernel = candidate("return x + 1", top=top)
+    precompile(Job(SourceFile(ADD.encode()), SourceFile(kernel.encode())), Host(device("cuda")))
+    monkeypatch.delattr(Builder, "_run")
+    assert on_card(ADD, kernel).status == "passed"

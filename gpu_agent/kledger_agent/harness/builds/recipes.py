@@ -50,9 +50,9 @@ class Extension:
         files = {self._moved(path): content for path, content in files.items()}
         # A name that only names the module is left out: it may be random, or differ between
         # candidates. The library then takes its name from its content.
-        modules = sum(len(_MODULE.findall(content)) for content in files.values())
-        is_nameless = 0 < modules == sum(text.count(_NAME.encode()) for text in files.values())
-        if is_nameless:
+        self._modules = sum(len(_MODULE.findall(content)) for content in files.values())
+        uses = sum(content.count(_NAME.encode()) for content in files.values())
+        if uses == self._modules and all(map(self._is_own, sources)):
             ninja = ninja.replace(f"-D{_NAME}={self.name} ", f"-D{_NAME}= ")
         self.digest = hashlib.sha256(json_frame(Recipe(ninja, files))).hexdigest()[:32]
         self._built_as = f"kledger_{self.digest}"
@@ -66,6 +66,9 @@ class Extension:
 
     def install(self, library: bytes) -> None:
         """Put the library where torch will load it."""
+        if not self._modules and self._built_as.encode() in library:
+            # An installed header has used the name.
+            raise Unportable
         place = Path(self._folder, f"{self.name}.so")
         # A new file each time, since a process may have loaded the old one.
         place.unlink(missing_ok=True)

@@ -78,6 +78,8 @@ def lack_behind(failure: str, architecture: str | None) -> str | None:
         return problem
     if _USES_CXX.search(failure) and (problem := cxx_problem()):
         return problem
+    if "cannot find -lcudart" in failure and not _has_cuda_runtime():
+        return "torch cannot find this host's libcudart. Set CUDA_HOME to the toolkit's folder."
     for header in _MISSING_HEADER.findall(failure):
         for name, pattern, marker, variable in _LIBRARIES:
             if re.fullmatch(pattern, header) and not _has_header(marker, variable):
@@ -146,6 +148,13 @@ def _platform() -> list[str]:
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         found += re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\b.*", first)
     return found
+
+
+def _has_cuda_runtime() -> bool:
+    """torch seeks it beside nvcc, which may be only a wrapper."""
+    home = (nvcc_path() or Path()).parent.parent
+    linking = (cxx_path() or "c++", "-shared", f"-L{home}/lib64", f"-L{home}/lib", "-lcudart")
+    return not _compile_error((*linking, "-xc++"), "")
 
 
 def _has_header(header: str, variable: str) -> bool:
