@@ -7,9 +7,11 @@ import pytest
 
 from kledger.cli.read.score import find_score, print_score
 from kledger_domain.bundles import SAMPLES_FILE_NAME, Artifact
+from kledger_domain.conditions import Conditions
 from kledger_domain.digests import digest_bytes
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS, KERNELBENCH_RESULTS, OWN_RESULTS
 from kledger_domain.manifests.envelope import artifact_ref
+from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from kledger_domain.verification.samples import SAMPLES_FORMAT, figures_of
 from tests.app.importers.ledgers import imported
 from tests.asking import change, position, refused, run_of
@@ -163,6 +165,12 @@ def test_few_copies_of_a_reference_count_as_faster_however_noisy_the_host(operat
     found = score(operator)
     assert sum(kernel["speedup"] > 1 for kernel in found["kernels"]) > 40
     assert fast(found["claimed"])[1] <= 0.05
+
+
+def test_time_with_a_backward_pass_is_no_baseline(operator):
+    full = measuring_protocol(CUDA_TIMER, Conditions(passes="full"))
+    add(operator, result(1, 1), eager(1, protocol=full))
+    assert score(operator)["baselines"] == []
 
 
 def test_our_own_result_never_takes_its_speedup_from_a_baseline(operator):

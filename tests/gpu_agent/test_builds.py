@@ -17,7 +17,7 @@ from kledger_agent.harness.builds.recipes import Extension, Unportable
 from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, measure, precompile
 from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.builds.cache import BuildCache
-from kledger_agent.measuring.processes.children import ChildProcesses, Phase
+from kledger_agent.measuring.processes.children import ChildProcesses, Phase, TimeLimit
 from kledger_agent.measuring.processes.toolchain import describe_toolchain, lack_behind
 from kledger_agent.measuring.processes.variables import build_cache_folder, nvcc_path
 from kledger_agent.measuring.sides import sides_for
@@ -124,7 +124,7 @@ def test_candidate_with_nothing_to_build_starts_no_process(monkeypatch):
 
 
 @pytest.mark.parametrize("verbose", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_failed_build_gives_the_compilers_message_and_is_not_repeated_or_kept(verbose, runs, cache):
+def test_failed_build_gives_the_compilers_message_and_is_not_repeated(verbose, runs):
     top = f"""
     def attempt():
         load_inline("k", "int f() {{ return lost; }}", no_implicit_headers=True, verbose={verbose})
@@ -137,7 +137,7 @@ def test_failed_build_gives_the_compilers_message_and_is_not_repeated_or_kept(ve
     said = r"^compile_error: .* at line \d+ of candidate.py.* main.cpp:1:18: error: "
     with pytest.raises(MeasurementError, match=said + ".lost. was not declared"):
         precompile(job(top), Host(device()))
-    assert (len(runs), list(cache.iterdir())) == (1, [])
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize(
@@ -192,6 +192,8 @@ def test_build_ends_with_its_jobs_deadline_or_cancellation(monkeypatch, cache):
     threading.Timer(0.3, cancel.set).start()
     with pytest.raises(MeasurementError, match=r"^cancelled"):
         built(shell("sleep 600"), cancel=cancel)
+    with pytest.raises(MeasurementError, match=r"The candidate used up its 0\.2 s in the"):
+        built(shell("sleep 600"), time_limit=TimeLimit(0.2))
     monkeypatch.setenv("KLEDGER_COMPILE_TIMEOUT_SECONDS", "0.2")
     with pytest.raises(MeasurementError, match="The candidate did not finish the compile phase"):
         built(shell("sleep 600"))
@@ -211,6 +213,15 @@ def test_change_to_the_hosts_headers_libraries_or_variables_is_a_miss(readable, 
     assert len(runs) == 3 and describe_toolchain() != before
 
 
+def test_failure_is_kept_only_if_the_source_is_at_fault_and_until_a_header_changes(readable, runs):
+    recipe = compiling("#include <value.h>\nint copy = value;", f"-isystem {readable}")
+    assert "No such file" in built(recipe).printed
+    written(readable / "value.h", "")
+    assert "was not declared" in built(recipe).printed == built(recipe).printed
+    written(readable / "value.h", "int value;")
+    assert built(recipe).library and len(runs) == 3
+
+
 def test_header_is_precompiled_by_the_second_job_for_its_own_flags(readable, runs):
     header = "#pragma once\nconst int step = STEP;"
     written(readable / "include/torch/extension.h", header)
@@ -221,6 +232,7 @@ def test_header_is_precompiled_by_the_second_job_for_its_own_flags(readable, run
 
     assert b"111" in kernel("int one = step;").library and len(runs) == 1
     assert b"111" in kernel("int two = step;", name="b").library and len(runs) == 3
+    assert kernel("int two = step;", name="b").library and len(runs) == 3
     assert "! kledger-precompiled/torch/extension.h.gch" in kernel("wrong").printed
     assert b"222" in kernel("int two = step;", step=222).library and len(runs) == 5
     written(readable / "include/torch/extension.h", "#pragma once\nconst int step = 333;")
@@ -319,8 +331,8 @@ def test_each_way_to_build_is_done_ahead_and_once(way, sandbox, runs):  # noqa: 
 @pytest.mark.parametrize("confine", ["on", "off"])
 def test_build_that_needs_an_unseen_file_runs_once_in_the_candidates_sandbox(confine, monkeypatch):
     monkeypatch.setenv("KLEDGER_CONFINE", confine)
-    result = measure(job(HIDDEN_FROM_A_SCAN), Host(device()), lock=threading.Lock())
-    assert result.status == "passed"
+    precompile(job(HIDDEN_FROM_A_SCAN + "raise SyntaxError"), Host(device()))
+    assert measure(job(HIDDEN_FROM_A_SCAN), Host(device())).status == "passed"
 
 
 @pytest.mark.slow

@@ -194,3 +194,15 @@ def test_cuda_kernel_that_was_built_without_the_gpu_is_found_built(monkeypatch):
     precompile(Job(SourceFile(ADD.encode()), SourceFile(kernel.encode())), Host(device("cuda")))
     monkeypatch.delattr(Builder, "_run")
     assert on_card(ADD, kernel).status == "passed"
+
+
+def test_backward_pass_is_timed_alone_and_the_peak_counts_both_passes():
+    chain = problem("return x.sin().sin().sin()", "torch.rand(1024, 1024)")
+    found = {name: on_card(chain, ITSELF, passes=name) for name in ("forward", "backward", "full")}
+    assert [one.status for one in found.values()] == ["passed"] * 3
+    quickest = [min(one.samples["candidate"][0]) / 1000 for one in found.values()]
+    assert quickest == pytest.approx([30, 60, 90], abs=3)
+    peaks = [one.peak_bytes for one in found.values()]
+    assert peaks[0] == {"reference": 8 * 2**20, "candidate": 8 * 2**20}
+    assert peaks[1] == peaks[2]
+    assert peaks[2]["candidate"] == peaks[2]["reference"] >= 16 * 2**20

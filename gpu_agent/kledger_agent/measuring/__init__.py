@@ -5,9 +5,8 @@ from kledger_agent.measuring.job import Host, Job, SourceFile, builtin_path
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe, cuda_devices, probe
 from kledger_agent.measuring.rerun import rerun_claim
-from kledger_agent.measuring.rounds import measure
+from kledger_agent.measuring.rounds import measure, precompile
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.measuring.sides import precompile
 
 __all__ = [
     "Host",

@@ -40,8 +40,15 @@ def delegate_builds(channel: socket.socket | None) -> None:
     sys.meta_path.insert(0, _Builds(channel))
 
 
+def exit_before_building_here() -> None:
+    """For a process whose scratch folder is about to go, with whatever it has built there."""
+    _Builds.may_run_here = False
+
+
 class _Builds:
     """An import finder, since torch's builder takes half a second to import and few jobs use it."""
+
+    may_run_here = True
 
     def __init__(self, channel: socket.socket | None) -> None:
         self._channel, self._asker = channel, (os.getpid(), threading.get_ident())
@@ -69,6 +76,8 @@ class _Builds:
         with suppress(Unportable, OSError, ValueError, subprocess.CalledProcessError):
             built = self._installed(Extension(build_directory, self._variables))
         if built is None:
+            if not self.may_run_here:
+                sys.exit()
             run_here(build_directory, verbose, error_prefix)
         elif built.library is None:
             if verbose:

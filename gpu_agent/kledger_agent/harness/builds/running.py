@@ -1,6 +1,7 @@
 """Carrying out a recipe, in a worker that does nothing else."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,10 +24,13 @@ def run_recipe(recipe: Recipe, links: dict[str, str]) -> Compiled:
     jobs = os.environ.get("MAX_JOBS", "")
     done = _ninja("-v", *["-j", jobs] * jobs.isdigit())
     printed = done.stdout[:_MOST_PRINTED_BYTES].decode(errors="replace")
-    if done.returncode:
-        return Compiled(False, printed, [])
     listed = _ninja("-t", "deps").stdout.decode(errors="replace").splitlines()
-    return Compiled(True, "", sorted({line[4:] for line in listed if line.startswith("    /")}))
+    inputs = {line[4:] for line in listed if line.startswith("    /")}
+    # ninja leaves the list of a command that failed where the compiler wrote it.
+    for left in Path().glob("*.d"):
+        words = re.findall(r"(?<!\S)/(?:\\ |\S)+", left.read_text(errors="replace"))
+        inputs.update(word.replace("\\ ", " ") for word in words)
+    return Compiled(not done.returncode, printed if done.returncode else "", sorted(inputs))
 
 
 def _ninja(*arguments: str) -> subprocess.CompletedProcess[bytes]:

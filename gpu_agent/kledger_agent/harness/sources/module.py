@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from types import ModuleType
 from typing import Any, Self
 
@@ -40,8 +41,8 @@ class ModuleProblem(LoadedProblem):
 
     @classmethod
     def load(cls, spec: ProblemSpec, device: Device) -> Self:
-        """Run a reference's file."""
-        return cls(load_module("kledger_reference", spec.source), device, spec.conditions)
+        """Run a reference's file, unless this process has done so for an earlier pair."""
+        return cls(_reference_module(spec.source), device, spec.conditions)
 
     def first_inputs(self) -> list[Any]:
         """Generate the first inputs and set `precision`: as asked, or else the inputs' own."""
@@ -93,7 +94,7 @@ class ModuleProblem(LoadedProblem):
         build = _callable_in(module, class_name)
         reseed(self._device, SEED)
         with self._own_defaults():
-            arguments = self._arguments("get_init_inputs")
+            arguments = self._init_arguments()
         reseed(self._device, SEED)
         with self._device.where if on_device else nullcontext():
             model = build(*arguments)
@@ -118,13 +119,14 @@ class ModuleProblem(LoadedProblem):
         return dict(numbers[:_MOST_CONSTANTS])
 
     def _draw(self) -> list[Any]:
-        return self._arguments("get_inputs")
+        values = self._in_order(self._parts["get_inputs"]())
+        return [map_tensors(value, self._place) for value in values]
 
-    def _arguments(self, function: str) -> list[Any]:
-        values = self._parts[function]()
+    def _init_arguments(self) -> list[Any]:
+        values = self._parts["get_init_inputs"]()
         if not isinstance(values, list | tuple):
             kind = type(values).__name__
-            raise Failure("form", f"has a {function} that returns a {kind}. Return a list.")
+            raise Failure("form", f"has a get_init_inputs that returns a {kind}. Return a list.")
         return [map_tensors(value, self._place) for value in values]
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -132,6 +134,12 @@ class ModuleProblem(LoadedProblem):
         if self._casts_all:
             dtype = FLOATS[self.precision or "fp32"]
         return tensor.to(device=self._device.where, dtype=dtype)
+
+
+@cache
+def _reference_module(source: Source) -> ModuleType:
+    """With the same classes as before, `torch.compile` finds its earlier work."""
+    return load_module("kledger_reference", source)
 
 
 def _callable_in(module: ModuleType, name: str) -> Any:

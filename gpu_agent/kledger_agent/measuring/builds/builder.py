@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,7 +23,12 @@ from kledger_agent.measuring.builds import headers
 from kledger_agent.measuring.builds.cache import BuildCache, key_of, signature
 from kledger_agent.measuring.errors import CandidateRejected, MeasurementError, blaming_the_host
 from kledger_agent.measuring.processes.allow_list import AllowList, allow_list
-from kledger_agent.measuring.processes.children import ChildOptions, ChildProcesses, Phase
+from kledger_agent.measuring.processes.children import (
+    ChildOptions,
+    ChildProcesses,
+    Phase,
+    TimeLimit,
+)
 from kledger_agent.measuring.processes.confinement import readable_paths
 from kledger_agent.measuring.processes.scratch import contents
 from kledger_agent.measuring.processes.toolchain import describe_toolchain, files_named_in
@@ -40,6 +46,8 @@ _SETTING_UP = (
 )
 # The header takes longer than a build without it, so a single check should not pay for it.
 _JOBS_FOR_A_HEADER = 2
+_ERROR_IN_A_LINE = re.compile(r"\d\)?: error\b")
+_MAY_PASS = re.compile(r"fatal|catastrophic|internal|signal|killed|memory exhausted|No space", re.I)
 _NATIVE = re.compile(r"(?<!\S)(-arch|--gpu-architecture)[= ]native(?!\S)")
 
 
@@ -65,21 +73,21 @@ class Builder:
         key, shares = self._key(recipe), role not in self._informed
         if found := self._found(key, shares):
             return found
-        header = self._header(role, phase, recipe, shares)
+        header, limit = self._header(role, phase, recipe, shares), self._options.time_limit
         with ExitStack() as stack:
             # An equal build in progress is worth waiting for, but may be cut short by its own job.
             with _not_counted(phase):
-                waiting = partial(self._has_time, phase)
+                waiting = partial(self._has_time, min(phase.end, time.monotonic() + limit.left))
                 stack.enter_context(self._cache.lock(key, waiting) if shares else nullcontext())
             if found := self._found(key, shares):
                 return found
-            running = self._run(role, phase, recipe, header, key if shares else None)
+            running = self._run(role, (phase, limit), recipe, header, key if shares else None)
             output, printed = stack.enter_context(running)
             return _built(output) if output else Built(None, printed)
 
     @cached_property
     def _cache(self) -> BuildCache:
-        return BuildCache(round(self._options.settings.build_cache_gb * 1e9))
+        return BuildCache.of(self._options.settings)
 
     @cached_property
     def _allowed(self) -> AllowList:
@@ -99,16 +107,17 @@ class Builder:
         return [path for path in existing if not confined or self._allowed.allows(Path(path))]
 
     def _found(self, key: str, shares: bool) -> Built | None:
-        path = self._cache.find(key, mark_used=shares)
         with suppress(FileNotFoundError):
-            if path:
+            if path := self._cache.find(key, mark_used=shares):
                 with open(path, "rb") as file:
                     return _built(file)
+            if path := self._cache.find(f"{key}-failed", mark_used=shares):
+                return Built(None, path.read_bytes().decode())
         return None
 
-    def _has_time(self, phase: Phase) -> bool:
+    def _has_time(self, end: float) -> bool:
         cancel = self._options.cancel
-        return time.monotonic() < phase.end and not (cancel and cancel.is_set())
+        return time.monotonic() < end and not (cancel and cancel.is_set())
 
     def _header(self, role: Role, phase: Phase, recipe: Recipe, shares: bool) -> Path | None:
         """The precompiled header for a recipe. It is made if due, unless another job is at it."""
@@ -126,7 +135,7 @@ class Builder:
         with self._cache.lock(key, lambda: False) as held, _not_counted(phase):
             if held and not self._cache.find(key, mark_used=False):
                 # A cancellation shows again in the build that follows.
-                own = Phase("compile", self._options.settings)
+                own = Phase("compile", self._options.settings), TimeLimit()
                 running = self._run(role, own, header, None, key)
                 with suppress(MeasurementError, CandidateRejected), running:
                     pass
@@ -136,7 +145,12 @@ class Builder:
 
     @contextmanager
     def _run(
-        self, role: Role, phase: Phase, recipe: Recipe, header: Path | None, key: str | None
+        self,
+        role: Role,
+        deadlines: tuple[Phase, TimeLimit],
+        recipe: Recipe,
+        header: Path | None,
+        key: str | None,
     ) -> Iterator[tuple[BinaryIO | None, str]]:
         """Build under a side's limits, and store under any `key`. Yields output and messages."""
         ready, links = headers.using(recipe, header) if header else (recipe, {})
@@ -144,21 +158,30 @@ class Builder:
         if sandbox:
             paths = {*self._allowed.paths, *links.values()}
             sandbox = sandbox[0], replace(self._allowed, paths=paths)
-        began = time.time_ns()
-        with ChildProcesses(replace(self._options, sandbox=sandbox, builds={})) as processes:
+        began, (phase, limit) = time.time_ns(), deadlines
+        options = replace(self._options, sandbox=sandbox, builds={}, time_limit=limit)
+        with ChildProcesses(options) as processes:
             with blaming_the_host():
                 (child,) = processes.start([role], with_gpu=False)
             compiled = child.ask(phase, EitherSide.run_recipe, ready, links)
             # Nothing of the build may be running while its folder is read.
             child.close()
             child.raise_unnoticed_excess()
-            output = _plain_file(processes.scratch(role) / OUTPUT) if compiled.succeeded else None
+            output = _plain_file(child.scratch / OUTPUT) if compiled.succeeded else None
             if output:
                 processes.enter_context(output)
                 if key:
                     self._cache.store(key, self._seen(compiled.inputs), output, began)
                 output.seek(0)
+            elif key and compiled.inputs and _is_the_sources_fault(compiled.printed):
+                printed = BytesIO(compiled.printed.encode())
+                self._cache.store(f"{key}-failed", self._seen(compiled.inputs), printed, began)
             yield output, compiled.printed
+
+
+def _is_the_sources_fault(printed: str) -> bool:
+    """Whether a build would fail again. One that lacked a file, memory or disk may not."""
+    return bool(_ERROR_IN_A_LINE.search(printed)) and not _MAY_PASS.search(printed)
 
 
 def _is_due(jobs: int) -> bool:

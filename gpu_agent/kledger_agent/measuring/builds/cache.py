@@ -16,9 +16,10 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from kledger_agent.measuring.processes.variables import build_cache_folder
+from kledger_agent.measuring.settings import MeasuringSettings
 
 _POLL_SECONDS = 0.05
 _BLOCK_BYTES = 4096
@@ -51,6 +52,11 @@ class BuildCache:
                     self.folder.chmod(0o700)
                     self.most_bytes = most_bytes
 
+    @classmethod
+    def of(cls, settings: MeasuringSettings) -> Self:
+        """The cache of the size that the settings give."""
+        return cls(round(settings.build_cache_gb * 1e9))
+
     def find(self, key: str, *, mark_used: bool) -> Path | None:
         """The key's output, if the files that it was built from are as they were."""
         with suppress(OSError, ValueError, zlib.error):
@@ -65,7 +71,8 @@ class BuildCache:
     def store(self, key: str, inputs: Sequence[str], output: BinaryIO, began_ns: int) -> None:
         """Keep an output, unless one of its inputs has changed since its build began."""
         with suppress(OSError, ValueError):
-            size, listed = os.fstat(output.fileno()).st_size, json.dumps(inputs).encode()
+            size, listed = output.seek(0, os.SEEK_END), json.dumps(inputs).encode()
+            output.seek(0)
             place = self._output(key, inputs)
             if any(os.stat(path).st_ctime_ns > began_ns for path in inputs if os.path.exists(path)):
                 return

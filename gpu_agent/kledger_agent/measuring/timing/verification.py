@@ -87,6 +87,8 @@ class VerifiedTiming:
         return found, why
 
     def _against_floor(self, base: list[Sample], new: list[Sample]) -> str | None:
+        if self._sides.job.conditions.passes == "backward":
+            return None  # It need not read the inputs.
         hardware, whole = self._sides.host.device.hardware, self._sides.result.loaded.input_bytes
         if not against_floor(base, new, floor_ns(hardware, whole)):
             return None
