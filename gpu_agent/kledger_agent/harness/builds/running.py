@@ -8,6 +8,7 @@ from pathlib import Path
 from kledger_agent.protocol.builds import Compiled, Recipe
 
 _MOST_PRINTED_BYTES = 2**22
+_ABSOLUTE_PATH = re.compile(r"(?<!\S)/(?:\\ |\S)+")
 
 
 def run_recipe(recipe: Recipe, links: dict[str, str]) -> Compiled:
@@ -22,16 +23,9 @@ def run_recipe(recipe: Recipe, links: dict[str, str]) -> Compiled:
     # It steadies a kernel's times, and only slows a compiler.
     os.environ.pop("GLIBC_TUNABLES", None)
     jobs = os.environ.get("MAX_JOBS", "")
-    done = _ninja("-v", *["-j", jobs] * jobs.isdigit())
+    command = ["ninja", "-v", "-d", "keepdepfile", *["-j", jobs] * jobs.isdigit()]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     printed = done.stdout[:_MOST_PRINTED_BYTES].decode(errors="replace")
-    listed = _ninja("-t", "deps").stdout.decode(errors="replace").splitlines()
-    inputs = {line[4:] for line in listed if line.startswith("    /")}
-    # ninja leaves the list of a command that failed where the compiler wrote it.
-    for left in Path().glob("*.d"):
-        words = re.findall(r"(?<!\S)/(?:\\ |\S)+", left.read_text(errors="replace"))
-        inputs.update(word.replace("\\ ", " ") for word in words)
+    listed = " ".join(file.read_text(errors="replace") for file in Path().glob("*.d"))
+    inputs = {re.sub(r"\\(?=[ #])", "", path) for path in _ABSOLUTE_PATH.findall(listed)}
     return Compiled(not done.returncode, printed if done.returncode else "", sorted(inputs))
-
-
-def _ninja(*arguments: str) -> subprocess.CompletedProcess[bytes]:
-    return subprocess.run(["ninja", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
