@@ -263,6 +263,17 @@ def test_cache_evicts_the_least_recently_used_and_what_a_kill_left(cache, tmp_pa
         assert held
 
 
+def test_output_is_not_kept_if_an_input_was_edited_during_its_build(tmp_path):
+    store, header = BuildCache(10**6), written(tmp_path / "a.h", "")
+    edited = header.stat().st_mtime_ns
+    with header.open("rb") as output:
+        store.store("during", [str(header)], output, edited - 1)
+        # Installers make such links to the files of other environments.
+        os.link(header, tmp_path / "b.h")
+        store.store("before", [str(header)], output, edited)
+    assert not store.find("during", mark_used=False) and store.find("before", mark_used=False)
+
+
 @pytest.mark.parametrize("variable", ["KLEDGER_BUILD_CACHE_GB=0", "XDG_CACHE_HOME=/dev/null/x"])
 def test_builds_work_without_a_cache(variable, monkeypatch, cache):
     monkeypatch.setenv(*variable.split("="))

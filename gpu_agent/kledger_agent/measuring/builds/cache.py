@@ -74,7 +74,9 @@ class BuildCache:
             size, listed = output.seek(0, os.SEEK_END), json.dumps(inputs).encode()
             output.seek(0)
             place = self._output(key, inputs)
-            if any(os.stat(path).st_ctime_ns > began_ns for path in inputs if os.path.exists(path)):
+            if any(
+                began_ns < at <= time.time_ns() for _, at in filter(None, map(signature, inputs))
+            ):
                 return
             packed = zlib.compress(listed)
             if self.most_bytes and self._make_room(_on_disk(size) + _on_disk(len(packed))):

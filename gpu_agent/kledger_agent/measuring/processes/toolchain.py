@@ -120,7 +120,8 @@ def describe_toolchain() -> object:
     """All that decides what a build's commands give, apart from the files that they read."""
     variables = harness_variables(cuda=True)
     read = sorted(item for item in variables.items() if COMPILER_VARIABLES.fullmatch(item[0]))
-    found = (os.path.realpath(tool) for tool in tools() if not tool.endswith("/ninja"))
+    files = filter(os.path.isfile, tools())
+    found = (os.path.realpath(tool) for tool in files if not tool.endswith("/ninja"))
     programs = {path: (os.path.getsize(path), os.path.getmtime(path)) for path in found}
     return read, programs, _platform()
 
