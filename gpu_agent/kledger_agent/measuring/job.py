@@ -1,5 +1,6 @@
 """What to measure, and where."""
 
+import json
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -127,7 +128,9 @@ class Job:
     @property
     def may_build(self) -> bool:
         """Whether the candidate may have a C++ or CUDA extension, which builds without a GPU."""
-        return bool(self.candidate and b"cpp_extension" in self.candidate.content)
+        content = self.candidate.content if self.candidate else b""
+        is_pack = bool(content) and self.kind != module.NAME
+        return b"cpp_extension" in content or (is_pack and "build" in json.loads(content))
 
     def hides_launch_on(self, device: Probe) -> bool:
         """Whether cache flushes will hide the launch latency, which only a GPU's timer can do."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from kledger_agent.measuring.builds.cache import BuildCache
 from kledger_agent.measuring.calls import fresh_seed
 from kledger_agent.measuring.checks.general import GeneralTrials
 from kledger_agent.measuring.checks.own_kernels import (
@@ -54,7 +55,13 @@ def measure(job: Job, host: Host) -> Measurement:
 
 
 def precompile(job: Job, host: Host) -> None:
-    """Build a candidate's extension without the GPU. Raises `MeasurementError`."""
+    """Build a candidate's extension into this host's cache, without the GPU.
+
+    Raises `MeasurementError` if it does not compile or runs out of time, or the host fails. Any
+    other fault is left for `measure` to find.
+    """
+    if not (job.may_build and BuildCache.of(host.settings).most_bytes):
+        return
     with _blaming_a_full_disk(), sides_for(job, replace(host, references=None)) as sides:
         sides.precompile()
 

@@ -47,7 +47,9 @@ class KeptReference:
         if self._idle:
             child = self._idle.successor(options, shared)
         else:
-            self.processes.options = replace(self.processes.options, cancel=options.cancel)
+            self.processes.options = replace(
+                self.processes.options, cancel=options.cancel, builder=options.builder
+            )
             child, self._graphs = self.processes.spawn("reference", shared), None
         self._idle, child.hand_back = None, lambda: self._take_back(child)
         return child
