@@ -318,6 +318,8 @@ class RunView:
             return None
         eager, paired = self.standings.eager_ns, None
         if self.pair_key and not self.eager:
+            if self.facts.paired_with:
+                return None
             if self.facts.paired:
                 return self.facts.paired.speedup
             if self.facts.no_speedup:
