@@ -9,24 +9,25 @@ from kledger.importers.entries import Entry, Note, Options, Rejected, Run, Skipp
 from kledger_domain import strict_json
 from kledger_domain.digests import Json
 from kledger_domain.errors import Refusal, at_field, invalid
-from kledger_domain.harnesses.liger import TimedRow, liger_bundle
+from kledger_domain.harnesses.liger import MemoryRow, Row, TimedRow, liger_bundle
 from kledger_domain.limits import Limits
 from kledger_domain.manifests.fields import instant, parse, quoted, timestamp_of
 
-COLUMNS = (*TimedRow.model_fields, "metric_name", "timestamp")
+COLUMNS = (*Row.model_fields, "metric_name", "timestamp")
 
-_TIMES = ("y_value_50", "y_value_20", "y_value_80")
+_VALUES = ("y_value_50", "y_value_20", "y_value_80")
+_ROWS: dict[str, type[TimedRow | MemoryRow]] = {"speed": TimedRow, "memory": MemoryRow}
 _CONFIGURATION = "extra_benchmark_config_str"
 _MOST_AHEAD_OF_UTC = timedelta(hours=14)
 
 
 def read_liger(table: Table, source: Source, options: Options, limits: Limits) -> Iterator[Entry]:
-    """Yield a run for each row that holds a time, and account for every other row."""
+    """Yield a run for each row that holds a time or memory, and account for every other row."""
     if missing := [name for name in COLUMNS if name not in table]:
         raise invalid(f"Liger's table lacks these columns: {', '.join(missing)}. Restore them.")
     if not table.lines:
         raise invalid("The table is empty: it holds no row.")
-    mark = decimal_mark(cell for name in _TIMES for cell in table[name])
+    mark = decimal_mark(cell for name in _VALUES for cell in table[name])
     dates = {} if options.observed_at else dates_in(table["timestamp"])
     if dates:
         yield Note(f"Liger's timestamps name no time zone. Those of {source.name} are read as UTC.")
@@ -34,18 +35,16 @@ def read_liger(table: Table, source: Source, options: Options, limits: Limits) -
         where, place = f"{source.name}:{line}", f"{source.name}: line {line}"
         metric = row.get("metric_name", "").lower()
         try:
-            if metric == "memory":
-                yield Skipped(place, "It measures memory, not time.")
-            elif not row.keys() & {"metric_name", "kernel_provider", "gpu_name"}:
+            if not row.keys() & {"metric_name", "kernel_provider", "gpu_name"}:
                 yield Skipped(place, "It names no metric, provider or GPU, like a row of totals.")
-            elif metric != "speed":
+            elif metric not in _ROWS:
                 raise invalid(f"Expected speed or memory, not {quoted(metric)}.", "metric_name")
             elif row.get("y_value_50", "").lower() == "nan":
-                yield Skipped(place, "Its time is nan: Liger could not measure it.")
+                yield Skipped(place, "Its value is nan: Liger could not measure it.")
             else:
-                timed = parse(TimedRow, _typed(row, mark, limits))
+                stated = parse(_ROWS[metric], _typed(row, mark, limits))
                 at = options.observed_at or _date(row.get("timestamp", ""), dates, source)
-                yield Run(where, liger_bundle(timed, at), match_figures=True)
+                yield Run(where, liger_bundle(stated, at), match_figures=True)
         except Refusal as refusal:
             yield Rejected(where, str(refusal))
 
@@ -55,7 +54,7 @@ def _typed(row: dict[str, str], mark: str | None, limits: Limits) -> Json:
     typed: Json = dict(row)
     for name, cell in row.items():
         with at_field(name):
-            if name in _TIMES:
+            if name in _VALUES:
                 typed[name] = None if cell.lower() == "nan" else number_in(cell, mark)
             elif name == "x_value" and re.fullmatch(r"[\d\s.,'+-]+(?:[eE][+-]?\d+)?", cell):
                 typed[name] = size_in(cell, mark)

@@ -8,6 +8,8 @@ from kledger_domain.digests import Json
 BYTES = "bytes"
 PEAK = "peak_memory_beyond_inputs"
 """The most that one call holds at once, less what was allocated before the call."""
+TOTAL = "peak_memory_with_inputs"
+"""The most that a whole process holds on its GPU, as Liger reports. It is never a `PEAK`."""
 
 
 def peak_measurement(peak: int) -> Json:
