@@ -23,6 +23,12 @@ from kledger.importers.log_export import is_log_or_receipt, read_log
 from kledger.importers.lone_manifests import LoneManifests
 from kledger.importers.nvbench import is_nvbench_file, read_nvbench
 from kledger.importers.pages import has_page_words, is_page, page_records
+from kledger.importers.pytest_benchmark import (
+    AS_WRITTEN,
+    is_pytest_benchmark_file,
+    read_pytest_benchmark,
+    records_without_rounds,
+)
 from kledger.importers.text import Text
 from kledger.importers.yaml_records import yaml_records
 from kledger_domain.bundles import DEFINITION_ROLES
@@ -33,7 +39,7 @@ from kledger_domain.strict_json import NOT_JSON
 WHAT_IS_READ = (
     "Import reads bundles and manifests (JSON, JSON Lines or YAML), KernelIndex run pages and "
     "catalog exports, KernelBench timing files and evaluation runs, CUDA-L1's release, Liger's "
-    "CSV, nvbench's JSON, FlashInfer-Bench and SOL-ExecBench datasets, "
+    "CSV, nvbench's and pytest-benchmark's JSON, FlashInfer-Bench and SOL-ExecBench datasets, "
     "and the results in a ledger's log export."
 )
 _BINARY = (
@@ -85,6 +91,7 @@ def _unknown_syntax(text: Text, name: str) -> list[Unrecognised]:
 
 
 SYNTAXES: list[tuple[Callable[[str], object], Callable[[Text, str], Iterable[Record | Entry]]]] = [
+    (lambda head: head.startswith(AS_WRITTEN), records_without_rounds),
     (_is_json_lines, json_lines),
     (
         lambda head: header_in(head, liger.COLUMNS),
@@ -119,6 +126,10 @@ FORMATS: list[
         lambda record, r: r.lone.add(record),
     ),
     (is_nvbench_file, lambda record, r: read_nvbench(record.value, r.source, r.origins.options)),
+    (
+        is_pytest_benchmark_file,
+        lambda record, r: read_pytest_benchmark(record.value, r.source, r.origins.options),
+    ),
     (is_timing_file, lambda record, r: read_timings(record.value, r.source, r.origins, r.progress)),
     (
         is_evaluation,

@@ -43,9 +43,14 @@ def json_lines(text: Text, name: str) -> Iterator[Record | Rejected]:
             yield _record(value, f"{name}:{text.line}", text.line, text.limits)
 
 
-def json_documents(text: Text, name: str) -> Iterator[Record | Rejected]:
-    """Read JSON objects that follow one another, and the items of arrays, as records."""
-    splitter = Splitter(text.pieces, text.limits)
+def json_documents(
+    text: Text, name: str, pieces: Iterator[str] | None = None
+) -> Iterator[Record | Rejected]:
+    """Read JSON objects that follow one another, and the items of arrays, as records.
+
+    `pieces` are read in place of the text's own, and must have the same line breaks.
+    """
+    splitter = Splitter(pieces or text.pieces, text.limits)
     try:
         while first := splitter.next_character():
             where = f"{name}:{splitter.line}"

@@ -25,6 +25,11 @@ def read_nvbench(document: Json, source: Source, options: Options) -> Iterator[E
     file = parse(ResultsFile, document)
     if file.meta.version.file.major != 1:
         raise invalid("Only version 1 of nvbench's JSON is read.", "meta", "version", "json")
+    if "meta" not in document and _is_of_spring_2021(file):
+        raise invalid(
+            "This is nvbench's first layout, from before May 2021, whose noise may be a share or "
+            "a percentage. Measure again with a later nvbench."
+        )
     if not file.benchmarks:
         raise invalid("The file is empty: it holds no benchmark.")
     name = options.name_or(source.stem or "nvbench", "build that was measured")
@@ -50,3 +55,10 @@ def read_nvbench(document: Json, source: Source, options: Options) -> Iterator[E
                     yield Run(where, bundle, match_figures=True)
             except Refusal as refusal:
                 yield Rejected(where, str(refusal))
+
+
+def _is_of_spring_2021(file: ResultsFile) -> bool:
+    """Whether states are listed with their indices, as in no later layout."""
+    listed = (one.get("states") for one in file.benchmarks if isinstance(one, dict))
+    states = (state for states in listed if isinstance(states, list) for state in states)
+    return any(isinstance(state, dict) and "index" in state for state in states)

@@ -1,5 +1,6 @@
 """The manifests of a benchmark that is known only by its name and its axes."""
 
+import math
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -46,6 +47,8 @@ class Benchmark:
     harness: str
     name: str
     family: str
+    short_name: str | None = None
+    """What its problem is called in commands, if not by the harness and the whole name."""
 
     @property
     def operation(self) -> Json:
@@ -61,7 +64,8 @@ class Benchmark:
                 "determinism": "unspecified",
             },
         }
-        return manifest("OperationSpec", slugify(f"{self.harness} {self.name}"), self.name, spec)
+        name = slugify(self.short_name or f"{self.harness} {self.name}")
+        return manifest("OperationSpec", name, self.name, spec)
 
     def workload(self, axes: Iterable[tuple[str, AxisValue]]) -> Json:
         """The benchmark's WorkloadCase at these axis values. Integers are sizes, others scalars."""
@@ -123,6 +127,11 @@ class Benchmark:
 def _token(name: str) -> str:
     token = slugify(name).replace("-", "_")
     return token if token[0].isalpha() else f"n_{token}"
+
+
+def nanoseconds(seconds: float) -> int:
+    """A time in whole nanoseconds."""
+    return math.floor(seconds * 1e9 + 0.5)
 
 
 def environment_with(hardware: Hardware) -> Json:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from kledger_domain.digests import MAX_SAFE_INTEGER, Json
 from kledger_domain.errors import invalid
@@ -16,6 +16,7 @@ from kledger_domain.harnesses.definitions import (
     Name,
     Stated,
     environment_with,
+    nanoseconds,
 )
 from kledger_domain.manifests.envelope import manifest
 from kledger_domain.manifests.environment import hardware_named
@@ -44,6 +45,22 @@ _LATENCIES = {"mean": "mean", "median": "median", "minimum": "min", "maximum": "
 _LEAST_SECONDS, _MOST_SECONDS = 1e-9, 1e6
 _Z_95 = 1.96
 _NULL_IS_EMPTY = BeforeValidator(lambda value: [] if value is None else value)
+# In the layout of 2021, lists are objects whose keys are the names, and summaries have no tags.
+_TAGS_OF_2021 = {
+    "Number of Samples (Cold)": "nv/cold/sample_size",
+    "Average GPU Time (Cold)": PRIMARY,
+    "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
+    "Average CPU Time (Cold)": "nv/cold/time/cpu/mean",
+    "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
+    "Number of Samples (Batch)": "nv/batch/sample_size",
+}
+
+
+def _listed(values: Any) -> Any:
+    """Named values as a list, from either layout."""
+    if isinstance(values, dict):
+        return [v | {"name": name} if isinstance(v, dict) else v for name, v in values.items()]
+    return [] if values is None else values
 
 
 class _Value(Stated):
@@ -60,17 +77,24 @@ class _Value(Stated):
 
 class _Summary(Stated):
     tag: str
-    data: Annotated[list[_Value], _NULL_IS_EMPTY] = Field(default_factory=list)
+    data: Annotated[list[_Value], BeforeValidator(_listed)] = Field(default_factory=list)
 
 
 class State(Stated):
     """An nvbench state: one benchmark on one device, at one value of each axis."""
 
     device: int
-    axis_values: Annotated[list[_Value], _NULL_IS_EMPTY] = Field(default_factory=list)
+    axis_values: Annotated[list[_Value], BeforeValidator(_listed)] = Field(default_factory=list)
     summaries: Annotated[list[_Summary], _NULL_IS_EMPTY] = Field(default_factory=list)
     is_skipped: bool = False
     skip_reason: str = ""
+
+    @field_validator("summaries", mode="before")
+    @staticmethod
+    def _tagged(summaries: Any) -> Any:
+        if not isinstance(summaries, dict):
+            return summaries
+        return [{"tag": _TAGS_OF_2021.get(key, key), "data": v} for key, v in summaries.items()]
 
     def figures(self) -> dict[str, AxisValue]:
         """Each summary's value by its tag. Raises `Refusal`."""
@@ -84,7 +108,7 @@ class BenchmarkStates(Stated):
     """A benchmark's name and its states, which are parsed one by one."""
 
     name: Name
-    states: Annotated[list[Any], _NULL_IS_EMPTY]
+    states: Annotated[list[Any], BeforeValidator(_listed)]
 
 
 class _Device(Stated):
@@ -111,7 +135,7 @@ class _Meta(Stated):
 class ResultsFile(Stated):
     """What nvbench writes with `--json`."""
 
-    meta: _Meta
+    meta: _Meta = Field(default_factory=_Meta)
     devices: list[_Device]
     benchmarks: list[Any]
 
@@ -156,7 +180,9 @@ def _observed(stated: dict[str, AxisValue]) -> Json:
     if not _LEAST_SECONDS <= mean <= _MOST_SECONDS:
         raise invalid(f"{quoted(stated[PRIMARY])} is not a time in seconds.", PRIMARY)
     tags = {name: f"nv/cold/time/gpu/{tag}" for name, tag in _LATENCIES.items()}
-    latency: Json = {name: _ns(figures[tag]) for name, tag in tags.items() if tag in figures}
+    latency: Json = {
+        name: nanoseconds(figures[tag]) for name, tag in tags.items() if tag in figures
+    }
     timing: Json = {"primaryStatistic": "mean", "latencyNs": latency}
     metrics = {re.sub(r"[^a-z0-9]+", "_", tag.lower()): figures[tag] for tag in figures}
     metrics = {name: value for name, value in metrics.items() if name[:1].isalpha()}
@@ -164,16 +190,17 @@ def _observed(stated: dict[str, AxisValue]) -> Json:
     if samples := int(figures.get("nv/cold/sample_size", 0)):
         timing["samples"] = samples
     if (noise := figures.get("nv/cold/time/gpu/stdev/relative")) is not None:
-        std = {"metric": "latency", "statistic": "std", "unit": "ns", "value": _ns(noise * mean)}
+        std = {
+            "metric": "latency",
+            "statistic": "std",
+            "unit": "ns",
+            "value": nanoseconds(noise * mean),
+        }
         observed["measurements"] = [std]
         if samples > 1:
             half = _Z_95 * noise * mean / math.sqrt(samples)
-            latency["confidence95"] = [_ns(max(mean - half, 0)), _ns(mean + half)]
+            latency["confidence95"] = [nanoseconds(max(mean - half, 0)), nanoseconds(mean + half)]
     return observed
-
-
-def _ns(seconds: float) -> int:
-    return math.floor(seconds * 1e9 + 0.5)
 
 
 def _protocol(version: str | None) -> Json:

@@ -40,10 +40,11 @@ def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
 def in_order_of_history(commits: Sequence[Revision]) -> list[Revision]:
     """Sort commits so that ancestors come first, whatever their dates say.
 
-    If a shallow clone left any commit's depth unknown, all are sorted by date instead.
+    If a shallow clone left any commit's depth unknown, all are sorted by date instead. Commits
+    that neither tells apart, as after a rebase, keep the order in which they are given.
     """
     by_depth = all(commit.depth for commit in commits)
-    return sorted(commits, key=lambda c: (c.depth * by_depth, c.committed_at, c.depth, c.commit))
+    return sorted(commits, key=lambda c: (c.depth * by_depth, c.committed_at, c.depth))
 
 
 def commits_between(before: Revision, after: Revision) -> int | None:

@@ -56,7 +56,8 @@ def import_(
         ),
     ] = None,
     card: Annotated[
-        str | None, _unstated("TEXT", "The full name of the GPU that a CUDA-L1 file is for.")
+        str | None,
+        _unstated("TEXT", "The full name of the GPU of a CUDA-L1 or pytest-benchmark file."),
     ] = None,
 ) -> None:
     """Import bundles, KernelIndex pages and catalogs, and other harnesses' results."""

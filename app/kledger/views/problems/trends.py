@@ -243,7 +243,7 @@ def _without_paired_references(
 def _places(members: Sequence[AnyRow], commits: dict[str, Revision | None]) -> list[_Place]:
     """Group the runs by commit, or else by time of measurement, in order."""
     places: dict[str | int, _Place] = {}
-    for row in members:
+    for row in sorted(members, key=lambda row: (row.observed, row.seq)):
         commit = commits[row.implementation_digest]
         place = places.setdefault(commit.commit if commit else row.observed, _Place(commit, [], []))
         (place.timed if row.ranked else place.failed).append(row.seq)
