@@ -2,14 +2,18 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import UTC, date, datetime, time
 from os import PathLike, fspath
 from typing import Protocol, Self
+
+from pydantic.alias_generators import to_camel
 
 from kledger.client import results
 from kledger.client.results import Attestation, Ingested, RerunSummary, RunSummary
 from kledger_domain.api_calls import data_of, mutation, payload_of
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid
+from kledger_domain.paging import all_nodes, runs_query
 
 __all__ = ["Client"]
 
@@ -19,6 +23,7 @@ _INGEST = mutation(
     bundles="[JSON!]!",
     **dict.fromkeys(("approve", "dryRun", "matchFigures"), "Boolean!"),
 )
+_NOW = "query($filter: RunFilter) { now runs(filter: $filter, first: 0) { hints } }"
 _REGISTER = mutation(
     "registerDefinitions", "added unchanged warnings", manifests="[JSON!]!", dryRun="Boolean!"
 )
@@ -105,6 +110,19 @@ class Client:
         found = self.query(f"query($ref: String!) {{ run(ref: $ref) {results.RUN} }}", {"ref": ref})
         return RunSummary.model_validate(found["run"]) if found["run"] else None
 
+    def runs(self, **filter: object) -> Iterator[RunSummary]:
+        """Yield every run that matches, in order of ingestion, as the ledger is at the call.
+
+        The keywords are the fields of `RunFilter` in snake case, such as `hardware="H100"` or
+        `observed_after=date(2026, 3, 1)`. Pages are fetched as they are needed.
+        """
+        chosen = {to_camel(name): _as_json(value) for name, value in filter.items()}
+        # This refuses a bad filter at once. All pages are then read at the same moment.
+        now = self.query(_NOW, {"filter": chosen})["now"]
+        given = {"filter": chosen, "order": "INGESTED", "asOf": {"time": now}}
+        found = all_nodes(self.query, runs_query(f"... on Run {results.RUN}"), given)
+        return map(RunSummary.model_validate, found)
+
     def rerun(self, id: str) -> RerunSummary | None:
         """Find a rerun by its id. None if there is no such rerun."""
         found = self.query(f"query($id: ID!) {{ rerun(id: $id) {results.RERUN} }}", {"id": id})
@@ -160,3 +178,11 @@ class Client:
     def log_export(self) -> Iterator[bytes]:
         """The log as JSON Lines, in pieces of any size."""
         return self._transport.log_export()
+
+
+def _as_json(value: object) -> object:
+    """A filter's value as GraphQL takes it. A date stands for its start, in UTC."""
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time.min, UTC)
+        return moment.isoformat()
+    return list(value) if isinstance(value, tuple | set | frozenset) else value

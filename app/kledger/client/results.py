@@ -9,8 +9,8 @@ from kledger_domain.api_calls import refusal_of
 from kledger_domain.digests import Json
 
 RUN = """{
-  id digest name title status observedAt hardware card headline primaryNs rank comparisonKey
-  evidenceLevel contradicted stale findings { code message }
+  id digest name title status observedAt hardware card headline primaryNs peakBytes rank
+  comparisonKey evidenceLevel contradicted stale findings { code message }
 }"""
 RERUN = "{ id state verdict rules reasons }"
 ATTESTATION = "{ id type author body createdAt }"
@@ -46,6 +46,7 @@ class RunSummary(KeptRun):
     card: str
     headline: str | None
     primary_ns: float | None
+    peak_bytes: int | None
     rank: int | None
     comparison_key: str | None
     evidence_level: str

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from kledger.workflows.progress import Progress
 from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
-from kledger_domain.errors import ErrorCode, Refusal, not_found
+from kledger_domain.errors import not_found
+from kledger_domain.paging import all_nodes, runs_query
 
 if TYPE_CHECKING:
     from kledger.client import Client
@@ -30,25 +31,8 @@ def require_run(client: "Client", ref: str, selection: str, as_of: Json | None =
 
 
 def nodes(client: "Client", document: str, variables: Json, size: int = 200) -> Iterator[Json]:
-    """Yield the nodes of every page of a query, halving the page size if it exceeds a limit.
-
-    `document` takes `$first` and `$after`, and has one connection, perhaps inside one object.
-    """
-    after = None
-    while True:
-        try:
-            page = client.query(document, {**variables, "first": size, "after": after})
-        except Refusal as refusal:
-            if refusal.code is not ErrorCode.LIMIT_EXCEEDED or size == 1:
-                raise
-            size //= 2
-            continue
-        while "pageInfo" not in page:
-            (page,) = page.values()
-        yield from page["nodes"]
-        if not page["pageInfo"]["hasNextPage"]:
-            return
-        after = page["pageInfo"]["endCursor"]
+    """Yield the nodes of every page of a query that takes `$first` and `$after`."""
+    return all_nodes(client.query, document, variables, size)
 
 
 def runs_matching(
@@ -68,13 +52,9 @@ def runs_matching(
     if chosen and hints:
         for hint in client.query(_HINTS, {"filter": chosen, "asOf": as_of})["runs"]["hints"]:
             hints.note(hint)
-    document = f"""
-    query($filter: RunFilter, $order: RunOrder!, $asOf: AsOf, $first: Int!, $after: String) {{
-      runs(filter: $filter, orderBy: $order, asOf: $asOf, first: $first, after: $after) {{
-        nodes {{ {selection} }} pageInfo {{ hasNextPage endCursor }}
-      }}
-    }}"""
-    return nodes(client, document, {"filter": chosen, "order": order, "asOf": as_of}, size)
+    return nodes(
+        client, runs_query(selection), {"filter": chosen, "order": order, "asOf": as_of}, size
+    )
 
 
 def change(
