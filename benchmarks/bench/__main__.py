@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.bench import (
     abuse,
+    bisection,
     checker,
     counts,
     gate,
@@ -32,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "scale", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -42,7 +43,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, help="counts: the ledger; scale: the larger one")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4, help="speed, abuse: for each load")
-    parser.add_argument("--tries", type=int, default=20, help="gate: for each change")
+    parser.add_argument("--tries", type=int, default=20, help="gate: for each change; bisect")
     parser.add_argument(
         "--spinners", type=int, default=2, help="gate, honest: busy processes beside it"
     )
@@ -78,6 +79,8 @@ def main() -> None:
             outputs.measure(given.rounds)
         if "gate" in parts:
             gate.measure(folder, given.tries, given.spinners)
+        if "bisect" in parts:
+            bisection.measure(folder, given.tries)
         if "honest" in parts:
             honest.measure(given.checks, given.spinners)
         if "scale" in parts:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.commands import COMMAND
 
-_SWEEP = """
+SWEEP = """
 import torch
 
 AXES = {"rows": [512], "dtype": ["fp32"]}
@@ -25,7 +25,7 @@ def get_inputs(rows, dtype):
 def reference(x, weight):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, 1e-6)
 """
-_LIBRARY = """
+LIBRARY = """
 import torch
 
 def rms_norm(x, weight):
@@ -75,10 +75,10 @@ def _series(folder: Path, tries: int, change: str) -> str:
 
 def _repository(root: Path, passes: int) -> Path:
     root.mkdir()
-    (root / "bench_rms.py").write_text(_SWEEP)
-    (root / "ops.py").write_text(_LIBRARY.format(passes=_PASSES["unchanged"]))
+    (root / "bench_rms.py").write_text(SWEEP)
+    (root / "ops.py").write_text(LIBRARY.format(passes=_PASSES["unchanged"]))
     git = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid"]
     for arguments in ("init -q", "add .", "-c commit.gpgsign=false commit -qm Begin"):
         subprocess.run([*git, *arguments.split()], cwd=root, check=True)
-    (root / "ops.py").write_text(_LIBRARY.format(passes=passes))
+    (root / "ops.py").write_text(LIBRARY.format(passes=passes))
     return root

@@ -77,6 +77,12 @@ def error_bundle(error: MeasurementError, device: Probe, job: Job, title: str, n
     return _bundle(title, spec, log, device, job, datetime.now(UTC))
 
 
+def setting_digests(job: Job, device: Probe) -> tuple[str, str]:
+    """The digests of the protocol and the environment that a job's runs will have."""
+    protocol = measuring_protocol(_timer(device), job.conditions)
+    return parse_manifest(protocol).digest, parse_manifest(_environment(device)).digest
+
+
 def _bundle(
     title: str, spec: Json, artifact: Artifact, device: Probe, job: Job, observed_at: datetime
 ) -> Json:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from kledger.cli.check import history
 from kledger.cli.options import Common, Device, Strict, with_common
 from kledger.cli.output import TERMINAL, tell
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
@@ -153,6 +154,8 @@ def measure(
             f"The sampling for one point, unless it looks slower. Default: {_BUDGET}.",
         ),
     ] = None,
+    commits: history.Commits = None,
+    bisect: history.Bisect = False,
 ) -> None:
     """Time modules or functions here, or check kernels against them. Exits 1 if any fails."""
     from kledger.cli.check.gate_report import print_gate
@@ -170,6 +173,7 @@ def measure(
         raise typer.BadParameter("Name problem files, or else a claim with --run.")
     if markdown and common.as_json:
         raise typer.BadParameter("Give one of --markdown and --json.")
+    against = history.gate_revisions(commits, against, candidates, bisect=bisect, submit=submit)
     gate = None
     if against is not None:
         if len(candidates or ()) != 1:
@@ -208,6 +212,9 @@ def measure(
         fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
         tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
         batches = with_options(plan, session, processes, seed, strict=strict, sanitize=sanitize)
+        if commits is not None:
+            history.run(session, batches, commits, included or (), gate, recorder, form)
+            return
         if recorder:
             recorder.announce(batches)
         if gate:

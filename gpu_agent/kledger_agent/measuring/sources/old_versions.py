@@ -13,10 +13,10 @@ from pathlib import Path
 
 from kledger_agent.measuring.job import Host, Job, SourceFile
 from kledger_agent.measuring.sources.dry_run import DryRun, dry_run
-from kledger_agent.measuring.sources.locating import CPP
+from kledger_agent.measuring.sources.locating import CPP, Located
 from kledger_agent.measuring.sources.private_files import PrivateFiles
-from kledger_agent.measuring.sources.repositories import Repository
-from kledger_domain.errors import Refusal, invalid
+from kledger_agent.measuring.sources.repositories import ExportedCommit, Repository
+from kledger_domain.errors import Refusal, at_field, invalid
 from kledger_domain.functions.packs import parse_pack
 from kledger_domain.units import listed
 
@@ -28,14 +28,10 @@ class OldVersion:
 
     def __init__(self, candidate: SourceFile, name: str, builds: Callable[[], Path]) -> None:
         self._new, self._builds = candidate, builds
-        self._pack = pack = None if candidate.path else parse_pack(candidate.content)
-        file = candidate.path or (candidate.root and pack and candidate.root / (pack.entry or ""))
-        repository = _repository_of(file.resolve()) if file else None
-        if not (file and repository):
-            raise _refusal("The candidate is in no git repository, so it has no revisions.")
-        if not (revision := repository.revision(name=name)):
-            advice = "In a shallow clone, fetch it first."
-            raise _refusal(f"{repository.root} has no commit {name!r}. {advice}")
+        self._pack = None if candidate.path else parse_pack(candidate.content)
+        with at_field("--against"):
+            file, repository = home_of(candidate)
+            revision = repository.require(name)
         self.revision, self._repository, self._file = revision, repository, file.resolve()
         self._tree, self._root = repository.root, builds() / "tree"
         self._private = PrivateFiles(self._tree)
@@ -88,6 +84,40 @@ class OldVersion:
             self._require_same_build(added & (read | _files_of(old_run, root)))
         return old
 
+    def as_committed(
+        self, jobs: Sequence[Job], host: Host, included: Collection[Path]
+    ) -> SourceFile | None:
+        """A function as `source` gives it, but packed as a checkout of the revision would pack it.
+
+        So it names its commit, holds the files that it reads itself, and can be recorded.
+        """
+        pack, root, definitions = self._pack, self._new.root, jobs[0].definitions
+        assert pack and root and definitions
+        if not self._copy_of(self._file).is_file():
+            return None
+        exported = ExportedCommit(old_root := self._copy_of(root), self.revision)
+        inside = [file for file in map(Path.resolve, included) if root in file.parents]
+        named = list(map(self._copy_of, inside))
+        for file, copy in zip(inside, named, strict=True):
+            if self._name_of(file) not in self._repository.tracked and not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, copy)
+        host = replace(host, shown=[*included, *named])
+        if not (old := self.source(jobs, host, ())):
+            return None
+        run = _tried(old, jobs, host)
+        # What the sweep has loaded from the working tree is not loaded again if it is the same.
+        for name in _shared_with(jobs[0].reference, root):
+            (run.imported if name.endswith(".py") else run.opened).add(name)
+        # A file that no commit has may be private by rules that the copy lacks.
+        public = exported.tracked | {copy.relative_to(old_root).as_posix() for copy in named}
+        located = Located(pack, old_root, exported)
+        found, _ = located.with_files(
+            sorted(run.imported & public), sorted(run.opened & public), named
+        )
+        source = SourceFile.of_function(found, definitions[0], old_root, old.builds)
+        return replace(source, words=self._new.words)
+
     def _add_unversioned(self, files: Iterable[Path]) -> set[Path]:
         """Copy, and return, those that no commit has, such as the _version.py of a build."""
         added = {f for f in files if not self._copy_of(f).exists() and self._is_unversioned(f)}
@@ -123,6 +153,25 @@ class OldVersion:
 
     def _copy_of(self, path: Path) -> Path:
         return self._root / self._name_of(path)
+
+
+def home_of(candidate: SourceFile) -> tuple[Path, Repository]:
+    """A candidate's file and its repository. Raises `Refusal` if it is in none."""
+    file = candidate.path
+    if not file and candidate.root:
+        file = candidate.root / (parse_pack(candidate.content).entry or "")
+    repository = _repository_of(file.resolve()) if file else None
+    if not (file and repository):
+        raise invalid("The candidate is in no git repository, so it has no revisions.")
+    return file, repository
+
+
+def _shared_with(reference: SourceFile, root: Path) -> list[str]:
+    """The files under `root` that a sweep reads, apart from its own."""
+    if reference.root != root:
+        return []
+    pack = parse_pack(reference.content)
+    return [name for name in (*pack.files, *pack.binary_files) if name != pack.entry]
 
 
 def _repository_of(file: Path) -> Repository | None:

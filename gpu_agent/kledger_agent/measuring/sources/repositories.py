@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kledger_agent.git import git
-from kledger_domain.errors import Refusal
+from kledger_domain.errors import Refusal, invalid
 from kledger_domain.functions.revisions import Revision
 
 _REMOTE = re.compile(r"(?:[a-z+]+://)?(?:[^/]*@)?([^/:@]+\.[^/:@]+)(:\d+(?=/))?[:/]+(.+)")
@@ -46,6 +46,26 @@ class Repository:
         # A manifest holds 40 digits, which also name a commit of a SHA-256 repository.
         return Revision(self._address(commit), commit[:40], made, depth, subject, dirty)
 
+    def commits_in(self, span: str) -> list[str]:
+        """The commits of a range such as `A..B`, oldest first. Raises `Refusal`.
+
+        Only first parents are followed, so a merge stands for the branch that it merged.
+        """
+        start, dots, end = span.rpartition("..")
+        if "..." in span or not span:
+            raise invalid(f"Write a range with two dots, such as v1.0..main, not {span!r}.")
+        ends = [self.require(end or "HEAD").commit]
+        ends += [f"^{self.require(start or 'HEAD').commit}"] if dots else []
+        return git(self.root, "rev-list", "--first-parent", "--reverse", *ends, "--").split()
+
+    def require(self, name: str) -> Revision:
+        """The commit called `name`. Raises `Refusal` if there is none."""
+        if not (revision := self.revision(name=name)):
+            raise invalid(
+                f"{self.root} has no commit {name!r}. In a shallow clone, fetch it first."
+            )
+        return revision
+
     @cached_property
     def tracked(self) -> set[str]:
         """The files that git tracks."""
@@ -80,6 +100,20 @@ class Repository:
                 port = found[2] if found[2] and url.startswith("http") else ""
                 return f"https://{found[1]}{port}/{found[3].rstrip('/').removesuffix('.git')}"
         return "urn:git:" + git(self.root, "rev-list", "--max-parents=0", commit).split()[-1]
+
+
+class ExportedCommit(Repository):
+    """A folder of a commit's exported files, made to answer as a clean checkout of it would."""
+
+    def __init__(self, root: Path, revision: Revision) -> None:
+        super().__init__(root)
+        self._revision = revision
+        git(root, "init", "--template=", trusted=False)
+        git(root, "add", "--force", "--intent-to-add", ".", trusted=False)
+
+    def revision(self, files: Collection[str] = (), name: str = "HEAD") -> Revision:
+        """The commit that was exported."""
+        return self._revision
 
 
 def _export(tree: Path, git_dir: Path, commit: str, root: Path) -> list[str]:
