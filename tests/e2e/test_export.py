@@ -3,10 +3,11 @@
 import csv
 import io
 import json
+from datetime import date
 
 import pytest
 
-from kledger import Client
+from kledger import Client, Refusal
 from tests.app.importers.checkouts import make_checkout, timing
 from tests.app.importers.ledgers import counts, held, imported
 from tests.app.importers.reading import PAGES, write
@@ -79,6 +80,23 @@ def test_csv_has_a_row_for_each_run_that_matches_and_leaves_the_unknown_empty(fu
         "NOISY EXCESSIVE_SPEEDUP",
     ]
     assert [failure[c] for c in wanted] == ["resource_exceeded", "", "", "", "false", ""]
+    place = ("evaluation", "level", "problem_number", "sample")
+    assert [failure[c] for c in place] == ["model", "1", "2", "0"]
+    assert (noisy["cause"], failure["cause"]) == ("", "runtime_error: CUDA out of memory")
+    kledger("export", file, "--db", full[0])
+    rows = rows_of(file.read_text(encoding="utf-8"))
+    assert ["", "1", "1", ""] in [[row[c] for c in place] for row in rows]
+
+
+def test_the_client_pages_through_the_runs_that_matched_at_its_call(tmp_path):
+    with Client(tmp_path / "ledger.db") as client:
+        client.ingest([claim(f"run-{number}", 1000 + number) for number in range(201)])
+        found = client.runs(statuses=("passed",), observed_after=date(2020, 1, 1))
+        client.ingest([claim("late")])
+        assert [run.name for run in found] == [f"run-{number}" for number in range(201)]
+        assert not list(client.runs(evidence_level="VERIFIED"))
+        with pytest.raises(Refusal, match="hardware"):
+            client.runs(hardwear="H100")
 
 
 def test_no_text_becomes_a_formula_or_another_cell(tmp_path):

@@ -1,3 +1,4 @@
+import csv
 import json
 import random
 from contextlib import closing
@@ -59,13 +60,21 @@ def test_the_commit_that_doubled_the_time_is_named_and_no_other(library, commits
         run_at(commits[3], 9 * MS, "other-card", hardware=PCIE),
         run_at(commits[4], 9 * MS, "other-function", function="shift"),
         run_at(commits[5], 9 * MS, "failed", status="incorrect_numerical"),
-        run_at(commits[6], 9 * MS, "disturbed"),
+        run_at(commits[6], 9 * MS, "disturbed", peak=2_500_000),
     ]
     ingest(db, [*reversed(measured(commits)), *others])
     (trend,) = trends(library)
     assert [point["commit"] for point in trend["points"]] == [one.commit for one in commits]
     assert [point["runCount"] for point in trend["points"]] == [1] * 6 + [2] + [1] * 5
     assert [(one["subject"], one["laterPoints"]) for one in trend["failures"]] == [("Change 5", 6)]
+    assert [point["peakBytes"] for point in trend["points"]] == [None] * 6 + [2_500_000] + [
+        None
+    ] * 5
+    assert "2.5 MB" in library.run("trend").stdout and "2.5 MB" in library.run("runs").stdout
+    rows = csv.DictReader(library.run("export - --format csv").stdout.splitlines())
+    exported = {row["name"]: (row["commit"], row["peak_bytes"]) for row in rows}
+    assert exported["disturbed"] == (commits[6].commit, "2500000")
+    assert exported["edited"] == (f"{commits[2].commit}-dirty", "")
     (shift,) = trend["shifts"]
     assert (shift["before"]["subject"], shift["after"]["subject"]) == ("Change 6", "Change 7")
     assert shift["ratio"] == pytest.approx(2, rel=0.05) and shift["commitsBetween"] == 0

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kledger.workflows.progress import Progress
+from kledger_domain.units import size
 
 # Control characters move the cursor, and these marks reorder what is shown.
 _UNSAFE = re.compile(
@@ -85,3 +86,14 @@ def print_table(
         line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
         line.rstrip()
         out.print(line, soft_wrap=True)
+
+
+def with_memory(
+    rows: Sequence[Sequence[object]], header: Sequence[str], peaks: Sequence[int | None], at: int
+) -> tuple[Sequence[Sequence[object]], Sequence[str]]:
+    """A table with each row's peak memory as its column `at`, if any row has one."""
+    if all(peak is None for peak in peaks):
+        return rows, header
+    cells = (None if peak is None else size(peak) for peak in peaks)
+    rows = [(*row[:at], cell, *row[at:]) for row, cell in zip(rows, cells, strict=True)]
+    return rows, (*header[:at], "Memory", *header[at:])

@@ -17,6 +17,7 @@ from kledger.views.tables import among, at_position, definitions, files
 from kledger_domain.bundles import Artifact, decode_manifest
 from kledger_domain.digests import Json, flattened
 from kledger_domain.errors import Unavailable
+from kledger_domain.functions.revisions import is_dirty
 from kledger_domain.manifests import (
     BenchmarkProtocol,
     ExecutionEnvironment,
@@ -166,6 +167,8 @@ class ImplementationView(ManifestView):
         self.language = spec.callable.language
         self.interface = spec.callable.interface
         self.revision = spec.project_revision.commit or spec.project_revision.version
+        self.commit = spec.project_revision.commit
+        self.dirty = is_dirty(self.model)
         self.license = spec.licensing.concluded or spec.licensing.declared
         self.source_digest = self.model.source_digest
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kledger_domain.digests import Json
-from kledger_domain.units import duration
+from kledger_domain.units import duration, size
 
 # Past this ratio of largest to smallest, a linear axis would crowd most values into one corner.
 _LOG_FROM = 25
@@ -57,8 +57,16 @@ def time_scale(values: Iterable[float], *, from_zero: bool = False) -> Scale:
         return _labelled(_powers(low, high, 10), _time, log=True)
     ticks = _steps(min(low, 0) if from_zero else low, high)
     unit = duration(max(map(abs, ticks))).split()[1]
-    size = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1}[unit]
-    return _labelled(ticks, lambda tick: f"{tick / size:.8g} {unit}" if tick else "0")
+    scale = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1}[unit]
+    return _labelled(ticks, lambda tick: f"{tick / scale:.8g} {unit}" if tick else "0")
+
+
+def byte_scale(values: Iterable[float]) -> Scale:
+    """An axis for memory, from zero, or logarithmic if the values span a wide range."""
+    low, high = _extent(values)
+    if low > 0 and high / low > _LOG_FROM:
+        return _labelled(_powers(low, high, 10), size, log=True)
+    return _labelled(_steps(0, max(high, 1)), size)
 
 
 def size_scale(values: Iterable[float]) -> Scale:

@@ -129,6 +129,8 @@ def number(value: float) -> str:
 def figure(measurement: Json) -> str:
     """Write a measurement with its unit. Nanoseconds become a duration such as `21.7 ms`."""
     value, unit = measurement["value"], measurement["unit"]
+    if unit == "bytes":
+        return size(value)
     return duration(value) if unit == "ns" else f"{number(value)} {unit}"
 
 

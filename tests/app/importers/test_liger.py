@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 import os
@@ -6,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kledger.importers.entries import Run
 from kledger.importers.text import zstd
+from kledger_domain.manifests.envelope import manifest_digest
 from tests.app.importers.ledgers import counts, held, imported
 from tests.app.importers.reading import read, write
 from tests.shared_data import data_path
@@ -28,6 +31,9 @@ ROW = {
     "timestamp": "2024-09-23 15:31:00",
     "liger_version": "0.2.1",
 }
+
+MEMORY = {"metric_name": "memory", "metric_unit": "MB"}
+MEMORY |= dict.fromkeys(("y_value_50", "y_value_20", "y_value_80"), "68947.1015625")
 
 
 def table(*rows, **dialect):
@@ -58,8 +64,11 @@ def figures(reading):
 def test_the_published_table_is_accounted_for_and_survives_a_spreadsheet(tmp_path):
     file = data_path("liger", "all_benchmark_data.csv.zst")
     clean = read(file)
-    assert (len(figures(clean)), len(clean.skipped), clean.faults) == (1649, 799, [])
-    assert len({spec["sourceNative"]["externalId"] for spec in figures(clean)}) == 1649
+    assert (len(figures(clean)), len(clean.skipped), clean.faults) == (2448, 0, [])
+    assert len({spec["sourceNative"]["externalId"] for spec in figures(clean)}) == 2448
+    runs = (entry.bundle["run"] for entry in clean.of(Run))
+    timed = "".join(manifest_digest(run) for run in runs if "timing" in run["spec"])
+    assert hashlib.sha256(timed.encode()).hexdigest().startswith("752a3b00579d883d")
     rows = csv.DictReader(io.StringIO(zstd.decompress(file.read_bytes()).decode()))
     saved = read_table(tmp_path, "\ufeff" + table(*map(as_excel_saves_it, rows)))
     assert figures(saved) == figures(clean)
@@ -91,6 +100,19 @@ def test_providers_are_ranked_within_a_workload_and_cannot_be_rerun(operator, tm
     assert runs[2]["workload"]["summary"].endswith("dtype = torch.float32 · eps = 1e-06")
     later = table(*(as_excel_saves_it(ROW | row | {"timestamp": "2024-09-24"}) for row in rows))
     assert counts(imported(operator, write(tmp_path / "b.csv", later))) == (0, 4, 0, 0)
+
+
+def test_memory_is_a_run_of_its_own_and_never_a_peak_beyond_the_inputs(operator, tmp_path):
+    imported(operator, write(tmp_path / "a.csv", table()))
+    report = imported(operator, write(tmp_path / "b.csv", table({}, MEMORY)))
+    assert counts(report) == (1, 1, 0, 0)
+    timed, memory = held(operator, "rank headline peakBytes primary { value } comparisonKey")
+    assert (memory["primary"]["value"], memory["headline"]) == (
+        68947.1015625 * 2**20,
+        "72.3 GB total",
+    )
+    assert (timed["rank"], timed["peakBytes"], memory["peakBytes"]) == (1, None, None)
+    assert timed["comparisonKey"] != memory["comparisonKey"]
 
 
 GERMAN = {"y_value_50": "0,532415986", "y_value_20": "0,5", "y_value_80": "7,5E-01"}
@@ -126,6 +148,7 @@ def test_a_table_as_people_save_it_gives_the_same_run(tmp_path, content):
         ({"y_value_50": "532.415"}, "is not between"),
         ({"kernel_operation_mode": "forward."}, "kernel_operation_mode"),
         ({"metric_unit": "s"}, "metric_unit"),
+        (MEMORY | {"metric_unit": "ms"}, "metric_unit"),
         ({"timestamp": "44096.6"}, "--observed-at"),
         ({"extra_benchmark_config_str": "[1]"}, "extra_benchmark_config_str"),
         ({"gpu_name": "H100\0"}, "gpu_name"),

@@ -71,6 +71,29 @@ def test_two_builds_of_one_program_are_ranked_and_a_copy_adds_nothing(operator, 
     assert counts(imported(operator, copy)) == (0, 1, 0, 0)
 
 
+def test_the_layout_of_2021_is_read_and_the_first_one_is_refused_by_name(tmp_path):
+    names = ("Average GPU Time", "GPU Relative Standard Deviation", "Number of Samples")
+    old = {
+        "device": 0,
+        "axis_values": {"Elements": {"type": "int64", "value": 1024}},
+        "summaries": {
+            f"{name} (Cold)": {"value": {"type": "float64", "value": value}}
+            for name, value in zip(names, (0.002, "0.01", "100"), strict=True)
+        },
+    }
+
+    def file(states):
+        benchmarks = [{"name": "base", "states": states}]
+        document = {"devices": [{"id": 0, "name": "Quadro GV100"}], "benchmarks": benchmarks}
+        return read(write(tmp_path / "old.json", json.dumps(document)))
+
+    (bundle,), (now,) = file({"Device=0": old}).bundles, read(results(tmp_path, state())).bundles
+    assert bundle.run.spec.timing == now.run.spec.timing
+    assert bundle.workload.spec.axes == {"elements": 1024}
+    (fault,) = file([old | {"index": 0}]).faults
+    assert "nvbench's first layout" in fault
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

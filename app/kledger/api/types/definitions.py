@@ -74,6 +74,8 @@ class Implementation(Manifested):
     language: str = about("The code's language, such as `python` or `cuda`.")
     interface: str | None = about("How the code is called, such as `torch_eager`.")
     revision: str | None = about("The commit or version of the code's project.")
+    commit: str | None = about("The commit that the code is from, if it names one.")
+    dirty: bool = about("Whether the code had changes that were not in that commit.")
     license: str | None = about("The code's licence: the concluded one, or else the declared one.")
     source_digest: str | None = about("The digest of the code's source file.")
 

@@ -211,6 +211,10 @@ class Run(ShownFrom[RunView]):
     primary: figures.Measurement | None = about("The measurement by which the run is ranked.")
     primary_ns: float | None = about("The primary measurement in nanoseconds, if it is a time.")
     headline: str | None = about("The primary measurement as text, such as `29.4 ms ±0.08`.")
+    peak_bytes: Long | None = about(
+        "One call's peak memory beyond its inputs; null if it is not stated. A total that includes "
+        "the inputs, such as Liger's, is a run's `primary` instead."
+    )
     measurements: list[figures.Measurement] = about("Every measurement in the run's manifest.")
     timing: figures.Timing | None = about("The run's latency statistics.")
     samples_ns: list[list[Long]] | None = about("Raw samples by process, if they match `timing`.")

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import strawberry
 
-from kledger.api.types.common import Paged, ShownFrom, about, resolver
+from kledger.api.types.common import Long, Paged, ShownFrom, about, resolver
 from kledger.api.types.runs import ComparisonGroup, Run
 from kledger.views.paging import Page
 from kledger.views.problems.trends import MOST_POINTS, FailureView, PointView, ShiftView, TrendView
@@ -20,6 +20,7 @@ class TrendPoint(ShownFrom[PointView]):
     run_count: int = about("The number of runs at this point.")
     ns: float = about("The median run's time in nanoseconds.")
     interval_ns: list[float] | None = about("The median run's 95% interval, if it has one.")
+    peak_bytes: Long | None = about("The median `peakBytes` of the runs that state it.")
 
 
 @strawberry.type(description="A commit, or a moment, at which a trend's code failed.")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -95,8 +96,9 @@ def _bundles(client: "Client", runs: Iterator[Json]) -> Iterator[bytes]:
 
 _CSV_SELECTION = """id digest name title status observedAt hardware card primaryNs rank
 comparisonKey evidenceLevel contradicted stale speedupOverEager findings { code }
+peakBytes evaluation host externalId cause
 operation { name family } workload { summary tensors { dtype } }
-implementation { name language } project { name } protocol { harness timer }
+implementation { name language commit dirty } project { name } protocol { harness timer }
 primary { metric statistic unit value }
 timing { samples meanNs medianNs minNs maxNs stdNs confidence95Ns }
 retraction { at } supersession { at } source { slug license attribution }"""
@@ -144,7 +146,16 @@ _COLUMNS = {
     "license": "source.license",
     "attribution": "source.attribution",
     "card": "card",
+    "peak_bytes": "peakBytes",
+    "evaluation": "evaluation",
+    "level": "level",
+    "problem_number": "problem",
+    "sample": "sample",
+    "cause": "cause",
+    "commit": "commit",
 }
+# How the external id of an evaluation's result ends, and that of a KernelBench timing.
+_PLACE = re.compile(r"/level(?P<level>\d+)/(?P<problem>\d+)(?:/(?P<sample>\d+)|_[^/]*)$")
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
@@ -156,7 +167,17 @@ def _csv_lines(runs: Iterable[Json]) -> Iterator[bytes]:
         dtypes = dict.fromkeys(tensor["dtype"] for tensor in _at(run, "workload.tensors") or ())
         codes = (finding["code"] for finding in run["findings"])
         row = run | {"low": low, "high": high, "dtypes": " ".join(dtypes), "codes": " ".join(codes)}
+        row |= _place(run) | {"commit": _commit(run["implementation"])}
         yield _line(_cell(_at(row, path)) for path in _COLUMNS.values())
+
+
+def _place(run: Json) -> Json:
+    found = _PLACE.search(run["externalId"] or "") if run["evaluation"] or run["host"] else None
+    return found.groupdict() if found else dict.fromkeys(_PLACE.groupindex)
+
+
+def _commit(code: Json | None) -> str | None:
+    return code["commit"] + "-dirty" * code["dirty"] if code and code["commit"] else None
 
 
 def _at(run: Json, path: str) -> Any:

@@ -8,14 +8,14 @@ import typer
 
 from kledger.cli.filters import Chosen, with_filters
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
-from kledger.cli.output import TERMINAL, print_json, print_table, tell
+from kledger.cli.output import TERMINAL, print_json, print_table, tell, with_memory
 from kledger.workflows.queries import nodes, runs_matching, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import words
 
 ROW = """id digest name title status outcome observedAt hardware card headline primaryNs rank
 evaluation host comparisonKey evidenceLevel contradicted stale findings { code message }
-retraction { at } supersession { at } workload { summary }"""
+peakBytes retraction { at } supersession { at } workload { summary }"""
 _SEARCH = f"""
 query($text: String!, $filter: RunFilter, $order: RunOrder, $first: Int!, $after: String) {{
   search(text: $text, filter: $filter, orderBy: $order, first: $first, after: $after) {{
@@ -108,9 +108,8 @@ def _print(listed: list[Json], limit: int, as_json: bool) -> None:
             )
             for run in shown
         ]
-        print_runs(
-            shown, rows, ("Run", "Title", "Hardware", "Result", "Rank", "Evidence", "Remarks")
-        )
+        header = ("Run", "Title", "Hardware", "Result", "Rank", "Evidence", "Remarks")
+        print_runs(shown, *with_memory(rows, header, [run["peakBytes"] for run in shown], 4))
     if len(listed) > len(shown):
         tell(f"These are the first {limit:,}. --limit 0 lists all.")
 

@@ -106,7 +106,7 @@ def _print_text(text: str) -> None:
 SELECTION = """
 id digest name title aliases externalId status outcome observedAt publishedAt ingestedBy position
 evaluation host cause
-primary { metric statistic unit value sampleCount } primaryNs headline
+primary { metric statistic unit value sampleCount } primaryNs headline peakBytes
 measurements { metric statistic unit value sampleCount }
 correctness { comparator maximumAbsoluteError maximumRelativeError matchedRatio }
 trials { name outcome detail } kernels { name origin share } ownShare
@@ -182,6 +182,8 @@ def _summary(run: Json) -> Iterator[tuple[str, str]]:
     if primary := run["primary"]:
         count = f" of {primary['sampleCount']}" if primary["sampleCount"] else ""
         yield f"{run['headline']}, {primary['statistic']}{count}", "bold"
+    if run["peakBytes"] is not None:
+        yield f"{size(run['peakBytes'])} of peak memory beyond its inputs", ""
     stale = ", not re-observed recently" if run["stale"] else ""
     yield f"{run['outcome']}, {words(run['evidenceLevel'])} evidence{stale}", ""
     yield from ((line, "") for line in (run["cause"] or "").splitlines()[:_CAUSE_LINES])
@@ -268,6 +270,7 @@ def _measurements(run: Json) -> Rows:
     for figure in run["measurements"]:
         value, unit = figure["value"], figure["unit"]
         shown = duration(value) if unit == "ns" else f"{value:g} {unit}"
+        shown = size(value) if unit == "bytes" else shown
         count = f" · n={figure['sampleCount']}" if figure["sampleCount"] else ""
         yield f"{figure['metric']} · {figure['statistic']}", shown + count
     if stated := [f"{figure['name']} {figure['value']:g}" for figure in run["sourceMetrics"]]:

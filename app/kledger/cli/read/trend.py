@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kledger.cli.options import AsOf, Common, as_of_input, with_common
-from kledger.cli.output import print_json, print_table, say, tell
+from kledger.cli.output import print_json, print_table, say, tell, with_memory
 from kledger.workflows.queries import nodes
 from kledger_domain.digests import Json
 from kledger_domain.errors import not_found
@@ -26,7 +26,7 @@ _TRENDS = f"""query($ref: String!, $asOf: AsOf, $last: Int!, $first: Int!, $afte
       name repository overCommits pointCount failureCount
       comparisonGroup {{ id workload {{ title summary }} environment {{ card summary }} }}
       points(first: $last) {{
-        {_POINT} ns intervalNs runCount run {{ id findings {{ code }} }}
+        {_POINT} ns intervalNs peakBytes runCount run {{ id findings {{ code }} }}
       }}
       failures(first: $last) {{ {_POINT} laterPoints run {{ id status findings {{ code }} }} }}
       shifts {{ {_SHIFT} }} unconfirmedShift {{ {_SHIFT} }}
@@ -110,10 +110,14 @@ def print_trend(trend: Json) -> None:
     when = "Commit" if trend["overCommits"] else "Date"
     header = [when, "Time", "95% interval", "Shift", "Notes"]
     # Rows are ordered by how many points come after them, and a failure follows its own commit's.
-    rows = [(len(points) - 1 - n, _row(p, marks.get(_key(p)))) for n, p in enumerate(points)]
-    rows += [(failure["laterPoints"], _failed_row(failure)) for failure in trend["failures"]]
+    rows = [
+        (len(points) - 1 - n, _row(p, marks.get(_key(p))), p["peakBytes"])
+        for n, p in enumerate(points)
+    ]
+    rows += [(failure["laterPoints"], _failed_row(failure), None) for failure in trend["failures"]]
     if rows:
-        print_table((row for _, row in sorted(rows, key=lambda row: -row[0])), header, indent=2)
+        _, cells, peaks = zip(*sorted(rows, key=lambda row: -row[0]), strict=True)
+        print_table(*with_memory(cells, header, peaks, 4), indent=2)
     if 0 < len(points) < trend["pointCount"]:
         say(f"  These are the latest {len(points)} of {trend['pointCount']:,}.")
     for shift in trend["shifts"]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select, tuple_
@@ -96,6 +96,12 @@ class PointView(PlaceView):
         """The run's 95% interval, if it states one."""
         ends = self.run.timing.confidence95_ns if self.run.timing else None
         return (min(ends), max(ends)) if ends else None
+
+    @lazy
+    def peak_bytes(self) -> int | None:
+        """The median of the peak memory that its runs state; None if none does."""
+        stated = [peak for run in self._members if (peak := run.peak_bytes) is not None]
+        return median_low(stated) if stated else None
 
     @property
     def timed(self) -> Timed:

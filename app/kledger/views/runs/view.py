@@ -36,11 +36,12 @@ from kledger.views.tables import NO_TIME, among, at_position, runs
 from kledger_domain.digests import Json, id_text
 from kledger_domain.evidence.coverage import Kernel, Trial, kernels_in, trials_in
 from kledger_domain.evidence.levels import STALE_AFTER, Assessment, EvidenceLevel, Tally
+from kledger_domain.evidence.memory import BYTES, TOTAL, peak_in
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.envelope import Author, SourceRef
 from kledger_domain.manifests.run import Correctness
 from kledger_domain.proofs.entries import from_micros
-from kledger_domain.units import duration_with_interval, times
+from kledger_domain.units import duration_with_interval, size, times
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.samples import RawSamples, own_samples, samples_in
@@ -249,6 +250,8 @@ class RunView:
             return None
         if speedup := primary.speedup:
             return f"{times(speedup)} speed-up"
+        if (primary.metric, primary.unit) == (TOTAL, BYTES):
+            return f"{size(primary.value)} total"
         if self.sort_ns >= NO_TIME:
             return f"{primary.value:g} {primary.unit}"
         interval = self.document["spec"].get("timing", {}).get("latencyNs", {}).get("confidence95")
@@ -258,6 +261,11 @@ class RunView:
     def primary_ns(self) -> float | None:
         """The main figure in nanoseconds, or None if it is not a time."""
         return None if self.sort_ns >= NO_TIME else self.sort_ns
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """One call's peak memory beyond its inputs, if the manifest states it."""
+        return peak_in(self.document["spec"].get("measurements", ()))
 
     @property
     def measurements(self) -> list[MeasurementView]:

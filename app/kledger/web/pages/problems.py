@@ -7,7 +7,7 @@ from starlette.responses import Response
 from kledger.web import charts
 from kledger.web.page_request import PageRequest
 from kledger.web.rendering import redirect, render
-from kledger.web.scaling import scaling
+from kledger.web.scaling import scalings
 from kledger_domain.digests import Json
 from kledger_domain.errors import not_found
 
@@ -37,7 +37,7 @@ def page(request: PageRequest) -> Response:
         "problem.html",
         **data,
         groups=[_with_charts(g) for g in problem["comparisonGroups"]["nodes"]],
-        scaling=scaling(problem["plotted"]["nodes"], request.parameter("axis")),
+        scalings=scalings(problem["plotted"]["nodes"], request.parameter("axis")),
     )
 
 

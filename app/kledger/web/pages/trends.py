@@ -4,7 +4,7 @@ from datetime import datetime
 
 from starlette.responses import Response
 
-from kledger.web.charts import Scale, date_scale, time_scale
+from kledger.web.charts import Scale, byte_scale, date_scale, time_scale
 from kledger.web.page_request import PageRequest
 from kledger.web.rendering import render
 from kledger_domain.digests import Json
@@ -46,7 +46,9 @@ def _charted(trend: Json) -> Json:
     times = [point["ns"] for point in points]
     # One wide interval must not flatten the chart. It is cut at the axis's end.
     highs = [min(p["intervalNs"][1], 1.5 * max(times)) for p in points if p["intervalNs"]]
+    peaks = [point["peakBytes"] for point in points if point["peakBytes"] is not None]
     return trend | {
+        "memory": byte_scale(peaks) if peaks else None,
         "x": x,
         "y": time_scale([*times, *highs], from_zero=True),
         "points": [point | {"left": left_of[point["run"]["id"]]} for point in points],
