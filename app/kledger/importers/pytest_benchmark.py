@@ -1,6 +1,7 @@
 """The files that pytest-benchmark writes with `--benchmark-json` or `--benchmark-autosave`."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -58,10 +59,18 @@ def read_pytest_benchmark(document: Json, source: Source, options: Options) -> I
     if file.commit_info.dirty:
         yield Note(f"{source.name} is of uncommitted changes, so its runs are in no trend.")
     revision, at = _revision(file, source), observed_at or source.written_at
+    results: dict[str, Result] = {}
     for number, stated in enumerate(file.benchmarks, 1):
         where = f"{source.name}: benchmark {number}"
         try:
-            bundle = pytest_bundle(file, parse(Result, stated), revision, options.card, at)
+            results[where] = parse(Result, stated)
+        except Refusal as refusal:
+            yield Rejected(where, str(refusal))
+    cases = Counter(result.case for result in results.values())
+    for where, result in results.items():
+        try:
+            alike = cases[result.case] > 1
+            bundle = pytest_bundle(file, result, revision, options.card, at, with_id=alike)
             yield Run(where, bundle, match_figures=True)
         except Refusal as refusal:
             yield Rejected(where, str(refusal))

@@ -29,5 +29,5 @@ def peak_in(measurements: Iterable[Json]) -> int | None:
     """The same, from the `measurements` of a run's manifest."""
     for stated in measurements:
         if (stated["metric"], stated["unit"]) == (PEAK, BYTES) and 0 <= stated["value"] < 2**53:
-            return round(stated["value"])
+            return round(float(stated["value"]))
     return None

@@ -54,6 +54,12 @@ _TAGS_OF_2021 = {
     "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
     "Number of Samples (Batch)": "nv/batch/sample_size",
 }
+_NOT_FINITE = {"value": {"type": "float64", "value": "nan"}}
+
+
+def _is_null(summary: Any) -> bool:
+    """Until June 2021 numbers were not text, so an infinite noise was written as null."""
+    return isinstance(summary, dict) and summary.get("value") == {"type": "float64", "value": None}
 
 
 def _listed(values: Any) -> Any:
@@ -94,7 +100,10 @@ class State(Stated):
     def _tagged(summaries: Any) -> Any:
         if not isinstance(summaries, dict):
             return summaries
-        return [{"tag": _TAGS_OF_2021.get(key, key), "data": v} for key, v in summaries.items()]
+        return [
+            {"tag": _TAGS_OF_2021.get(key, key), "data": _NOT_FINITE if _is_null(data) else data}
+            for key, data in summaries.items()
+        ]
 
     def figures(self) -> dict[str, AxisValue]:
         """Each summary's value by its tag. Raises `Refusal`."""

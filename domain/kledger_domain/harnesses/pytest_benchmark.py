@@ -1,8 +1,11 @@
 """One benchmark of pytest-benchmark's JSON as a bundle. It gives times in seconds."""
 
 import json
+import math
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
@@ -60,6 +63,26 @@ def _commit(text: str) -> str | None:
     if not (text in _NO_COMMIT or re.fullmatch(r"[0-9a-fA-F]{40}", text)):
         raise ValueError(f"{quoted(text)} is not a commit. Give its 40 hex digits.")
     return None if text in _NO_COMMIT else text.lower()
+
+
+def _normal(value: Any) -> Any:
+    """A parameter in one spelling, whichever program saved the file: 2, 2.0 and "2" are 2."""
+    if isinstance(value, dict):
+        return {_normal_text(key): _normal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_normal, value))
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                if str(number := kind(value)) == value and abs(number) < math.inf:
+                    return _normal(number)
+        return _DOTTED_NAME.sub(r"\1", _normal_text(value))
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
+
+
+def _normal_text(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 _Moment = Annotated[datetime, BeforeValidator(_moment)]
@@ -141,8 +164,8 @@ class _Options(Stated):
 class Result(Stated):
     """One test's times, at one value of each of its parameters."""
 
-    fullname: Annotated[str, Field(min_length=1)]
-    params: dict[str, Any] | None = None
+    fullname: Annotated[str, Field(min_length=1), AfterValidator(_normal_text)]
+    params: Annotated[dict[str, Any] | None, AfterValidator(_normal)] = None
     options: _Options = Field(default_factory=_Options)
     stats: _Stats
 
@@ -152,13 +175,16 @@ class Result(Stated):
         test, _, id = (rest if colons else file).partition("[")
         return (f"{file}::{test}" if colons else test), id.removesuffix("]")
 
-    def axes(self) -> Iterator[tuple[str, AxisValue]]:
+    @property
+    def case(self) -> str:
+        """What two results share if their tests and axes are the same."""
+        return json.dumps([self.test_and_id()[0], *self.axes()])
+
+    def axes(self, *, with_id: bool = False) -> Iterator[tuple[str, AxisValue]]:
         """Yield the parameters by name, and pytest's id if they do not tell the cases apart."""
-        needs_id, id = not self.params, self.test_and_id()[1]
+        needs_id, id = with_id or not self.params, self.test_and_id()[1]
         for name, value in sorted((self.params or {}).items()):
             plain = value if type(value) in (int, float, str) else json.dumps(value, sort_keys=True)
-            if isinstance(plain, str):
-                plain = _DOTTED_NAME.sub(r"\1", plain)
             if _UNSERIALIZABLE in str(plain):
                 needs_id = True
             else:
@@ -168,13 +194,19 @@ class Result(Stated):
 
 
 def pytest_bundle(
-    file: ResultsFile, result: Result, revision: Revision | None, card: str | None, at: str
+    file: ResultsFile,
+    result: Result,
+    revision: Revision | None,
+    card: str | None,
+    at: str,
+    *,
+    with_id: bool,
 ) -> Json:
     """One result as a bundle. Its test is the operation, and the project's commit implements it."""
     test, project, info = result.test_and_id()[0], file.project, file.commit_info
     function = test.rpartition("::")[2]
     benchmark = Benchmark(_NAME, f"{test[-1000:]} ({project})", function, short_name=function)
-    version = "-".join(filter(None, (info.id and info.id[:7], info.dirty and "dirty")))
+    version = (info.id or "")[:7] + "-dirty" * info.dirty
     title = f"{project} @ {version}" if version else project
     code = benchmark.implementation(title, "python", function[:200], version)
     if revision:
@@ -183,7 +215,7 @@ def pytest_bundle(
     definitions = {
         "protocol": _protocol(result.options),
         "environment": _environment(file.machine_info, card),
-        "workload": benchmark.workload(result.axes()),
+        "workload": benchmark.workload(result.axes(with_id=with_id)),
         "implementation": code,
     }
     stats = result.stats

@@ -90,6 +90,8 @@ def test_the_layout_of_2021_is_read_and_the_first_one_is_refused_by_name(tmp_pat
     (bundle,), (now,) = file({"Device=0": old}).bundles, read(results(tmp_path, state())).bundles
     assert bundle.run.spec.timing == now.run.spec.timing
     assert bundle.workload.spec.axes == {"elements": 1024}
+    old["summaries"][f"{names[1]} (Cold)"]["value"]["value"] = None
+    assert file({"Device=0": old}).bundles[0].run.spec.std_ns is None
     (fault,) = file([old | {"index": 0}]).faults
     assert "nvbench's first layout" in fault
 

@@ -69,6 +69,15 @@ def test_functions_as_parameters_are_told_apart_by_their_ids_and_not_their_addre
     assert one == again != other
 
 
+def test_a_parameters_spelling_matters_only_between_cases_of_one_file(tmp_path):
+    def workloads(*values):
+        cases = (result(repr(value), {"rows": value}) for value in values)
+        return [b.workload.digest for b in read(results(tmp_path / "a.json", *cases)).bundles]
+
+    assert workloads(8) == workloads(8.0) == workloads("8") != workloads("08")
+    assert len(set(workloads(8, 8.0))) == 2
+
+
 def test_commits_of_one_second_make_a_trend_in_order_of_history(library, operator):
     commits = [library.commit(f"Change {n}", {"mylib/unused.py": f"# {n}"}) for n in range(8)]
     folder = library.root / ".benchmarks"
