@@ -18,6 +18,7 @@ from benchmarks.bench import (
     honest,
     live,
     outputs,
+    ray_cluster,
     scale,
     speed,
 )
@@ -33,7 +34,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "ray", "scale", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -83,6 +84,8 @@ def main() -> None:
             bisection.measure(folder, given.tries)
         if "honest" in parts:
             honest.measure(given.checks, given.spinners)
+        if "ray" in parts:
+            ray_cluster.measure()
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
         if "live" in parts:

@@ -122,6 +122,7 @@ def test_each_commit_is_recorded_once_as_a_checkout_of_it_would_be(library, tmp_
     assert (library.git("status", "--porcelain", "--ignored"), library.git("reflog")) == before
     (trend,) = json.loads(library.run("trend --json").stdout)
     assert [point["subject"] for point in trend["points"]] == ["Read", "Plain"]
+    assert all(point["peakBytes"] for point in trend["points"])
     assert [failure["subject"] for failure in trend["failures"]] == ["Break"]
 
     again = library.measure(f"{POINT} --commits HEAD~3.. --submit")
