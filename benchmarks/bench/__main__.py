@@ -20,6 +20,7 @@ from benchmarks.bench import (
     outputs,
     ray_cluster,
     scale,
+    scores,
     speed,
 )
 from benchmarks.bench.catalog import write_catalog
@@ -34,7 +35,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "ray", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "ray", "scale", "scores", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -88,6 +89,8 @@ def main() -> None:
             ray_cluster.measure()
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
+        if "scores" in parts:
+            scores.measure(new_db(), folder, given.rounds)
         if "live" in parts:
             live.measure(new_db(), folder)
 
