@@ -24,11 +24,11 @@ def description_of(source: bytes) -> str:
     classes = [node for node in parse_module(source).body if isinstance(node, ast.ClassDef)]
     models = [one for one in classes if one.name == "Model"]
     methods = [node for one in models for node in one.body if isinstance(node, ast.FunctionDef)]
-    summary = next(filter(None, map(_summary, [*models, *methods])), "")
+    summary = next(filter(None, [*map(_summary, models), *map(_summary, methods)]), "")
     calls = [node for one in classes for node in ast.walk(one) if isinstance(node, ast.Call)]
     calls.sort(key=lambda call: (call.lineno, call.col_offset))
     names = list(dict.fromkeys(filter(None, map(_operator, calls))))
-    return " ".join(filter(None, [summary, names and f"Uses {listed(names, _MOST_OPERATORS)}."]))
+    return f"{summary} Uses {listed(names, _MOST_OPERATORS)}.".strip() if names else summary
 
 
 def _summary(node: ast.ClassDef | ast.FunctionDef) -> str:

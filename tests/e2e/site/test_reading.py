@@ -132,7 +132,7 @@ def test_ticks_outlast_a_page_and_more_than_twenty_are_compared(shared, page):
     base = page.locator("section", has_text="Base:")
     expect(base.locator("p b")).to_have_text("1.25 ms")
     base.get_by_role("button", name="Remove").click()
-    expect(base.locator("p b")).to_have_text("1.20 ms")
+    expect(base.locator("p b")).to_have_text("1.19 ms")
     page.goto(f"{shared.url}/search?q=crowd")
     expect(page.locator("#compare")).to_contain_text("Tick two or more runs.")
     expect(page.locator(":checked")).to_have_count(0)

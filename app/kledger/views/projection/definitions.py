@@ -148,11 +148,8 @@ def project_operations(transaction: Transaction, batch: Sequence[Recorded]) -> N
                 [title, name_key(operation.metadata.name), name_key(operation.spec.family)]
             )
             described = " ".join(words.split(operation.metadata.description or ""))
-            names += (
-                {"id": operation.problem, "names": text, "since": entry.position}
-                for text in (called, described[:MAX_VALUE_CHARS])
-                if text
-            )
+            for text in filter(None, (called, described[:MAX_VALUE_CHARS])):
+                names.append({"id": operation.problem, "names": text, "since": entry.position})
     transaction.insert_new(tables.operation_keys, keys)
     transaction.insert_new(tables.problem_names, names)
     transaction.insert_new(tables.problems, problems)
