@@ -151,7 +151,7 @@ class Query:
     ) -> list[NewRecord]:
         return NewRecord.of(changes.recent_records(_at(root, as_of), first))
 
-    @resolver("The regressions that stand in the 30 trends that grew last, newest first.")
+    @resolver("The regressions that stand in the 30 trends that changed last, newest first.")
     @staticmethod
     def recent_regressions(
         root: RootValue, first: int = 10, as_of: AsOf | None = None

@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 from kledger.cli import app
 from kledger_domain.bundles import Artifact
 from kledger_domain.kernelbench.cuda_l1 import Release, ReleaseRow, release_bundle
+from kledger_domain.kernelbench.definitions import implementation_of
 from kledger_domain.kernelbench.own_evaluations import Origin, Place, as_result
 from kledger_domain.manifests.envelope import artifact_ref
 from tests.asking import position, run_of
-from tests.claims import H100, MS, kernelbench_claim, module, stated
+from tests.claims import H100, MS, digest_of, kernelbench_claim, module, stated
 from tests.e2e.site.sites import history, own, served_site
 from tests.runners import Runner, under_rules
 
@@ -48,6 +49,16 @@ def records():
         yield bundle
 
 
+def rivals():
+    """Ten solutions with one entry point, of which the later five are slower."""
+    for n in range(10):
+        day = f"2026-01-{n + 1:02}T08:00:00.000Z"
+        bundle = own(f"rival-{n}", MS * (1 + n // 5), "rivals", observed_at=day)
+        code = implementation_of(bundle["operation"], None, title=f"r{n}", version=f"r{n}")
+        bundle["run"]["spec"]["implementationDigest"] = digest_of(code)
+        yield bundle | {"implementation": code}
+
+
 def unchecked():
     log = Artifact.of("cause.txt", "text/plain", b"This host has no <nvcc>.")
     evidence = {"logs": artifact_ref(log.digest)}
@@ -64,6 +75,7 @@ def held(new_sqlite):
             for n in (1, 2, 3)
         ]
         others = [evaluated("model-a", MS), evaluated(ODD_NAME, 2 * MS), *records(), *history()]
+        others += rivals()
         site.add(*norms, *others, titled(own("rtx", hardware=RTX), "Softmax"), unchecked())
         site.add(
             own("cpu", hardware=stated("AMD EPYC CPU"), software={"operatingSystem": "Linux 6"})
@@ -104,7 +116,8 @@ def test_home_leads_to_what_the_ledger_holds_and_has_no_empty_box(held, page):
         "Most contested problems": "11 implementations",
     }.items():
         expect(box(page, title)).to_contain_text(text)
-    expect(box(page, "Recent records").locator("li")).to_have_count(1)
+    for title in ("Recent records", "Recent regressions"):
+        expect(box(page, title).locator("li")).to_have_count(1)
     box(page, "Recent regressions").get_by_role("link").click()
     expect(page.locator(".trend")).to_contain_text("2.00× slower")
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Integer, bindparam, func, literal_column, select
+from sqlalchemy import Double, Integer, bindparam, func, literal_column, select
 
 from kledger.views.paging import check_size
 from kledger.views.problems.groups import fetch_by_seq
@@ -14,6 +14,8 @@ from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 
 # These bound the work, whatever the ledger's size.
 _RECENT_RUNS, _RECENT_GROUPS, _RECENT_SERIES = 5000, 100, 30
+# Trends that are too short or too level to have a shift would crowd out the others.
+_FEWEST_POINTS, _MARGIN = 3, literal_column(str(1 + DEFAULT_MARGIN), Double)
 
 _REPEATED = (
     select(runs.c.series)
@@ -23,7 +25,7 @@ _REPEATED = (
     .limit(literal_column("1", Integer))
 )
 _RECENT = (
-    select(runs.c.problem, runs.c.group_id, runs.c.series, runs.c.observed)
+    select(runs.c.problem, runs.c.group_id, runs.c.series, runs.c.observed, runs.c.sort_ns)
     .where(at_position(runs), runs.c.ranked, runs.c.problem.is_not(None))
     .order_by(runs.c.observed.desc(), runs.c.seq.desc())
     .limit(literal_column(str(_RECENT_RUNS), Integer))
@@ -39,6 +41,8 @@ _CHANGING_GROUPS = _CHANGING.limit(literal_column(str(_RECENT_GROUPS), Integer))
 _CHANGING_SERIES = (
     _CHANGING.where(_RECENT.c.series.is_not(None))
     .group_by(_RECENT.c.series)
+    .having(func.count(_RECENT.c.observed.distinct()) >= literal_column(str(_FEWEST_POINTS)))
+    .having(func.max(_RECENT.c.sort_ns) / _MARGIN > func.min(_RECENT.c.sort_ns))
     .limit(literal_column(str(_RECENT_SERIES), Integer))
 )
 
@@ -90,11 +94,20 @@ def recent_records(snapshot: Snapshot, first: int) -> list[NewRecord]:
 
 
 def recent_regressions(snapshot: Snapshot, first: int) -> list[Regression]:
-    """Return the regressions that stand in the trends that grew last, newest first."""
+    """Return the regressions that stand in the trends that changed last, newest first."""
     check_size(snapshot, first)
     found, most = [], min(_RECENT_SERIES, snapshot.settings.max_page_size)
     for problem, group in dict.fromkeys(map(tuple, snapshot.rows(_CHANGING_SERIES))):
         for trend in list_trends(snapshot, problem, group, most, None).nodes:
-            if trend.shifts and trend.shifts[-1].ratio > 1:
+            if trend.shifts and trend.shifts[-1].ratio > 1 and _is_one_code(trend):
                 found.append(Regression(trend, trend.shifts[-1]))
     return sorted(found, key=lambda one: one.shift.after.date, reverse=True)[:first]
+
+
+def _is_one_code(trend: TrendView) -> bool:
+    """False where a trend joins rival solutions that share only the name of their entry point."""
+    sides = (trend.shifts[-1].before, trend.shifts[-1].after)
+    codes = [side.run.implementation for side in sides]
+    return trend.over_commits or all(
+        c and (c.title or c.name).startswith(trend.name) for c in codes
+    )
