@@ -71,8 +71,8 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         yield "Caution", f"{STALLS}: {stalls}"
     if samples.busy:
         yield "Caution", f"{samples.busy} Its absolute times are not reliable."
-    launch = statistics.median(process.launch_ns for process in samples.telemetry)
-    if launch > max(_SLOW_LAUNCH_NS, statistics.median(samples.by_process[0])):
+    launch = statistics.median([process.launch_ns for process in samples.telemetry] or [0])
+    if launch > _SLOW_LAUNCH_NS and launch > statistics.median(samples.by_process[0]):
         yield (
             "Caution",
             f"The host takes {duration(launch)} to launch a call, which is longer than the call. "
@@ -106,6 +106,7 @@ def _command(measurement: Measurement, claim: str | None, seed: int | None) -> s
         words += job.candidate.words or ["--candidate", str(job.candidate.path)]
         words += ["--precision", job.conditions.precision] if job.conditions.precision else []
         words += ["--eval"] * job.conditions.eval_mode
+        words += ["--pass", job.conditions.passes] if job.conditions.passes else []
         if (tf32 := job.conditions.tf32) != Tf32():
             words += ["--tf32", ("on" if tf32.cudnn else "matmul") if tf32.matmul else "off"]
     words += ["--strict"] * job.strict + ["--sanitize"] * job.sanitize
