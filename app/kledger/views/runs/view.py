@@ -36,11 +36,12 @@ from kledger.views.tables import NO_TIME, among, at_position, runs
 from kledger_domain.digests import Json, id_text
 from kledger_domain.evidence.coverage import Kernel, Trial, kernels_in, trials_in
 from kledger_domain.evidence.levels import STALE_AFTER, Assessment, EvidenceLevel, Tally
+from kledger_domain.evidence.memory import BYTES, TOTAL, peak_in
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.envelope import Author, SourceRef
 from kledger_domain.manifests.run import Correctness
 from kledger_domain.proofs.entries import from_micros
-from kledger_domain.units import duration_with_interval, times
+from kledger_domain.units import duration_with_interval, size, times
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.samples import RawSamples, own_samples, samples_in
@@ -62,6 +63,7 @@ _KEY_COLUMNS = {
 } | {"source": "source_key"}
 # For this few runs, one query for all their definitions is faster than one for each role.
 _FEW_RUNS = 3
+_LARGEST_LOG_READ, _LONGEST_CAUSE = 2**20, 2000
 
 
 class CorrectionView:
@@ -141,6 +143,8 @@ class RunView:
     comparison_key: str | None
     problem: str | None
     module: str | None
+    evaluation: str | None
+    host: str | None
     pair_key: str | None
     implementation_digest: str
     protocol_digest: str
@@ -220,7 +224,8 @@ class RunView:
     def authors(self) -> list[Author]:
         """Those whom it or its implementation credits, each once."""
         of_code = self.implementation.authors if self.implementation else []
-        both = [*(self.model.metadata.authors or []), *of_code]
+        own = self.model.metadata.authors if "authors" in self.document["metadata"] else None
+        both = [*(own or []), *of_code]
         return list({(a.name, a.github): a for a in both if a.name or a.github}.values())
 
     @property
@@ -245,6 +250,8 @@ class RunView:
             return None
         if speedup := primary.speedup:
             return f"{times(speedup)} speed-up"
+        if (primary.metric, primary.unit) == (TOTAL, BYTES):
+            return f"{size(primary.value)} total"
         if self.sort_ns >= NO_TIME:
             return f"{primary.value:g} {primary.unit}"
         interval = self.document["spec"].get("timing", {}).get("latencyNs", {}).get("confidence95")
@@ -254,6 +261,11 @@ class RunView:
     def primary_ns(self) -> float | None:
         """The main figure in nanoseconds, or None if it is not a time."""
         return None if self.sort_ns >= NO_TIME else self.sort_ns
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """One call's peak memory beyond its inputs, if the manifest states it."""
+        return peak_in(self.document["spec"].get("measurements", ()))
 
     @property
     def measurements(self) -> list[MeasurementView]:
@@ -432,6 +444,19 @@ class RunView:
     def _raw_samples(self) -> RawSamples | None:
         artifact = self.artifact(self.model.spec.samples_digest)
         return own_samples(artifact.content) if artifact else None
+
+    @property
+    def cause(self) -> str | None:
+        """Why it failed or was not checked, from its raw samples or else the start of its log."""
+        if self.status == "passed" or self.outcome == "passed_without_timing":
+            return None
+        if self._raw_samples and self._raw_samples.check.cause:
+            return self._raw_samples.check.cause
+        log = self.artifact(self.document["spec"].get("evidence", {}).get("logs", {}).get("digest"))
+        if log is None or log.size > _LARGEST_LOG_READ or b"\0" in log.content:
+            return None
+        text = log.content.decode(errors="replace").strip()
+        return text[:_LONGEST_CAUSE] + "…" * (len(text) > _LONGEST_CAUSE) or None
 
     @property
     def trials(self) -> list[Trial]:
