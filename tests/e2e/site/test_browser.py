@@ -128,6 +128,8 @@ def test_runs_are_found_ticked_and_compared_by_keyboard_without_javascript(showc
         tab_to(page.get_by_role("searchbox"))
         page.keyboard.type("layernorm lambda\n")
         expect(page.get_by_role("checkbox")).to_have_count(2)
+        tab_to(page.get_by_role("link", name="Skip the filters"))
+        page.keyboard.press("Enter")
         for box in page.get_by_role("checkbox").all():
             tab_to(box)
             page.keyboard.press("Space")
