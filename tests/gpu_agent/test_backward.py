@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from kledger_agent.harness.checks.gradients import upstream_for
 from kledger_agent.harness.checks.parameters import ParameterMatch, describe_parameters
-from kledger_agent.harness.gradients import upstream_for
 from kledger_agent.harness.timing.peak_memory import peak_on_host, with_workspaces
 from kledger_agent.measuring import MeasurementError
 from tests.gpu_agent.modules import candidate, measured, problem

@@ -20,6 +20,7 @@ from kledger_agent.harness.checks.exact import (
     scratch_copy,
 )
 from kledger_agent.harness.checks.expected import ExpectedOutputs, ReferenceRun, Tf32Use
+from kledger_agent.harness.checks.gradients import Step
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
 from kledger_agent.harness.checks.parameters import describe_parameters
 from kledger_agent.harness.checks.tf32 import EmulatedTf32
@@ -28,7 +29,6 @@ from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weakness import weakness
 from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.gradients import Step
 from kledger_agent.harness.sources.problem import SEED
 from kledger_agent.harness.tensors import (
     checksum,

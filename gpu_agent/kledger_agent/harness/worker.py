@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from kledger_agent.harness.checks.cases import Call, Case, TrialEnded, VariedRandomness
+from kledger_agent.harness.checks.gradients import Graph, Notes, Step, upstream_for
 from kledger_agent.harness.checks.parameters import Trained, label_of, parameters_of
 from kledger_agent.harness.checks.trials import TRIALS
 from kledger_agent.harness.checks.watch import TamperWatch, set_tf32, tf32_state
 from kledger_agent.harness.checks.weights import WeightChanger, describe_weight, weights_of
-from kledger_agent.harness.gradients import Graph, Notes, Step, upstream_for
 from kledger_agent.harness.sources.function import FunctionProblem
 from kledger_agent.harness.sources.module import ModuleProblem
 from kledger_agent.harness.sources.problem import SEED, LoadedProblem, reseed

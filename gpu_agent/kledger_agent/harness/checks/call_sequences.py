@@ -3,8 +3,8 @@
 import torch
 
 from kledger_agent.harness.checks.cases import Call, TrialEnded
+from kledger_agent.harness.checks.gradients import Step, upstream_for
 from kledger_agent.harness.checks.parameters import Trained, label_of, parameters_of
-from kledger_agent.harness.gradients import Step, upstream_for
 from kledger_agent.harness.tensors import (
     checksum,
     is_castable,

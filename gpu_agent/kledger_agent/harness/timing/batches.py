@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kledger_agent.harness.gradients import Step
+from kledger_agent.harness.checks.gradients import Step
 from kledger_agent.harness.tensors import describe, outputs_in, tensors_in, without_hooks
 from kledger_agent.protocol.messages import DrawnBatch, Layout, OutputForm, TimedBatch
 from kledger_agent.protocol.shared_memory import SharedMemory
