@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.builds.running import run_recipe
 from kledger_agent.harness.checks.cases import Call, Case, TrialEnded, VariedRandomness
 from kledger_agent.harness.checks.gradients import Graph, Notes, Step, upstream_for
 from kledger_agent.harness.checks.parameters import Trained, label_of, parameters_of
@@ -36,6 +37,7 @@ from kledger_agent.harness.timing.devices import cuda_count, open_device
 from kledger_agent.harness.timing.peak_memory import with_workspaces
 from kledger_agent.harness.timing.profiling import busy_ns, profiled
 from kledger_agent.harness.timing.waiting import noting_waits
+from kledger_agent.protocol.builds import Compiled, Recipe
 from kledger_agent.protocol.messages import (
     OWN,
     Axis,
@@ -91,6 +93,9 @@ class Worker(EitherSide):
 
     def prepare(self) -> None:
         self._device.prepare()
+
+    def run_recipe(self, recipe: Recipe, links: dict[str, str]) -> Compiled:
+        return run_recipe(recipe, links)
 
     def load_problem(self, problem: ProblemSpec) -> Loaded:
         self._spec, self._conditions = problem, problem.conditions

@@ -5,7 +5,7 @@ from kledger_agent.measuring.job import Host, Job, SourceFile, builtin_path
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.probing import Probe, cuda_devices, probe
 from kledger_agent.measuring.rerun import rerun_claim
-from kledger_agent.measuring.rounds import measure
+from kledger_agent.measuring.rounds import measure, precompile
 from kledger_agent.measuring.settings import MeasuringSettings
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "builtin_path",
     "cuda_devices",
     "measure",
+    "precompile",
     "probe",
     "rerun_claim",
 ]
