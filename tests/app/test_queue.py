@@ -155,11 +155,14 @@ def test_result_must_be_what_its_samples_give(ledger, queued):
         runner.hand_in(runner.result(job))
 
 
-def cancel(client, rerun):
-    given = {"id": rerun, "reason": "Not wanted."}
-    return change(client, "cancelRerun", "rerun { state }", "ReasonedInput", **given)["rerun"][
-        "state"
-    ]
+def cancel(client, rerun, reason="Not wanted.", withdraw=None):
+    document = """mutation($input: ReasonedInput!, $withdraw: Boolean) {
+      cancelRerun(input: $input, withdraw: $withdraw) {
+        rerun { state } userErrors { code message field }
+      }
+    }"""
+    given = {"input": {"id": rerun, "reason": reason}, "withdraw": withdraw}
+    return client.mutate(document, given)["rerun"]["state"]
 
 
 def test_runner_that_gives_a_rerun_back_never_uses_up_its_tries(operator, ledger, clock, queued):
@@ -176,11 +179,32 @@ def test_rerun_stands_while_anyone_who_asked_for_it_wants_it(operator, ledger):
     one, other = (client_on(ledger, new_token(operator, name)) for name in ("lab-a", "lab-b"))
     (shared,) = {client.request_rerun("claim").id for client in (one, other, operator)}
     assert [cancel(client, shared) for client in (one, other)] == ["QUEUED", "QUEUED"]
+    assert cancel(one, shared) == "QUEUED"
+    with refused("CONFLICT", "withdrawn already, by lab-a: 'Not wanted.'"):
+        cancel(one, shared, "Another reason.")
     with refused("FORBIDDEN"):
-        cancel(one, shared)
+        cancel(one, shared, withdraw=False)
     assert Runner.on(ledger).complete()["verdict"] == "CONFIRMED"
     (shared,) = {client.request_rerun("claim").id for client in (one, other)}
     assert [cancel(client, shared) for client in (one, other)] == ["QUEUED", "CANCELLED"]
+    assert cancel(other, shared) == "CANCELLED"
+    with refused("CONFLICT", "cancelled already, by lab-b"):
+        cancel(operator, shared)
+
+
+def test_cancelling_and_withdrawing_each_do_only_that_when_asked_for_by_name(operator, ledger):
+    operator.ingest([claim()], approve=True)
+    lab = client_on(ledger, new_token(operator, "lab-a"))
+    rerun = lab.request_rerun("claim").id
+    with refused("CONFLICT", "no request"):
+        cancel(operator, rerun, withdraw=True)
+    operator.request_rerun("claim")
+    with refused("CONFLICT", "only withdraw"):
+        cancel(lab, rerun, withdraw=False)
+    assert cancel(operator, rerun, withdraw=True) == "QUEUED"
+    with refused("CONFLICT", "cancel it instead"):
+        cancel(lab, rerun, withdraw=True)
+    assert cancel(lab, rerun, withdraw=False) == "CANCELLED"
 
 
 @pytest.mark.parametrize("imported", [False, True])

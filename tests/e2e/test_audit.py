@@ -165,6 +165,8 @@ def test_a_maintainer_s_corrections_show_in_the_history(tmp_path):
     assert [found["id"] for found in answer("issues", "--db", db)] == [issue]
     printed("approve", "a", "--db", db)
     deeds = [("hide", post), ("erase", post), ("resolve", issue), ("retract", "a")]
+    shown = printed("supersede", "c", "--by", "b", "--reason", "Try.", "--dry-run", "--db", db)
+    assert re.search(r"Would supersede .*\(c, 3.00 ms on .* by .*\(b, 2.00 ms", shown, re.S)
     for deed in [*deeds, ("supersede", "b", "--by", "c")]:
         printed(*deed, "--reason", f"\x1b[2JTime to {deed[0]}.", "--db", db)
     assert answer("issues", "--db", db) == []

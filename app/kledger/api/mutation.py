@@ -161,10 +161,15 @@ class Mutation:
             ],
         )
 
-    @_mutation("Maintainer: cancel a rerun. Requester: withdraw, which cancels it if you are last.")
+    @_mutation(
+        "Maintainer: cancel a rerun. Requester: withdraw, which cancels it if you are last. "
+        "With `withdraw` true it only withdraws, and with false it only cancels, or is refused."
+    )
     @staticmethod
-    def cancel_rerun(root: RootValue, input: p.ReasonedInput) -> p.RerunPayload:
-        id = reruns.cancel_rerun(root.ledger, root.actor, input.id, input.reason)
+    def cancel_rerun(
+        root: RootValue, input: p.ReasonedInput, withdraw: bool | None = None
+    ) -> p.RerunPayload:
+        id = reruns.cancel_rerun(root.ledger, root.actor, input.id, input.reason, withdraw)
         return p.RerunPayload(rerun=_rerun(root, id))
 
     @_mutation("Maintainer: let agents execute a run's source files.")
@@ -199,11 +204,14 @@ class Mutation:
         digest = corrections.retract_run(root.ledger, root.actor, input.run, input.reason)
         return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 
-    @_mutation("Maintainer: mark a run as replaced by another.")
+    @_mutation(
+        "Maintainer: mark a run as replaced by another of the same problem that is not retracted. "
+        "Repeat it to correct the successor or the reason."
+    )
     @staticmethod
     def supersede_run(root: RootValue, input: p.SupersedeRunInput) -> p.RunPayload:
         digest = corrections.supersede_run(
-            root.ledger, root.actor, input.run, input.by, input.reason
+            root.ledger, root.actor, input.run, input.by, input.reason, dry_run=input.dry_run
         )
         return p.RunPayload(run=Run.of(run_by_digest(root.after_write(), digest)))
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kledger.ledger.access import THE_LEDGER, Actor, require
-from kledger.ledger.corrections import checked_reason
+from kledger.ledger.corrections import checked_reason, require_repeat
 from kledger.ledger.definitions import IngestResult
 from kledger.ledger.ingest import store_bundles
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
@@ -86,18 +86,37 @@ def request_rerun(
         return str(uow.add(request).id), False
 
 
-def cancel_rerun(ledger: Ledger, actor: Actor | None, rerun_id: str, reason: str) -> str:
-    """Cancel a rerun or, for a contributor, take back only their own request. Returns its id."""
+def cancel_rerun(
+    ledger: Ledger, actor: Actor | None, rerun_id: str, reason: str, withdraw: bool | None = None
+) -> str:
+    """Cancel a rerun or, with `withdraw`, take back only the actor's request. Returns its id.
+
+    By default a contributor withdraws if others asked too, and anyone else cancels.
+    """
     actor = require(actor, Role.CONTRIBUTOR, "cancel a rerun")
     reason = checked_reason(ledger.settings, reason)
     with ledger.write(actor) as uow:
-        rerun = uow.get(Rerun, require_rerun(uow.snapshot, rerun_id).id)
-        if actor.name in rerun.progress.requesters and not actor.is_maintainer:
+        view = require_rerun(uow.snapshot, rerun_id)
+        rerun, asked = uow.get(Rerun, view.id), actor.name in view.requesters
+        shares = asked and len(view.requesters) > 1 and not actor.is_maintainer
+        has_left = not asked and actor.name in rerun.withdrawals
+        if withdraw is None:
+            withdraw = (shares or has_left) and not actor.is_maintainer
+        if withdraw and has_left:
+            earlier = rerun.withdrawals[actor.name]
+            require_repeat(actor, reason, "Your request was withdrawn", actor.name, None, earlier)
+        elif view.cancelled_by:
+            done, earlier = "The rerun was cancelled", view.facts.reason or ""
+            require_repeat(actor, reason, done, view.cancelled_by, view.finished_at, earlier)
+        elif withdraw:
             rerun.withdraw(actor.name, reason)
+        elif shares and not view.finished_at:
+            raise conflict("Others want this rerun too. You can only withdraw your own request.")
         else:
-            require(actor, Role.MAINTAINER, "cancel someone else's rerun")
+            if not asked:
+                require(actor, Role.MAINTAINER, "cancel someone else's rerun")
             rerun.cancel(actor.name, reason)
-    return str(rerun.id)
+    return view.id
 
 
 def claim_rerun(

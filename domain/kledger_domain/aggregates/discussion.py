@@ -6,7 +6,6 @@ from uuid import UUID
 
 from kledger_domain.aggregates.run import AttestationType, IssueCategory, Run
 from kledger_domain.digests import id_from_digest
-from kledger_domain.errors import conflict
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,9 @@ class Discussion:
         self._record(Run.IssueReported, actor, post=post, category=category, text=text)
 
     def resolve_issue(self, actor: str, post: Post, reason: str) -> None:
-        """Close an issue. Raises `Refusal` if it is not open."""
-        if post.resolved:
-            raise conflict("This issue is already resolved.")
-        self._record(Run.IssueResolved, actor, post=post.id, reason=reason)
+        """Close an issue, unless it is closed already."""
+        if not post.resolved:
+            self._record(Run.IssueResolved, actor, post=post.id, reason=reason)
 
     def hide(self, actor: str, post: Post, reason: str) -> None:
         """Hide an attestation, unless it is hidden or erased already."""

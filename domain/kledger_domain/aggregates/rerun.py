@@ -110,6 +110,11 @@ class Rerun(Aggregate):
         TOPIC = "kledger.RerunLeft"
         reason: str
 
+        def apply(self, rerun: "Rerun") -> None:
+            """Also remember the reason, so that a repeat is recognised."""
+            super().apply(rerun)
+            rerun.withdrawals[self.actor] = self.reason
+
     class Claimed(Event):
         """An agent took the rerun, under a lease."""
 
@@ -149,6 +154,8 @@ class Rerun(Aggregate):
     def __init__(self, run: str) -> None:
         self.run = run
         self.progress = Progress()
+        self.withdrawals: dict[str, str] = {}
+        """The reason of each principal who withdrew while others still wanted the rerun."""
 
     @property
     def state(self) -> RerunState:
@@ -170,11 +177,12 @@ class Rerun(Aggregate):
             self._record(self.Joined, actor)
 
     def withdraw(self, actor: str, reason: str) -> None:
-        """Remove a requester. If it is the last one, the rerun is cancelled."""
-        if self.progress.requesters == [actor]:
-            self.cancel(actor, reason)
-        else:
-            self._record(self.Left, actor, reason=reason)
+        """Remove one of several requesters. Raises `Refusal` for anyone else."""
+        if actor not in self.progress.requesters:
+            raise conflict("You have no request for this rerun to withdraw.")
+        if self.progress.requesters == [actor] and self.state in OPEN_STATES:
+            raise conflict("No one else wants this rerun now. To end it, cancel it instead.")
+        self._record(self.Left, actor, reason=reason)
 
     def claim(self, lease: Lease) -> None:
         """Give the rerun to the lease's runner."""

@@ -169,8 +169,8 @@ class Run(Aggregate):
         reason: str | None = None
 
         def apply(self, run: "Run") -> None:
-            """Remember the digest of the run that replaces this one."""
-            run.superseded_by = self.by
+            """Remember the digest of the run that replaces this one, and why."""
+            run.superseded_by, run.superseded_because = self.by, self.reason
 
     def __init__(self, actor: str, run: str, manifest: Json, details: Details) -> None:
         self.digest = run
@@ -182,6 +182,7 @@ class Run(Aggregate):
         self.findings: set[str] = set()
         self.retracted = False
         self.superseded_by: str | None = None
+        self.superseded_because: str | None = None
 
     @classmethod
     def ingest(cls, actor: str, run: BenchmarkRun, details: Details) -> Self:
@@ -233,14 +234,17 @@ class Run(Aggregate):
         if not self.retracted:
             self._record(self.Retracted, actor, reason=reason, at=at)
 
-    def supersede(self, actor: str, successors: Sequence[str], reason: str | None) -> None:
+    def supersede(
+        self, actor: str, successors: Sequence[str], reason: str | None, *, reword: bool = False
+    ) -> None:
         """Record that another run replaces this one. Raises `Refusal` for a cycle.
 
         `successors` is the new run, then the run that supersedes that one, and so on.
+        With `reword`, a new reason for the same successor is recorded too.
         """
         if self.digest in successors:
             raise invalid("A run cannot be superseded by itself or by a run that it supersedes.")
-        if self.superseded_by != successors[0]:
+        if self.superseded_by != successors[0] or (reword and reason != self.superseded_because):
             self._record(self.Superseded, actor, by=successors[0], reason=reason)
 
     def _record(self, event: "type[Run.Event]", actor: str, **fields: Any) -> None:

@@ -130,7 +130,7 @@ def test_old_links_keep_working_and_show_what_happened(toured):
 
 def test_a_correction_needs_a_maintainer_and_a_reason(stage):
     stage.ingest(claim("a"), claim("b"))
-    lab = stage.principal("lab-a")
+    lab, other = stage.principal("lab-a"), stage.principal("ada", "MAINTAINER")
     post, issue = lab.attest("a", "REPRODUCED", "Yes.").id, report(lab, "a", "No.")
     for deed, given in {
         "retractRun": {"run": "a"},
@@ -144,12 +144,37 @@ def test_a_correction_needs_a_maintainer_and_a_reason(stage):
             with pytest.raises(Refusal) as raised:
                 change(client, deed, reason=reason, **given)
             assert raised.value.code is ErrorCode(code)
-        change(stage.operator, deed, reason="Why.", **given)
+        for _ in range(2):
+            change(stage.operator, deed, reason="Why.", **given)
+        if deed != "supersedeRun":
+            for client, reason in ((stage.operator, "Rather this."), (other, "Why.")):
+                with pytest.raises(Refusal, match=r"already, by local on 2026-03-06 .*'Why\.'"):
+                    change(client, deed, reason=reason, **given)
         assert stage.position == position + 1
     with pytest.raises(Refusal, match="by a run that it supersedes"):
         change(stage.operator, "supersedeRun", run="b", by="a", reason="A circle.")
     with pytest.raises(Refusal, match="No issue has this id"):
         change(stage.operator, "resolveIssue", id=post, reason="Why.")
+
+
+def test_a_successor_is_a_live_run_of_the_same_problem_and_a_reason_can_be_corrected(stage):
+    def supersede(ref, by, reason="Why.", **more):
+        change(stage.operator, "supersedeRun", run=ref, by=by, reason=reason, **more)
+
+    stage.ingest(*map(claim, ("old", "new", "dead-end", "wrong")), claim("other", source="# other"))
+    supersede("dead-end", "wrong")
+    change(stage.operator, "retractRun", run="wrong", reason="Wrong.")
+    before = stage.position
+    for by, why in (("wrong", "is retracted"), ("dead-end", "which is retr"), ("other", "another")):
+        with pytest.raises(Refusal, match=f"by: Run .*{why}"):
+            supersede("old", by)
+    supersede("old", "new", dryRun=True)
+    assert stage.position == before
+    for reason in ("Maesured again.", "Measured again."):
+        supersede("old", "new", reason)
+        assert run(stage, "old", "supersession { reason }") == {"supersession": {"reason": reason}}
+    stage.ingest(claim("old") | {"provenance": {"supersession": {"by": digest_of(claim("new"))}}})
+    assert stage.position == before + 2
 
 
 def test_a_citation_gives_link_digest_position_and_date(stage):

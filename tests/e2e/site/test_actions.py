@@ -1,5 +1,6 @@
 """What maintainers and requesters do on the site, and what an open page makes of it."""
 
+import json
 import re
 
 import pytest
@@ -7,23 +8,36 @@ from playwright.sync_api import expect
 
 from kledger.web.pages.forms import FORMS
 from kledger_domain.functions.packs import SourcePack
+from tests.asking import change, position
 from tests.claims import MS
 from tests.commands import eventually
 from tests.e2e.site.markup import Page
 from tests.e2e.site.sites import MARKUP, own, reader, served_site, sign_in
-from tests.runners import Runner, new_token
+from tests.runners import Runner, client_on, new_token
 
 WHEN = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 
 
-def decide(place, invitation, button, text):
+def draft(place, invitation, text):
     place.get_by_text(invitation, exact=True).click()
-    place.locator("details[open] textarea").fill(text)
-    place.get_by_role("button", name=button).click()
+    box = place.locator("details[open] textarea").last
+    box.fill(text)
+    return box
+
+
+def decide(place, invitation, button, text):
+    """With a double click, of which the second must do no harm."""
+    draft(place, invitation, text)
+    place.get_by_role("button", name=button).dblclick()
 
 
 def report(site, run, body):
-    site.change("reportIssue", run=run, category="OTHER", body=body)
+    given = {"run": run, "category": "OTHER", "body": body}
+    return change(site.client, "reportIssue", "issue { id }", **given)["issue"]["id"]
+
+
+def with_reason(client, name, subject, reason):
+    change(client, name, "", "ReasonedInput", id=subject, reason=reason)
 
 
 def test_a_maintainer_answers_the_open_reports_from_their_list(shared, page):
@@ -53,7 +67,7 @@ def test_a_maintainer_answers_the_open_reports_from_their_list(shared, page):
 
 
 def test_a_maintainer_hides_supersedes_and_retracts_on_the_runs_page(shared, page):
-    run = shared.add(own("old"), own("new", 2 * MS, "old"))
+    run = shared.add(own("old"), own("new", 2 * MS, "old"), own("unrelated"))
     shared.client.attest("old", "REPRODUCED", "Buy now")
     shared.sign_in(page, "grace", "MAINTAINER")
     page.goto(run)
@@ -65,17 +79,104 @@ def test_a_maintainer_hides_supersedes_and_retracts_on_the_runs_page(shared, pag
     corrections.get_by_text("Supersede", exact=True).click()
     page.get_by_label("takes its place").fill("nwe")
     corrections.locator("details[open] textarea").fill("Measured again.")
-    page.get_by_role("button", name="Supersede the run").click()
+    page.get_by_role("button", name="Show both runs").click()
     expect(page.get_by_role("alert")).to_contain_text("nwe")
     expect(page.get_by_label("Reason")).to_have_value("Measured again.")
+    before = position(shared.client)
+    page.get_by_label("takes its place").fill("unrelated")
+    page.get_by_role("button", name="Send again").click()
+    expect(page.get_by_role("alert")).to_contain_text("is of another problem")
     page.get_by_label("takes its place").fill("new")
     page.get_by_role("button", name="Send again").click()
+    expect(page.locator("#replaced")).to_contain_text("1.00 ms")
+    expect(page.locator("#successor")).to_contain_text("2.00 ms")
+    assert position(shared.client) == before
+    page.get_by_role("button", name="Supersede the run").click()
     summary = page.locator("#summary")
     expect(summary).to_contain_text(re.compile(rf"Superseded.*by grace, {WHEN}\). Measured", re.S))
 
     decide(corrections, "Retract", "Retract the run", "Wrong card.")
     expect(summary).to_contain_text(re.compile(f"Retracted by grace, {WHEN}. Wrong card."))
     expect(corrections).to_have_count(0)
+    expect(page.locator(".unsent")).to_have_count(0)
+
+
+def test_a_draft_outlives_its_form_on_a_live_page_and_a_reload(shared, page):
+    run = shared.add(own("busy"))
+    oldest, answered = report(shared, "busy", "Oldest."), report(shared, "busy", "Answered.")
+    rerun = shared.client.request_rerun("busy").id
+    shared.sign_in(page, "donald", "MAINTAINER")
+    page.goto(run)
+    places = [page.locator(at) for at in (f"#post-{oldest}", f"#post-{answered}", "#reruns")]
+    texts = ["Still wanted.", MARKUP, "Too late."]
+    boxes = list(map(draft, places, ("Answer", "Answer", "Cancel"), texts))
+    with_reason(shared.client, "resolveIssue", answered, "I was first.")
+    with_reason(shared.client, "cancelRerun", rerun, "So was I.")
+    for number in range(9):
+        report(shared, "busy", f"Report {number}.")
+    for place, box, text in zip(places, boxes, texts, strict=True):
+        expect(place).to_contain_text("Your text is kept")
+        expect(box).to_have_value(text)
+    expect(boxes[2]).to_be_focused()
+    expect(places[1]).to_contain_text("I was first.")
+    places[2].get_by_role("button", name="Discard it").click()
+    expect(places[2].locator(".decision")).to_have_count(0)
+
+    # Sending one form loads the page again, and the other draft has no form to go back to.
+    places[0].get_by_role("button", name="Answer and close").click()
+    expect(page.locator(".unsent textarea")).to_have_value(MARKUP)
+    expect(page.locator("#timeline")).to_contain_text("Still wanted.")
+    page.get_by_role("button", name="Discard it").click()
+    page.reload()
+    expect(page.locator(".unsent")).to_have_count(0)
+
+
+def test_a_draft_outlives_a_refusal_a_lost_request_and_signing_in_again(shared, page):
+    run, token = shared.add(own("drafted")), new_token(shared.client, "tony")
+    page.goto(f"{shared.url}/sign-in?next={shared.path('drafted')}")
+    sign_in(page, token)
+    posts = page.locator("#attestations")
+    box = draft(posts, "Add a reproduction or note", "A long account.")
+    send, time = posts.get_by_role("button", name="Post the"), posts.get_by_label("Your time")
+    time.fill("fast")
+    send.click()
+    expect(posts.get_by_role("alert")).to_contain_text("Give a time with its unit")
+    shared.client.attest("drafted", "REPRODUCED", "Meanwhile.")
+    expect(posts).to_contain_text("Meanwhile.")
+    expect(time).to_have_value("fast")
+    time.fill("2 ms")
+
+    page.route(
+        "**/attestations", lambda route: route.fulfill(status=429, body="Slow down."), times=1
+    )
+    send.click()
+    expect(page.locator("body")).to_have_text("Slow down.")
+    page.goto(run)
+    page.context.clear_cookies()
+    page.get_by_role("button", name="Request a rerun").click()
+    sign_in(page, token)
+    expect(page.locator("#reruns")).to_contain_text("tony asked")
+    expect(box).to_have_value("A long account.")
+    send.click()
+    expect(posts.locator(".feed li").first).to_contain_text("A long account.Observed 2.00 ms")
+    expect(posts.locator("textarea")).to_have_value("")
+
+
+def test_the_console_sends_a_mutation_once_for_a_double_click_and_keeps_each_draft(shared, page):
+    shared.add(own("noted"))
+    shared.sign_in(page, "john")
+    page.goto(f"{shared.url}/graphql?example=AddNote")
+    typed, sockets = json.dumps({"ref": "noted", "body": "Once."}), []
+    page.get_by_label("Variables").fill(typed)
+    page.get_by_role("link", name="Search", exact=True).click()
+    page.wait_for_load_state()
+    page.get_by_label("Variables").fill("{}")
+    page.get_by_role("link", name="Post an attestation").click()
+    expect(page.get_by_label("Variables")).to_have_value(typed)
+    page.on("websocket", lambda socket: sockets.append(socket))
+    page.get_by_role("button", name="Run").dblclick()
+    expect(page.locator("#result")).to_contain_text('"author": "john"')
+    assert len(sockets) == 1
 
 
 def test_source_is_approved_with_all_of_it_in_view(shared, page):
@@ -133,6 +234,24 @@ def test_a_requester_learns_that_a_rerun_is_open_and_withdraws_or_cancels(shared
     expect(reruns).not_to_contain_text("alan")
     expect(reruns.locator("li")).to_contain_text(["Queued"])
 
+    # Each form is sent after someone else has changed what its button would do.
+    rerun = alan.request_rerun("wanted", any_hardware=True).id
+    other, item = client_on(shared.ledger, new_token(shared.client, "kurt")), f"#rerun-{rerun}"
+    draft(page.locator(item), "Cancel", "For everyone.")
+    other.request_rerun("wanted", any_hardware=True)
+    expect(page.locator(item)).to_contain_text("Your text is kept")
+    page.get_by_role("button", name="Cancel the rerun").click()
+    expect(page.get_by_role("alert")).to_contain_text("You can only withdraw")
+    page.get_by_role("link", name="Back to the run").click()
+    expect(page.locator(".unsent textarea")).to_have_value("For everyone.")
+    draft(page.locator(item), "Withdraw", "Only mine.")
+    with_reason(other, "cancelRerun", rerun, "Not for me.")
+    expect(page.locator(item)).to_contain_text("Your text is kept")
+    page.get_by_role("button", name="Withdraw my request").click()
+    expect(page.get_by_role("alert")).to_contain_text("cancel it instead")
+    assert alan.rerun(rerun).state == "QUEUED"
+    with_reason(alan, "cancelRerun", rerun, "Enough.")
+
     alan.request_rerun("wanted", any_hardware=True)
     page.goto(f"{shared.url}/queue")
     decide(page.locator("#open"), "Cancel", "Cancel the rerun", "My mistake.")
@@ -146,7 +265,7 @@ def test_a_requester_learns_that_a_rerun_is_open_and_withdraws_or_cancels(shared
     [
         ("RUNNER", set()),
         ("CONTRIBUTOR", {"attestations", "issues", "reruns"}),
-        ("MAINTAINER", FORMS.keys() - {"approve"}),
+        ("MAINTAINER", FORMS.keys() - {"approve", "withdraw"}),
     ],
 )
 def test_a_form_is_offered_to_those_who_may_send_it_and_never_in_the_past(shared, role, offered):
@@ -208,8 +327,8 @@ def test_an_open_page_notices_that_an_agent_has_stopped(page, tmp_path):
         page.close()
 
 
-def test_a_private_ledger_keeps_a_form_through_signing_in_and_nothing_after_signing_out(
-    page, tmp_path
+def test_a_private_ledger_keeps_a_form_through_signing_in_and_back_but_not_signing_out(
+    browser, page, tmp_path
 ):
     with served_site(tmp_path / "ledger.db", private=True) as site:
         run, token = site.add(own("secret", 29_400_000)), new_token(site.client, "lab")
@@ -226,6 +345,18 @@ def test_a_private_ledger_keeps_a_form_through_signing_in_and_nothing_after_sign
         expect(posts.locator(".feed")).to_contain_text("A long account.")
         expect(page.locator("#timeline")).to_contain_text("reproduced, observed 35.0 µs")
 
+        with browser.new_context(java_script_enabled=False) as plain:
+            for number, tab in enumerate((plain.new_page(), page)):
+                site.sign_in(tab, f"maintainer-{number}", "MAINTAINER")
+                meant = f"#post-{report(site, 'secret', 'Meant.')}"
+                tab.goto(f"{site.url}/issues")
+                draft(tab.locator(meant), "Answer", "For this one.")
+                tab.get_by_role("link", name="Queue", exact=True).click()
+                newer = f"#post-{report(site, 'secret', 'Newer.')}"
+                tab.go_back()
+                expect(tab.locator(f"{meant} textarea").first).to_have_value("For this one.")
+                expect(tab.locator(f"{newer} textarea").first).to_have_value("")
+
         page.get_by_role("link", name="Runs", exact=True).click()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_label("Token")).to_be_visible()
@@ -233,3 +364,4 @@ def test_a_private_ledger_keeps_a_form_through_signing_in_and_nothing_after_sign
             page.go_back()
             expect(page.get_by_label("Token")).to_be_visible()
             assert "29.4" not in page.content()
+        assert "For this one" not in page.evaluate("JSON.stringify(sessionStorage)")

@@ -136,6 +136,7 @@ class RetractRunInput:
 @strawberry.input(description="A run to replace with another, and the reason.")
 class SupersedeRunInput(RetractRunInput):
     by: str = about("The run that replaces it.")
+    dry_run: bool = optional("Only check that it would be accepted.", False)
 
 
 @strawberry.input(description="The files and metadata to remove from a run or its definitions.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kledger.cli.options import Columns, Common, Reason, Ref, with_common
-from kledger.workflows.queries import change, nodes
+from kledger.workflows.queries import change, nodes, result_of, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.units import moment, words
 
@@ -16,6 +16,11 @@ _ISSUES = """query($open: Boolean!, $first: Int!, $after: String) {
     pageInfo { hasNextPage endCursor }
   }
 }"""
+_BOTH = """query($old: String!, $new: String!) {
+  old: run(ref: $old) { ...Described }
+  new: run(ref: $new) { ...Described }
+}
+fragment Described on Run { digest name title headline card outcome findings { code } }"""
 
 PostId = Annotated[str, typer.Argument(metavar="ID", help="The id that `kledger show` lists.")]
 
@@ -71,9 +76,22 @@ def supersede(
     ref: Ref,
     by: Annotated[str, typer.Option(metavar="REF", help="The run that takes its place.")],
     reason: Reason,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and show both runs, and change nothing.")
+    ] = False,
 ) -> None:
-    """Mark a run as replaced by another, which takes it out of the ranking."""
-    _correct_run(common, "supersedeRun", {"run": ref, "by": by, "reason": reason}, "Superseded {}.")
+    """Mark a run as replaced by another of its problem, which takes it out of the ranking."""
+    given = {"run": ref, "by": by, "reason": reason, "dryRun": dry_run}
+    with common.connect() as client:
+        run = change(client, "supersedeRun", given, "run { id digest }")
+        both = client.query(_BOTH, {"old": run["digest"], "new": by})
+    done = "Would supersede" if dry_run else "Superseded"
+    common.done(run, f"{done} {_described(both['old'])} by {_described(both['new'])}.")
+
+
+def _described(run: Json) -> str:
+    about = f"{title_of(run)}, {result_of(run)} on {run['card']}, {words(run['outcome']).lower()}"
+    return f"{short(run['digest'])} ({about})"
 
 
 @with_common

@@ -1,5 +1,6 @@
 """The forms that act on a run. One that is refused comes back with all that was typed."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
@@ -8,7 +9,7 @@ from starlette.responses import Response
 
 from kledger.web.page_request import PageRequest, address, local_path
 from kledger.web.pages import run
-from kledger.web.rendering import fitted, redirect, status_of
+from kledger.web.rendering import fitted, redirect, render, status_of
 from kledger_domain.digests import Json
 from kledger_domain.errors import ErrorCode, Refusal, Unavailable, conflict, invalid
 from kledger_domain.manifests.fields import nanoseconds
@@ -50,7 +51,15 @@ def _contribute(
         refused = run.Refused(section, field, message, status_of(error))
         return fitted(lambda again: run.page(again, refused), request)
     already = done["rerun"]["id"] if done.get("alreadyOpen") else None
-    return redirect(f"{address('runs', ref, already=already)}#{section}")
+    return _done(request, f"{address('runs', ref, already=already)}#{section}")
+
+
+def _done(request: PageRequest, next_page: str) -> Response:
+    """Redirect after a form has worked, and tell `drafts.js` that it may forget the text."""
+    response, draft = redirect(next_page), request.form.get("draft", "")
+    if re.fullmatch(r"[a-z0-9-]{1,80}", draft):
+        response.set_cookie("kledger_sent", draft, max_age=60)
+    return response
 
 
 def _decide(name: str, fields: tuple[str, ...], request: PageRequest) -> Response:
@@ -61,7 +70,18 @@ def _decide(name: str, fields: tuple[str, ...], request: PageRequest) -> Respons
     """
     typed = request.form | {"run": request.path_part("ref")}
     request.mutate(name, input={key: typed.get(key, "").strip() for key in ("reason", *fields)})
-    return redirect(local_path(typed.get("next"), address("runs", typed["run"])))
+    return _done(request, local_path(typed.get("next"), address("runs", typed["run"])))
+
+
+def _supersede(request: PageRequest) -> Response:
+    """Show the run that `by` names, and supersede only when the form comes back from that page."""
+    by, reason = (request.form.get(name, "").strip() for name in ("by", "reason"))
+    if by == request.form.get("shown"):
+        return _decide("Supersede", ("run", "by"), request)
+    given = {"run": request.path_part("ref"), "by": by, "reason": reason, "dryRun": True}
+    request.mutate("Supersede", input=given)
+    both = run.find(request, "Succession", by=by)
+    return render(request, "supersede.html", **both, reason=reason)
 
 
 def _approve(request: PageRequest) -> Response:
@@ -101,7 +121,8 @@ FORMS: dict[str, Callable[[PageRequest], Response]] = {
     "hide": partial(_decide, "Hide", ("id",)),
     "erase": partial(_decide, "Erase", ("id",)),
     "cancel": partial(_decide, "Cancel", ("id",)),
+    "withdraw": partial(_decide, "Withdraw", ("id",)),
     "retract": partial(_decide, "Retract", ("run",)),
-    "supersede": partial(_decide, "Supersede", ("run", "by")),
+    "supersede": _supersede,
 }
 """Each form's handler, by the last part of its address."""

@@ -3,17 +3,24 @@
 import { fetchPage, operate } from "./operations.js";
 
 const MOST_KEPT = 100;
+const DOUBLE_CLICK_MS = 500;
 const [form, result, state, stopButton, reference, examples] =
   ["console", "result", "state", "stop", "reference", "examples"].map((id) => document.getElementById(id));
 const chooser = form.operationName;
-const address = String(new URLSearchParams(location.search));
+const draftKey = `console?${new URLSearchParams(location.search)}`;
 let stop = () => {};
+/** The mutation that is running, or has only just ended. It is not sent again meanwhile. */
+let recent = null;
 
-/** The names of a document's operations. It may be half written, so it is not parsed. */
-function operationsIn(text) {
+/** A document without its strings and selections. It may be half written, so it is not parsed. */
+function outline(text) {
   let outer = text.replace(/"""[^]*?"""|"(?:\\.|[^"\\\n])*"|#.*/g, " ");
   for (let before; before !== outer; ) [before, outer] = [outer, outer.replace(/\{[^{}]*\}/g, ";")];
-  return [...outer.matchAll(/(?:^|;)[\s,]*(?:query|mutation|subscription)\s+(\w+)/g)].map((found) => found[1]);
+  return outer;
+}
+
+function operationsIn(text) {
+  return [...outline(text).matchAll(/(?:^|;)[\s,]*(?:query|mutation|subscription)\s+(\w+)/g)].map((found) => found[1]);
 }
 
 function offerOperations(chosen) {
@@ -23,19 +30,22 @@ function offerOperations(chosen) {
 }
 
 // What is typed outlives a visit to another page, such as that for signing in.
-const draft = JSON.parse(sessionStorage.getItem("console"));
-if (draft?.address === address) {
+const draft = JSON.parse(sessionStorage.getItem(draftKey));
+if (draft) {
   [form.query.value, form.variables.value] = [draft.query, draft.variables];
   offerOperations(draft.operationName);
 }
 form.addEventListener("input", ({ target }) => {
   if (target === form.query) offerOperations(chooser.value);
-  sessionStorage.setItem("console", JSON.stringify({ address, ...Object.fromEntries(new FormData(form)) }));
+  sessionStorage.setItem(draftKey, JSON.stringify(Object.fromEntries(new FormData(form))));
 });
-examples.addEventListener("click", ({ target }) => target.href && sessionStorage.removeItem("console"));
+// Choosing the example that is already open starts it afresh.
+examples.addEventListener("click", ({ target }) => target.href === location.href && sessionStorage.removeItem(draftKey));
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
+  const sent = { fields: String(new URLSearchParams(new FormData(form))) };
+  if (sent.fields === recent?.fields) return;
   stop();
   result.parentElement.scrollIntoView({ block: "nearest" });
   let variables;
@@ -45,6 +55,7 @@ form.addEventListener("submit", (event) => {
     state.textContent = `The variables are not JSON: ${error.message}`;
     return;
   }
+  recent = /(^|;)[\s,]*mutation\b/.test(outline(form.query.value)) ? sent : null;
   const responses = [];
   const began = performance.now();
   result.textContent = "";
@@ -60,6 +71,7 @@ form.addEventListener("submit", (event) => {
     },
     (orderly) => {
       stopButton.hidden = true;
+      setTimeout(() => recent === sent && (recent = null), DOUBLE_CLICK_MS);
       state.textContent = orderly
         ? `Ended after ${Math.round(performance.now() - began)} ms.`
         : "The connection to the server was lost.";
@@ -70,7 +82,7 @@ form.addEventListener("submit", (event) => {
 stopButton.addEventListener("click", () => stop());
 
 form.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  if (event.key === "Enter" && !event.repeat && (event.ctrlKey || event.metaKey)) form.requestSubmit();
 });
 
 // Leaving the page for a type would lose what is being written.

@@ -1,5 +1,6 @@
 // What JavaScript adds to pages that already work without it.
 
+import { showDrafts } from "./drafts.js";
 import { showTicks } from "./ticks.js";
 
 function addCopyButton(block) {
@@ -14,6 +15,7 @@ function addCopyButton(block) {
 
 function enhance() {
   showTicks();
+  showDrafts();
   if (navigator.clipboard) document.querySelectorAll(".code:not(:has(button))").forEach(addCopyButton);
 }
 
@@ -26,6 +28,11 @@ addEventListener("pageshow", ({ persisted }) => {
     document.body.hidden = true;
     location.reload();
   }
+});
+
+// The second click of a double click sends nothing, even if the first has been answered by then.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")?.type === "submit") event.preventDefault();
 });
 
 document.addEventListener("submit", ({ target }) => {
