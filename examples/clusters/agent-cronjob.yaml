@@ -1,4 +1,5 @@
-# Every quarter of an hour, an agent takes reruns until none fits. Name your image below, then:
+# Every quarter of an hour, an agent takes reruns until none fits. Build the Dockerfile's agent
+# target, push it to your registry, and put its name there under `image` below. Then:
 #
 #   kubectl create secret generic kledger-agent \
 #     --from-literal KLEDGER_URL=https://ledger.example.com --from-literal KLEDGER_TOKEN="$(cat gpu-1.token)"
@@ -27,14 +28,22 @@ spec:
         spec:
           restartPolicy: Never
           automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            fsGroup: 10001 # The image's user.
           volumes:
             - name: state
               persistentVolumeClaim:
                 claimName: kledger-agent
           containers:
             - name: agent
-              image: YOUR_IMAGE # With this package, its agent extra and libseccomp2.
-              command: [kledger, agent, --device, cuda, --drain, --state-dir, /state]
+              image: kernelledger-agent
+              imagePullPolicy: IfNotPresent
+              args: [agent, --device, cuda, --drain, --state-dir, /state]
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop: [ALL]
               envFrom:
                 - secretRef:
                     name: kledger-agent

@@ -26,7 +26,8 @@ def test_the_cron_job_fits_kubernetes_schema_and_the_agents_options():
     for resource in (volume, job):
         assert kubernetes_validate.validate(resource, "1.33", strict=True) == "1.33"
     (container,) = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
-    _, name, *options = container["command"]
+    assert f"--tag {container['image']} " in (ROOT / "Dockerfile").read_text()
+    name, *options = container["args"]
     assert typer.main.get_command(app).commands[name].make_context(name, options).params["drain"]
     container["volumeMount"] = container.pop("volumeMounts")
     with pytest.raises(kubernetes_validate.ValidationError):

@@ -72,7 +72,8 @@ def test_the_score_example_runs(tmp_path):
 
 def test_python_and_graphql_examples_run(checkout):
     kledger("import", "examples/records", cwd=checkout)
-    (script,) = blocks("docs/api.md", "python")
+    # The second needs a server, and is run with the tests of subscriptions.
+    script, _ = blocks("docs/api.md", "python")
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=checkout, text=True)
     assert all(said in printed for said in ("29.4 ms", "RerunRequested", "evidenceUrl"))
     for page in MANUAL:

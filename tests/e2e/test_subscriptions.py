@@ -3,8 +3,11 @@
 import asyncio
 import json
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import islice
 
 import httpx
@@ -15,9 +18,11 @@ from gql import GraphQLRequest
 
 from kledger import Client, Unavailable
 from tests.asking import position, refused
-from tests.claims import claim
+from tests.claims import MS, claim
+from tests.commands import eventually
+from tests.docs_examples import blocks
 from tests.runners import Runner, new_token
-from tests.servers import served, socket_to
+from tests.servers import running, served, socket_to
 
 RERUNS = """subscription($after: Long, $run: String) {
   rerunEvents(after: $after, run: $run) { position type ... on RerunCompleted { verdict } }
@@ -59,6 +64,69 @@ def test_subscriber_sees_one_runs_rerun_in_order(site):
         ("RerunRequested", None),
         ("RerunClaimed", None),
         ("RerunCompleted", "CONFIRMED"),
+    ]
+
+
+def test_subscribers_choose_verdicts_and_runs_as_they_were_at_each_event(site):
+    operator, server, runner, _ = site
+    document = """subscription($after: Long, $verdicts: [Verdict!], $filter: RunFilter) {
+      rerunEvents(after: $after, verdicts: $verdicts, filter: $filter) {
+        type rerun { run { name } }
+      }
+    }"""
+    after = position(operator)
+    operator.ingest([claim("true", shape=(1, 2)), claim("false", shape=(1, 2))], approve=True)
+    for name, ns in (("true", MS), ("false", 3 * MS)):
+        operator.request_rerun(name)
+        runner.complete(ns)
+    cases = [
+        ({"verdicts": ["CONFIRMED"]}, ("RerunCompleted", "true")),
+        ({"verdicts": ["SLOWER", "INCORRECT"]}, ("RerunCompleted", "false")),
+        ({"filter": {"contradicted": True, "dtypes": ["fp32"]}}, ("RerunCompleted", "false")),
+        ({"filter": {"hardware": "H100", "queued": True}}, ("RerunRequested", "true")),
+    ]
+    # At once, since subscribers who want the same events share their pages.
+    with ThreadPoolExecutor() as pool:
+        seen = pool.map(lambda case: take(server.url, document, 1, after=after, **case[0]), cases)
+    for (event,), (_, expected) in zip(seen, cases, strict=True):
+        assert (event["type"], event["rerun"]["run"]["name"]) == expected
+    for variables in ({"verdicts": []}, {"filter": {"status": "pased"}}):
+        with refused("INVALID"):
+            next(Client(url=server.url).subscribe(document, variables))
+
+
+def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(site, tmp_path):
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["content-length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+    def rerun(name, ns):
+        operator.request_rerun(name)
+        runner.complete(ns)
+        return position(operator)
+
+    (operator, server, runner, _), posted, saved = site, [], tmp_path / "position.txt"
+    operator.ingest([claim(name, shape=(2, 1)) for name in "abcd"], approve=True)
+    rerun("a", 3 * MS)
+    script = blocks("docs/api.md", "python")[1]
+    with HTTPServer(("127.0.0.1", 0), Chat) as chat:
+        chat.timeout, hook = 60, f"http://127.0.0.1:{chat.server_port}"
+        env = {"KLEDGER_URL": server.url, "WEBHOOK_URL": hook, "no_proxy": "127.0.0.1"}
+        notifier = partial(running, "-c", script, program=[sys.executable], cwd=tmp_path, env=env)
+        with notifier():
+            eventually(lambda: saved.exists() and saved.read_text())
+            rerun("b", MS)
+            last = rerun("c", 3 * MS)
+            chat.handle_request()
+            eventually(lambda: saved.read_text() == str(last))
+        rerun("d", MS // 2)
+        with notifier():
+            chat.handle_request()
+    assert posted == [
+        f"A rerun contradicts this claim ({verdict}): {server.url}/runs/{operator.run(name).id}"
+        for name, verdict in (("c", "SLOWER"), ("d", "FASTER"))
     ]
 
 

@@ -117,8 +117,11 @@ def from_own_pages(headers: Mapping[str, str]) -> bool:
 
 
 def with_authorization(caller: Caller, authorization: object) -> Caller:
-    """The caller with the token of an Authorization header; unchanged if there is none."""
-    if not isinstance(authorization, str) or not authorization.strip():
+    """The caller with the token of an Authorization header; unchanged if there is none.
+
+    Basic holds none here: a browser that has sent it for the feed sends it with every request.
+    """
+    if not isinstance(authorization, str) or re.match(r"\s*($|basic )", authorization, re.I):
         return caller
     return replace(caller, secret=authorization.split()[-1], kind="bearer")
 

@@ -10,6 +10,7 @@ from kledger.api.types import definitions, figures, proofs
 from kledger.api.types.common import START, AsOf, Long, resolver
 from kledger.api.types.events import EventFilter
 from kledger.api.types.filters import RunCount, RunFilter, view_filter
+from kledger.api.types.news import News
 from kledger.api.types.principals import Agent, Principal, Viewer
 from kledger.api.types.problems import Comparison, NewRecord, Problem, ProblemConnection, Regression
 from kledger.api.types.runs import (
@@ -27,6 +28,7 @@ from kledger.views import events as event_views
 from kledger.views import principals
 from kledger.views import proofs as proof_views
 from kledger.views.definitions import all_of_role, find_artifact
+from kledger.views.news import list_news
 from kledger.views.operations import list_operations
 from kledger.views.problems import changes
 from kledger.views.problems import groups as group_views
@@ -307,6 +309,21 @@ class Query:
         return Event.of(
             event_views.list_events(_at(root, as_of), chosen, after, first, before, newest_first)
         )
+
+    @resolver(
+        "The latest `first` of each kind of news, newest first, for the runs that now match "
+        "`filter`, the search `text` and `run`."
+    )
+    @staticmethod
+    def news(
+        root: RootValue,
+        filter: RunFilter | None = None,
+        text: str | None = None,
+        run: str | None = None,
+        first: int = 25,
+        as_of: AsOf | None = None,
+    ) -> list[News]:
+        return News.of(list_news(_at(root, as_of), view_filter(filter), text, run, first))
 
     @resolver("The log's current size and root hash, signed by the ledger.")
     @staticmethod

@@ -10,11 +10,14 @@ import strawberry
 from kledger.api.callers import Caller, Root, RootValue
 from kledger.api.types.common import Long, resolver
 from kledger.api.types.events import RerunEvent
+from kledger.api.types.filters import RunFilter, view_filter
 from kledger.api.types.runs import Event
 from kledger.store.log import AsyncLogWatcher
-from kledger.views.events import RERUN_TYPES, EventFilter, EventView, list_events
+from kledger.views.events import RERUN_TYPES, EventFilter, EventView, list_events, of_matching_runs
+from kledger.views.runs import filters
 from kledger.views.runs.lookup import require_run
 from kledger_domain.errors import invalid
+from kledger_domain.verification.verdicts import Verdict
 
 PAGE_SIZE = 50
 
@@ -31,6 +34,8 @@ class EventSource:
     start: int = field(compare=False)
     types: tuple[str, ...] | None = None
     run: str | None = None
+    verdicts: frozenset[Verdict] | None = None
+    filter: filters.RunFilter | None = field(default=None, hash=False)
 
     def page(self, after: int, size: int = PAGE_SIZE) -> tuple[Generator[EventView], int]:
         """Return the next events after a position, and the position to continue from."""
@@ -40,10 +45,15 @@ class EventSource:
 
         def each() -> Generator[EventView]:
             try:
-                for event in events:
-                    if self.run in (None, event.run_digest):
-                        snapshot.usage.blob_bytes = 0
-                        yield event
+                wanted = [
+                    event
+                    for event in events
+                    if self.run in (None, event.run_digest)
+                    and (self.verdicts is None or event.verdict in self.verdicts)
+                ]
+                for event in of_matching_runs(snapshot, wanted, self.filter):
+                    snapshot.usage.blob_bytes = 0
+                    yield event
             finally:
                 snapshot.release()
 
@@ -77,10 +87,26 @@ class Subscription:
     def events(root: RootValue, after: Long | None = None) -> AsyncIterable[Event]:
         return EventSource(root.caller, _start(root, after))
 
-    @resolver("Like `events`, but only rerun events, of all runs or of `run`.", subscription=True)
+    @resolver(
+        "Like `events`, but only rerun events: those of `run`, of runs that met `filter` just "
+        "after the event, and with `verdicts` only the completions that gave one of them.",
+        subscription=True,
+    )
     @staticmethod
     def rerun_events(
-        root: RootValue, after: Long | None = None, run: str | None = None
+        root: RootValue,
+        after: Long | None = None,
+        run: str | None = None,
+        verdicts: list[Verdict] | None = None,
+        filter: RunFilter | None = None,
     ) -> AsyncIterable[RerunEvent]:
+        if verdicts == []:
+            raise invalid("Name a verdict, or leave this out for every event.", "verdicts")
         digest = None if run is None else require_run(root.snapshot, run).digest
-        return EventSource(root.caller, _start(root, after), tuple(RERUN_TYPES), digest)
+        chosen = view_filter(filter) if filter else None
+        if chosen:
+            # A filter that no run could meet is refused now, and not at the first event.
+            filters.resolve_filter(root.snapshot, chosen)
+        types = ("RerunCompleted",) if verdicts else tuple(RERUN_TYPES)
+        wanted = frozenset(verdicts) if verdicts else None
+        return EventSource(root.caller, _start(root, after), types, digest, wanted, chosen)

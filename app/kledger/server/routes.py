@@ -1,4 +1,4 @@
-"""The routes outside GraphQL and the site: health, metrics, the checkpoint and downloads."""
+"""The routes outside GraphQL and the site: health, metrics, robots, checkpoint and downloads."""
 
 import asyncio
 import re
@@ -24,10 +24,24 @@ _SECURITY_HEADERS = {
 }
 _HEALTH_SECONDS = 5
 _PIECE_BYTES = 256 * 1024
+# Facets and past moments are in the query string, and combine without end. The longest rule wins.
+_ROBOTS = """User-agent: *
+Disallow: /*?
+Allow: /problems?after=
+Disallow: /problems?after=*&
+Allow: /feed.atom
+Disallow: /artifacts/
+Disallow: /files/
+Disallow: /graphql
+Disallow: /log
+Disallow: /metrics
+Disallow: /search
+Disallow: /sign-in
+"""
 
 
 def plain_routes(endpoint: Endpoint, metrics: Metrics) -> list[Route]:
-    """Build the routes for health, metrics, the checkpoint, the log's export and artifacts."""
+    """Build the routes for health, metrics, robots.txt, the checkpoint, the log and artifacts."""
     ledger, threads = endpoint.ledger, endpoint.threads
 
     async def healthz(_: Request) -> Response:
@@ -35,6 +49,9 @@ def plain_routes(endpoint: Endpoint, metrics: Metrics) -> list[Route]:
         await _within(seconds, threads.read("health", ledger.snapshot), "Reads")
         await _within(seconds, threads.write(lambda: None), "Writes")
         return JSONResponse({"status": "ok"})
+
+    async def robots(_: Request) -> Response:
+        return PlainTextResponse("User-agent: *\nDisallow: /\n" if endpoint.private else _ROBOTS)
 
     def scrape(_: Request) -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
@@ -71,6 +88,7 @@ def plain_routes(endpoint: Endpoint, metrics: Metrics) -> list[Route]:
 
     return [
         _route("/healthz", healthz),
+        _route("/robots.txt", robots),
         _route("/metrics", reading(scrape)),
         _route("/checkpoint", reading(checkpoint)),
         _route("/log", reading(log)),

@@ -62,6 +62,8 @@ def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
         server_header=False,
         lifespan="on",
         timeout_graceful_shutdown=3,
+        # On a busy host a worker needs over the default 5 s to start, and is killed at every try.
+        timeout_worker_healthcheck=60,
         ws_max_size=settings.max_request_bytes,
         ws_per_message_deflate=False,
         **options,

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import orjson
-from sqlalchemy import Executable, bindparam
+from sqlalchemy import Executable, bindparam, false, func, select
 
 from kledger.store import log
 from kledger.store.database import AnyRow
@@ -16,10 +16,11 @@ from kledger.store.tables import events
 from kledger.views.paging import RowsOfRuns, check_size
 from kledger.views.principals import actor_called
 from kledger.views.reruns.view import RerunView, fetch_reruns
+from kledger.views.runs.filters import CONDITIONS, RunFilter, resolve_filter
 from kledger.views.runs.posts import PostView, fetch_posts
 from kledger.views.runs.view import RunView, run_by_digest
 from kledger.views.snapshot import Snapshot, given_micros
-from kledger.views.tables import among, history
+from kledger.views.tables import among, at_position, history, runs
 from kledger_domain.aggregates import (
     EVENTS,
     TOPIC_PREFIX,
@@ -162,6 +163,24 @@ def _listing(by_actor: bool, by_topic: bool, newest_first: bool) -> Executable:
         statement = statement.where(among(events.c.topic, "topics"))
     ordered = statement.order_by(position.desc() if newest_first else position)
     return ordered.limit(bindparam("first"))
+
+
+def of_matching_runs(
+    snapshot: Snapshot, found: list[EventView], query: RunFilter | None
+) -> list[EventView]:
+    """Keep the events whose run met a filter just after them, so that a replay selects the same."""
+    if query is None or not found:
+        return found
+    names, values = resolve_filter(snapshot, query)
+    ask = partial(snapshot.reader.rows, _one_match(names), **values)
+    return [event for event in found if ask(digest=event.run_digest, position=event.position)]
+
+
+@lru_cache(maxsize=64)
+def _one_match(names: tuple[str, ...]) -> Executable:
+    # `coalesce` hides the conditions from the planner, which must find the run by its digest.
+    tests = (func.coalesce(CONDITIONS[name], false()) for name in names)
+    return select(runs.c.seq).where(runs.c.digest == bindparam("digest"), at_position(runs), *tests)
 
 
 class HistoryView:

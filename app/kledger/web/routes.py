@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kledger.api.bodies import read_body
 from kledger.api.callers import Caller, from_own_pages, identified
 from kledger.api.endpoint import Endpoint
-from kledger.web import badges, signing_in
+from kledger.web import badges, feed, signing_in
 from kledger.web.page_request import PageRequest
 from kledger.web.pages import console, files, forms, lists, problems, run, run_list, scores, trends
 from kledger.web.rendering import error_page, fitted, redirect
@@ -45,6 +45,7 @@ _PAGES: dict[str, Handler] = {
     "/issues": lists.issues,
     "/approvals": lists.approvals,
     "/events": lists.log,
+    "/feed.atom": feed.feed,
     "/scores": scores.listing,
     "/scores/{name:path}": scores.page,
     "/graphql": console.page,

@@ -51,6 +51,11 @@ def count_found(
     return count_sets(snapshot, by, snapshot.load(_found_by_set, key, tuple) or ())
 
 
+def terms_of(snapshot: Snapshot, text: str) -> list[Term]:
+    """The terms that `search_runs` ends up searching for; none if the text has no usable word."""
+    return _final_terms(snapshot, [text])[text]
+
+
 def _found_by_set(
     snapshot: Snapshot, keys: Collection[tuple[str, bytes]]
 ) -> dict[tuple[str, bytes], Sequence[AnyRow]]:

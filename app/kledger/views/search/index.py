@@ -91,6 +91,14 @@ def hits_by_traits(snapshot: Snapshot, terms: list[Term], chosen: Resolved) -> S
     return snapshot.rows(_traits_statement(names, snapshot.reader.is_sqlite), **values)
 
 
+def all_hits(
+    snapshot: Snapshot, terms: list[Term], chosen: Resolved
+) -> tuple[Listing, dict[str, Any]]:
+    """The runs that match every term and a filter, as conditions and their parameters."""
+    names, values = _parameters(snapshot, terms, chosen)
+    return _plan(names, snapshot.reader.is_sqlite)[0], values
+
+
 def words_of_hits(snapshot: Snapshot, terms: list[Term]) -> set[str]:
     """Return all the indexed words of the runs that match; none if those are too many to read."""
     names, values = _parameters(snapshot, terms)
