@@ -40,6 +40,7 @@ from kledger_domain.proofs.entries import to_micros
 from kledger_domain.trends.series import lineage_of
 from kledger_domain.verification.hardware import card_name
 from kledger_domain.verification.kinds.module import EAGER
+from kledger_domain.verification.protocols import stated_pass
 from kledger_domain.verification.rules.common import is_ours
 from kledger_domain.verification.samples import give_timing, own_samples, samples_in
 from kledger_domain.verification.verdicts import FAILED_CHECK, Finding
@@ -152,6 +153,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     problem_title = (operation or run).metadata
     tie_low, tie_high = tie_interval(run)
     eager = implementation is not None and implementation.spec.callable.interface == EAGER
+    is_baseline = eager and stated_pass(protocol) == "forward"
     traits = traits_of(
         {
             HARDWARE: [hardware.label],
@@ -191,7 +193,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "metric": metric_key(run),
         "evaluation": evaluation_of(run),
         "host": host_of(run, parts.environment) if _is_from_a_timing_file(run) else None,
-        "baseline_host": host_of(run, parts.environment) if eager else None,
+        "baseline_host": host_of(run, parts.environment) if is_baseline else None,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
         "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
