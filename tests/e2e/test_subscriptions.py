@@ -21,6 +21,7 @@ from tests.asking import position, refused
 from tests.claims import MS, claim
 from tests.commands import eventually
 from tests.docs_examples import blocks
+from tests.e2e.site.sites import served_site
 from tests.runners import Runner, new_token
 from tests.servers import running, served, socket_to
 
@@ -95,7 +96,7 @@ def test_subscribers_choose_verdicts_and_runs_as_they_were_at_each_event(site):
             next(Client(url=server.url).subscribe(document, variables))
 
 
-def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(site, tmp_path):
+def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(tmp_path):
     class Chat(BaseHTTPRequestHandler):
         def do_POST(self):
             posted.append(json.loads(self.rfile.read(int(self.headers["content-length"])))["text"])
@@ -107,11 +108,11 @@ def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(site, tmp_pat
         runner.complete(ns)
         return position(operator)
 
-    (operator, server, runner, _), posted, saved = site, [], tmp_path / "position.txt"
-    operator.ingest([claim(name, shape=(2, 1)) for name in "abcd"], approve=True)
-    rerun("a", 3 * MS)
-    script = blocks("docs/api.md", "python")[1]
-    with HTTPServer(("127.0.0.1", 0), Chat) as chat:
+    script, posted, saved = blocks("docs/api.md", "python")[1], [], tmp_path / "position.txt"
+    with served_site(tmp_path / "ledger.db") as server, HTTPServer(("127.0.0.1", 0), Chat) as chat:
+        operator, runner = server.client, Runner.on(server.ledger)
+        ids = [run.id for run in operator.ingest([*map(claim, "abcd")], approve=True).runs]
+        rerun("a", 3 * MS)
         chat.timeout, hook = 60, f"http://127.0.0.1:{chat.server_port}"
         env = {"KLEDGER_URL": server.url, "WEBHOOK_URL": hook, "no_proxy": "127.0.0.1"}
         notifier = partial(running, "-c", script, program=[sys.executable], cwd=tmp_path, env=env)
@@ -125,8 +126,8 @@ def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(site, tmp_pat
         with notifier():
             chat.handle_request()
     assert posted == [
-        f"A rerun contradicts this claim ({verdict}): {server.url}/runs/{operator.run(name).id}"
-        for name, verdict in (("c", "SLOWER"), ("d", "FASTER"))
+        f"A rerun contradicts this claim ({verdict}): {server.url}/runs/{run}"
+        for run, verdict in zip(ids[2:], ("SLOWER", "FASTER"), strict=True)
     ]
 
 
