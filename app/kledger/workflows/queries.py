@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from kledger.tasks import counting
 from kledger.workflows.progress import Progress
 from kledger_domain.api_calls import mutation
 from kledger_domain.digests import Json
@@ -32,7 +33,7 @@ def require_run(client: "Client", ref: str, selection: str, as_of: Json | None =
 
 def nodes(client: "Client", document: str, variables: Json, size: int = 200) -> Iterator[Json]:
     """Yield the nodes of every page of a query that takes `$first` and `$after`."""
-    return all_nodes(client.query, document, variables, size)
+    return counting(all_nodes(client.query, document, variables, size), "Reading", "items")
 
 
 def runs_matching(
