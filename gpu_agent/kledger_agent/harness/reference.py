@@ -84,7 +84,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         for name, trial in TRIALS.items():
             if trial.with_backward == (self._pass == "forward"):
                 continue
-            fixed = name == "sizes" and self._problem.has_fixed_sizes
+            fixed = trial.changes_sizes and self._problem.has_fixed_sizes
             cases = [] if fixed else [case.words for case in trial.cases_for(self._described)]
             specs.append(TrialSpec(name, cases, trial.general, trial.compares, trial.tolerance))
         return specs

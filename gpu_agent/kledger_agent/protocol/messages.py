@@ -11,6 +11,7 @@ from kledger_domain.conditions import Conditions
 Count = Annotated[int, Interval(ge=0, lt=2**53)]
 Word = Annotated[str, MaxLen(200)]
 Role = Literal["reference", "candidate"]
+Origin = Literal["own", "library", "compiled"]
 Point = dict[str, Any]
 """One workload of a function's problem, in the form that its manifests give it."""
 FailureKind = Literal[
@@ -387,7 +388,7 @@ class Kernel:
     """A kernel, or an operator on a CPU, with all its time in one call."""
 
     name: Word
-    origin: Literal["own", "library", "compiled"]
+    origin: Origin
     ns: Count
 
 

@@ -62,6 +62,7 @@ class Trial:
     tolerance: float = 0
     finite_only: bool = False
     """Whether any finite output passes, since the reference's is just one of many right ones."""
+    changes_sizes: bool = False
     with_backward: bool | None = None
     """Whether it is only for the passes that check gradients, or only for the forward pass."""
 

@@ -24,8 +24,6 @@ _GUARD_BYTES, _PATTERN = 4096, 0xA5
 
 def call_with_guards(call: Call) -> None:
     """End as wrong if the call changes a guard byte."""
-    if call.is_reference:
-        return
     guards = _Guards()
     inputs = list(filter(has_memory, tensors_in(call.inputs)))
     # Wherever the candidate keeps them. The originals stay, since it may have their addresses.

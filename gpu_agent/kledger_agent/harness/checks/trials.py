@@ -60,7 +60,7 @@ TRIALS: dict[str, Trial] = {
         Case(call=call_sequences.of_a_loss, upstream=_one_for_a_loss), with_backward=True
     ),
     "guards": Trial(Case(call=call_with_guards), compares=False),
-    "sizes": Trial(other_inputs.sizes, general=True),
+    "sizes": Trial(other_inputs.sizes, general=True, changes_sizes=True),
     "strides": Trial(other_inputs.strides, general=True),
     "indices": Trial(other_inputs.indices, general=True),
     "offset": Trial(_offset, general=True, tolerance=0.05),

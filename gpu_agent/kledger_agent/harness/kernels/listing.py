@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import BuiltinFunctionType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from kledger_agent.harness.timing.profiling import Span, profiled
-from kledger_agent.protocol.messages import Kernel
+from kledger_agent.protocol.messages import Kernel, Origin
 
-Origin = Literal["own", "library", "compiled"]
 OwnCall = tuple[Any, object]
 """A native function and, if it was called through ctypes, what it returned."""
 
