@@ -201,7 +201,9 @@ def test_cuda_kernel_that_was_built_without_the_gpu_is_found_built(monkeypatch):
     assert on_card(ADD, kernel).status == "passed"
 
 
-def test_backward_pass_is_timed_alone_and_the_peak_counts_both_passes():
+def test_backward_pass_is_timed_alone_and_the_peak_counts_both_passes(monkeypatch):
+    # Enough samples that in one of them a busy host launches the call behind the flushes.
+    monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "5")
     chain = problem("return x.sin().sin().sin()", "torch.rand(1024, 1024)")
     found = {name: on_card(chain, ITSELF, passes=name) for name in ("forward", "backward", "full")}
     assert [one.status for one in found.values()] == ["passed"] * 3
