@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.bench import (
     abuse,
     builds,
+    bisection,
     checker,
     counts,
     gate,
@@ -35,7 +36,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "ray", "scale", "scores", "live"],
+        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "ray", "scale", "scores", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, help="counts: the ledger; scale: the larger one")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4, help="speed, abuse: for each load")
-    parser.add_argument("--tries", type=int, default=20, help="gate: for each change")
+    parser.add_argument("--tries", type=int, default=20, help="gate: for each change; bisect")
     parser.add_argument(
         "--spinners", type=int, default=2, help="gate, honest: busy processes beside it"
     )
@@ -83,6 +84,8 @@ def main() -> None:
             outputs.measure(given.rounds)
         if "gate" in parts:
             gate.measure(folder, given.tries, given.spinners)
+        if "bisect" in parts:
+            bisection.measure(folder, given.tries)
         if "honest" in parts:
             honest.measure(given.checks, given.spinners)
         if "ray" in parts:

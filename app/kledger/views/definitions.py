@@ -17,6 +17,7 @@ from kledger.views.tables import among, at_position, definitions, files
 from kledger_domain.bundles import Artifact, decode_manifest
 from kledger_domain.digests import Json, flattened
 from kledger_domain.errors import Unavailable
+from kledger_domain.functions.revisions import is_dirty
 from kledger_domain.manifests import (
     BenchmarkProtocol,
     ExecutionEnvironment,
@@ -27,6 +28,7 @@ from kledger_domain.manifests import (
     WorkloadCase,
 )
 from kledger_domain.manifests.envelope import Author, SourceRef
+from kledger_domain.units import field_words
 from kledger_domain.verification.hardware import card_name
 
 _COLUMNS = select(definitions.c.key, definitions.c.role, definitions.c.document)
@@ -165,6 +167,8 @@ class ImplementationView(ManifestView):
         self.language = spec.callable.language
         self.interface = spec.callable.interface
         self.revision = spec.project_revision.commit or spec.project_revision.version
+        self.commit = spec.project_revision.commit
+        self.dirty = is_dirty(self.model)
         self.license = spec.licensing.concluded or spec.licensing.declared
         self.source_digest = self.model.source_digest
 
@@ -220,7 +224,9 @@ class EnvironmentView(ManifestView):
         software = flattened(self.manifest["spec"].get("software", {}))
         if framework := software.pop("framework.name", None):
             software = {framework: software.pop("framework.version", "")} | software
-        named = (f"{name.rpartition('.')[2]} {value}" for name, value in software.items())
+        named = (
+            f"{field_words(name.rpartition('.')[2])} {value}" for name, value in software.items()
+        )
         return " · ".join([self.card, *named])
 
 
