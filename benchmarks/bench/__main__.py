@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.bench import (
     abuse,
-    builds,
     bisection,
+    builds,
     checker,
     counts,
     gate,

@@ -178,11 +178,6 @@ def test_doctor_fails_on_a_gpu_that_computes_nothing():
     assert outcomes["slow-launch"] == outcomes["forged-clock"] == "passed"
 
 
-def test_backward_pass_is_timed_alone_and_the_peak_counts_both_passes(monkeypatch):
-    # Enough samples that in one of them a busy host launches the call behind the flushes.
-    monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "5")
-
-
 def test_cuda_kernel_that_was_built_without_the_gpu_is_found_built(monkeypatch):
     top = """
     import glob
