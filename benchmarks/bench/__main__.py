@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.bench import (
     abuse,
+    builds,
     checker,
     counts,
     gate,
@@ -19,13 +20,14 @@ from benchmarks.bench import (
     outputs,
     ray_cluster,
     scale,
+    scores,
     speed,
 )
 from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
 _CATALOG_RUNS = 7857
-_USUAL = ["speed", "growth", "counts", "abuse", "checker"]
+_USUAL = ["speed", "growth", "counts", "abuse", "checker", "builds"]
 
 
 def main() -> None:
@@ -33,7 +35,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "ray", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "honest", "ray", "scale", "scores", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -60,7 +62,7 @@ def main() -> None:
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kledger-bench-")))
-        os.environ["XDG_STATE_HOME"] = str(folder)
+        os.environ["XDG_STATE_HOME"] = os.environ["XDG_CACHE_HOME"] = str(folder)
         new_db: Callable[[], str] = (str(folder / f"{n}.db") for n in itertools.count()).__next__
         if given.database == "postgresql":
             new_db = stack.enter_context(postgres.cluster(durable=True)).new_database
@@ -75,6 +77,8 @@ def main() -> None:
             abuse.measure(new_db(), folder, given.seconds)
         if "checker" in parts:
             checker.measure(folder, given.rounds)
+        if "builds" in parts:
+            builds.measure(folder)
         if "outputs" in parts:
             outputs.measure(given.rounds)
         if "gate" in parts:
@@ -85,6 +89,8 @@ def main() -> None:
             ray_cluster.measure()
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
+        if "scores" in parts:
+            scores.measure(new_db(), folder, given.rounds)
         if "live" in parts:
             live.measure(new_db(), folder)
 

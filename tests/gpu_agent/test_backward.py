@@ -38,7 +38,12 @@ def outcomes(result):
     [
         (square("return 2 * ctx.x"), "incorrect_numerical", "The gradient of input 1 at ["),
         (square("return None"), "incorrect_shape", "gives no gradient for input 1;"),
-        (candidate("return x.detach() ** 2"), "incorrect_shape", "gives no gradient for input 1;"),
+        pytest.param(
+            candidate("return x.detach() ** 2"),
+            "incorrect_shape",
+            "with --pass forward",
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["ignores the upstream gradient", "gives None", "has no backward pass"],
 )
@@ -135,6 +140,20 @@ def test_large_error_in_a_gradient_that_should_vanish_fails():
     wrong = RENAMED + "self.b.register_hook(lambda g: g + 0.5)"
     kernel = candidate(BY_HAND.format(scale="self.scale"), init=wrong)
     assert "parameter linear.bias" in measured(NORMED, kernel, passes="full", timed=False).cause
+
+
+@pytest.mark.slow
+def test_fused_attention_passes_at_half_precision_and_a_gradient_5_percent_off_does_not():
+    def check(query):
+        inputs, given = "*torch.rand(3, 1, 2, 512, 32)", {"arguments": "q, k, v"}
+        reference = problem("return (q @ k.mT / 32**0.5).softmax(-1) @ v", inputs, **given)
+        fused = candidate(
+            f"return nn.functional.scaled_dot_product_attention({query}, k, v)", **given
+        )
+        return measured(reference, fused, passes="full", precision="bf16", timed=False)
+
+    assert (result := check("q")).status == "passed", result.cause
+    assert "gradient of input 1" in check("q + 0.05 * (q - q.detach())").cause
 
 
 @pytest.mark.slow

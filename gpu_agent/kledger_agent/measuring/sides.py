@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
+from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     MeasurementError,
@@ -71,6 +73,7 @@ class Sides:
         self.latest: Pair | None = None
         self.batch_calls: int | None = None
         """How many calls make a batch on a CPU. It is the same in every process of the job."""
+        self._written: dict[tuple[Path, str, str], Path] = {}
 
     def reference(self) -> Child:
         """Start a reference alone."""
@@ -202,15 +205,21 @@ class Sides:
 
     def precompile(self) -> None:
         """Build a candidate's C++ or CUDA extension without the GPU, which others may be using."""
-        assert self.job.candidate
+        job, architecture = self.job, self.processes.options.architecture
+        assert job.candidate
         with blaming_the_host():
             (child,) = self.processes.start(["candidate"], with_gpu=False)
-        source = self._source(self.job.candidate, child, "candidate")
+        is_pack = job.kind != module.NAME
+        problem = None if is_pack else self._source(job.reference, child)
+        source = self._source(job.candidate, child, "candidate")
+        # Any other failure may be due to the hidden GPU, and will otherwise come again.
+        final = {"cancelled"}
         try:
-            child.ask("compile", CandidateSide.precompile, source)
+            child.ask("load", CandidateSide.prepare_to_precompile, architecture, problem)
+            final |= {"compile_error", "timeout"}
+            child.ask("compile", CandidateSide.precompile, source, is_pack, bool(architecture))
         except (MeasurementError, CandidateRejected) as error:
-            # Any other failure may be due to the hidden GPU, and will otherwise come again.
-            if error.status in ("compile_error", "timeout", "cancelled"):
+            if error.status in final:
                 raise
         finally:
             child.close()
@@ -225,9 +234,12 @@ class Sides:
     def _source(self, file: SourceFile, child: Child, name: str = "reference") -> Source:
         if place := file.path or file.root:
             return Source(str(place.resolve()), file.content)
-        # A new folder each time: an earlier child could have left a link under a known name.
-        path = child.new_folder() / f"{name}.py"
-        path.write_bytes(file.content)
+        # The same path in each process, or what it compiles beside its file would be built again.
+        path = self._written.get(key := (child.scratch, name, file.digest))
+        if not (path and os.path.exists(path)):
+            # A new folder: an earlier child could have left a link under a known name.
+            path = self._written[key] = child.new_folder() / f"{name}.py"
+            path.write_bytes(file.content)
         return Source(str(path), file.content)
 
 
@@ -285,7 +297,7 @@ def _options_for(job: Job, host: Host) -> tuple[ChildOptions, bool]:
         cancel=host.cancel,
         time_limit=host.time_limit or TimeLimit(),
     )
-    return options, reads_private
+    return replace(options, builder=Builder(options, host.hidden)), reads_private
 
 
 def _allow_list_of(job: Job, host: Host) -> tuple[AllowList, bool]:

@@ -10,6 +10,7 @@ from kledger.views import words
 from kledger.views.facts import RunFacts
 from kledger.views.projection.definitions import DefinitionProjection
 from kledger.views.projection.versions import RowValues
+from kledger.views.scores.entries import stored_entry
 from kledger.views.traits import (
     AUTHOR,
     HARDWARE,
@@ -23,7 +24,7 @@ from kledger_domain.bundles import comparison_key, metric_key
 from kledger_domain.evidence.findings import derive_findings, findings_in, is_score
 from kledger_domain.evidence.names import full_title
 from kledger_domain.evidence.ranking import group_of, sort_key, tie_interval, unranked_reasons
-from kledger_domain.evidence.scores import evaluation_of, host_of
+from kledger_domain.evidence.scores import BASELINE_INTERFACES, evaluation_of, host_of
 from kledger_domain.evidence.speedups import speedup_in, why_no_speedup
 from kledger_domain.kernelbench.timings import PUBLISHED_SOURCE
 from kledger_domain.manifests import (
@@ -152,8 +153,10 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         dtypes = sorted({a.tensor.dtype for a in operation.spec.inputs if a.tensor})
     problem_title = (operation or run).metadata
     tie_low, tie_high = tie_interval(run)
-    eager = implementation is not None and implementation.spec.callable.interface == EAGER
-    is_baseline = eager and stated_pass(protocol) == "forward"
+    interface = implementation.spec.callable.interface if implementation else None
+    is_baseline = interface in BASELINE_INTERFACES and stated_pass(protocol) == "forward"
+    is_scored = is_baseline or evaluation_of(run) is not None
+    entry = stored_entry(state.seq, run, facts, assessment, observed) if is_scored else None
     traits = traits_of(
         {
             HARDWARE: [hardware.label],
@@ -177,7 +180,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "fresh": max(min(observed, facts.ingested_at), assessment.last_confirmed or -(2**62)),
         "ranked": not facts.unranked,
         "contradicted": assessment.contradicted,
-        "eager": eager,
+        "eager": interface == EAGER,
         "rerunnable": spec.status == "passed" and facts.retraction is None,
         "series": _series(run, implementation) if implementation else None,
         "sort_ns": sort_key(run),
@@ -194,6 +197,7 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "evaluation": evaluation_of(run),
         "host": host_of(run, parts.environment) if _is_from_a_timing_file(run) else None,
         "baseline_host": host_of(run, parts.environment) if is_baseline else None,
+        "score_entry": entry,
         "traits": key_of(traits),
         "author_traits": key_of(authors) if authors else None,
         "pair_key": f"{facts.ingested_by} {observed}" if is_ours(protocol) else None,
@@ -253,9 +257,10 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
         facts.sample_findings = findings_in(own) if own else []
         if own:
             facts.passed_check = own.check.outcome == "passed"
+            facts.paired_with = own.details.baseline
             facts.own_share = own.details.own_share
         if own and facts.samples_agree:
-            facts.paired = speedup_in(own)
+            facts.paired, facts.unhealthy = speedup_in(own), bool(own.unhealthy)
             facts.no_speedup = why_no_speedup(own) if own.reference_by_process else None
             facts.reads_part_of_input = own.details.needed_bytes is not None
     if module and not facts.holds_source and (facts.samples_agree or is_score(state.run)):
