@@ -31,9 +31,11 @@ def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
         return None
     stated, entry = implementation.spec.project_revision, implementation.spec.callable
     name = implementation.metadata.title or implementation.metadata.name
-    if stated.version and f" {name}".endswith(f" {stated.version}"):
-        name = name.removesuffix(stated.version).rstrip(" @") or entry.symbol or name
     has_commits = revision_of(implementation) is not None
+    if stated.version and f" {name}".endswith(f" {stated.version}"):
+        # A dataset's rival solutions have only their names for versions, and share an entry point.
+        by_entry = entry.symbol if has_commits else None
+        name = name.removesuffix(stated.version).rstrip(" @") or by_entry or name
     return Lineage(name, stated.repository, entry.path, entry.symbol, entry.interface, has_commits)
 
 

@@ -99,15 +99,6 @@ def recent_regressions(snapshot: Snapshot, first: int) -> list[Regression]:
     found, most = [], min(_RECENT_SERIES, snapshot.settings.max_page_size)
     for problem, group in dict.fromkeys(map(tuple, snapshot.rows(_CHANGING_SERIES))):
         for trend in list_trends(snapshot, problem, group, most, None).nodes:
-            if trend.shifts and trend.shifts[-1].ratio > 1 and _is_one_code(trend):
+            if trend.shifts and trend.shifts[-1].ratio > 1:
                 found.append(Regression(trend, trend.shifts[-1]))
     return sorted(found, key=lambda one: one.shift.after.date, reverse=True)[:first]
-
-
-def _is_one_code(trend: TrendView) -> bool:
-    """False where a trend joins rival solutions that share only the name of their entry point."""
-    sides = (trend.shifts[-1].before, trend.shifts[-1].after)
-    codes = [side.run.implementation for side in sides]
-    return trend.over_commits or all(
-        c and (c.title or c.name).startswith(trend.name) for c in codes
-    )
