@@ -10,6 +10,8 @@ from pathlib import Path
 
 from benchmarks.bench import (
     abuse,
+    bisection,
+    builds,
     checker,
     counts,
     gate,
@@ -20,13 +22,14 @@ from benchmarks.bench import (
     outputs,
     ray_cluster,
     scale,
+    scores,
     speed,
 )
 from benchmarks.bench.catalog import write_catalog
 from tests import postgres
 
 _CATALOG_RUNS = 7857
-_USUAL = ["speed", "growth", "counts", "large", "abuse", "checker"]
+_USUAL = ["speed", "growth", "counts", "large", "abuse", "checker", "builds"]
 
 
 def main() -> None:
@@ -34,7 +37,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=[*_USUAL, "outputs", "gate", "honest", "ray", "scale", "live"],
+        choices=[*_USUAL, "outputs", "gate", "bisect", "honest", "ray", "scale", "scores", "live"],
         help=f"default: {', '.join(_USUAL)}",
     )
     parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
@@ -44,7 +47,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, help="counts, large: the ledger; scale: the larger one")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4, help="speed, abuse: for each load")
-    parser.add_argument("--tries", type=int, default=20, help="gate: for each change")
+    parser.add_argument("--tries", type=int, default=20, help="gate: for each change; bisect")
     parser.add_argument(
         "--spinners", type=int, default=2, help="gate, honest: busy processes beside it"
     )
@@ -61,7 +64,7 @@ def main() -> None:
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kledger-bench-")))
-        os.environ["XDG_STATE_HOME"] = str(folder)
+        os.environ["XDG_STATE_HOME"] = os.environ["XDG_CACHE_HOME"] = str(folder)
         new_db: Callable[[], str] = (str(folder / f"{n}.db") for n in itertools.count()).__next__
         if given.database == "postgresql":
             new_db = stack.enter_context(postgres.cluster(durable=True)).new_database
@@ -78,16 +81,22 @@ def main() -> None:
             abuse.measure(new_db(), folder, given.seconds)
         if "checker" in parts:
             checker.measure(folder, given.rounds)
+        if "builds" in parts:
+            builds.measure(folder)
         if "outputs" in parts:
             outputs.measure(given.rounds)
         if "gate" in parts:
             gate.measure(folder, given.tries, given.spinners)
+        if "bisect" in parts:
+            bisection.measure(folder, given.tries)
         if "honest" in parts:
             honest.measure(given.checks, given.spinners)
         if "ray" in parts:
             ray_cluster.measure()
         if "scale" in parts:
             scale.measure(new_db, folder, given.runs or 1_000_000, given.rounds)
+        if "scores" in parts:
+            scores.measure(new_db(), folder, given.rounds)
         if "live" in parts:
             live.measure(new_db(), folder)
 

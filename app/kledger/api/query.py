@@ -10,6 +10,7 @@ from kledger.api.types import definitions, figures, proofs
 from kledger.api.types.common import START, AsOf, Long, resolver
 from kledger.api.types.events import EventFilter
 from kledger.api.types.filters import RunCount, RunFilter, view_filter
+from kledger.api.types.news import News
 from kledger.api.types.principals import Agent, Principal, Viewer
 from kledger.api.types.problems import Comparison, NewRecord, Problem, ProblemConnection, Regression
 from kledger.api.types.runs import (
@@ -21,12 +22,13 @@ from kledger.api.types.runs import (
     Run,
     RunConnection,
 )
-from kledger.api.types.scores import Evaluation, Score
+from kledger.api.types.scores import Evaluation, EvaluationComparison, Leaderboards, Score
 from kledger.audit.receipts import receipt_for
 from kledger.views import events as event_views
 from kledger.views import principals
 from kledger.views import proofs as proof_views
 from kledger.views.definitions import all_of_role, find_artifact
+from kledger.views.news import list_news
 from kledger.views.operations import list_operations
 from kledger.views.problems import changes
 from kledger.views.problems import groups as group_views
@@ -39,6 +41,7 @@ from kledger.views.runs.counts import count_by_level, count_runs
 from kledger.views.runs.lists import RunOrder
 from kledger.views.runs.lookup import find_run
 from kledger.views.runs.posts import list_issues
+from kledger.views.scores import comparison as comparison_views
 from kledger.views.scores import view as score_views
 from kledger.views.scores.evaluations import evaluation_names
 from kledger.views.search import count_found, search_runs
@@ -151,7 +154,7 @@ class Query:
     ) -> list[NewRecord]:
         return NewRecord.of(changes.recent_records(_at(root, as_of), first))
 
-    @resolver("The regressions that stand in the 30 trends that grew last, newest first.")
+    @resolver("The regressions that stand in the 30 trends that changed last, newest first.")
     @staticmethod
     def recent_regressions(
         root: RootValue, first: int = 10, as_of: AsOf | None = None
@@ -225,7 +228,7 @@ class Query:
     def evaluations(root: RootValue, as_of: AsOf | None = None) -> list[str]:
         return evaluation_names(_at(root, as_of))
 
-    @resolver("An evaluation's score over all its levels, and each level's.")
+    @resolver("An evaluation's score over all its levels. `compile` gives it over torch.compile.")
     @staticmethod
     def evaluation(
         root: RootValue,
@@ -233,8 +236,10 @@ class Query:
         baseline: str | None = None,
         sample: int | None = None,
         as_of: AsOf | None = None,
+        compile: bool = False,
     ) -> Evaluation | None:
-        return Evaluation.of(score_views.evaluation(_at(root, as_of), name, sample, baseline))
+        choices = score_views.Choices(sample, baseline, compile)
+        return Evaluation.of(score_views.evaluation(_at(root, as_of), name, choices))
 
     @resolver("An evaluation's score at one level. `baseline` names the host to compare with.")
     @staticmethod
@@ -245,8 +250,37 @@ class Query:
         level: int | None = None,
         sample: int | None = None,
         as_of: AsOf | None = None,
+        compile: bool = False,
     ) -> Score | None:
-        return Score.of(score_views.score(_at(root, as_of), name, level, sample, baseline))
+        choices = score_views.Choices(sample, baseline, compile)
+        return Score.of(score_views.score(_at(root, as_of), name, level, choices))
+
+    @resolver("Up to 20 evaluations side by side, at one level or at all that they share.")
+    @staticmethod
+    def compare_evaluations(
+        root: RootValue,
+        names: list[str],
+        baseline: str | None = None,
+        level: int | None = None,
+        sample: int | None = None,
+        compile: bool = False,
+        as_of: AsOf | None = None,
+    ) -> EvaluationComparison:
+        choices = score_views.Choices(sample, baseline, compile)
+        found = comparison_views.compare_evaluations(_at(root, as_of), names, level, choices)
+        return EvaluationComparison.of(found)
+
+    @resolver("Rank the `first` evaluations in order of name, after leaving out `skip` of them.")
+    @staticmethod
+    def leaderboards(
+        root: RootValue,
+        first: int = 50,
+        skip: int = 0,
+        compile: bool = False,
+        as_of: AsOf | None = None,
+    ) -> Leaderboards:
+        found = comparison_views.leaderboards(_at(root, as_of), first, skip, compile)
+        return Leaderboards.of(found)
 
     @resolver("A rerun, by its id.")
     @staticmethod
@@ -307,6 +341,21 @@ class Query:
         return Event.of(
             event_views.list_events(_at(root, as_of), chosen, after, first, before, newest_first)
         )
+
+    @resolver(
+        "The latest `first` of each kind of news, newest first, for the runs that now match "
+        "`filter`, the search `text` and `run`."
+    )
+    @staticmethod
+    def news(
+        root: RootValue,
+        filter: RunFilter | None = None,
+        text: str | None = None,
+        run: str | None = None,
+        first: int = 25,
+        as_of: AsOf | None = None,
+    ) -> list[News]:
+        return News.of(list_news(_at(root, as_of), view_filter(filter), text, run, first))
 
     @resolver("The log's current size and root hash, signed by the ledger.")
     @staticmethod

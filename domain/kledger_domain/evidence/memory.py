@@ -8,6 +8,8 @@ from kledger_domain.digests import Json
 BYTES = "bytes"
 PEAK = "peak_memory_beyond_inputs"
 """The most that one call holds at once, less what was allocated before the call."""
+TOTAL = "peak_memory_with_inputs"
+"""The most that a whole process holds on its GPU, as Liger reports. It is never a `PEAK`."""
 
 
 def peak_measurement(peak: int) -> Json:
@@ -27,5 +29,5 @@ def peak_in(measurements: Iterable[Json]) -> int | None:
     """The same, from the `measurements` of a run's manifest."""
     for stated in measurements:
         if (stated["metric"], stated["unit"]) == (PEAK, BYTES) and 0 <= stated["value"] < 2**53:
-            return round(stated["value"])
+            return round(float(stated["value"]))
     return None

@@ -31,19 +31,22 @@ def lineage_of(implementation: ImplementationRevision) -> Lineage | None:
         return None
     stated, entry = implementation.spec.project_revision, implementation.spec.callable
     name = implementation.metadata.title or implementation.metadata.name
-    if stated.version and f" {name}".endswith(f" {stated.version}"):
-        name = name.removesuffix(stated.version).rstrip(" @") or entry.symbol or name
     has_commits = revision_of(implementation) is not None
+    if stated.version and f" {name}".endswith(f" {stated.version}"):
+        # A dataset's rival solutions have only their names for versions, and share an entry point.
+        by_entry = entry.symbol if has_commits else None
+        name = name.removesuffix(stated.version).rstrip(" @") or by_entry or name
     return Lineage(name, stated.repository, entry.path, entry.symbol, entry.interface, has_commits)
 
 
 def in_order_of_history(commits: Sequence[Revision]) -> list[Revision]:
     """Sort commits so that ancestors come first, whatever their dates say.
 
-    If a shallow clone left any commit's depth unknown, all are sorted by date instead.
+    If a shallow clone left any commit's depth unknown, all are sorted by date instead. Commits
+    that neither tells apart, as after a rebase, keep the order in which they are given.
     """
     by_depth = all(commit.depth for commit in commits)
-    return sorted(commits, key=lambda c: (c.depth * by_depth, c.committed_at, c.depth, c.commit))
+    return sorted(commits, key=lambda c: (c.depth * by_depth, c.committed_at, c.depth))
 
 
 def commits_between(before: Revision, after: Revision) -> int | None:

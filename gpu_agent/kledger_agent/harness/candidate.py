@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from kledger_agent.harness.builds import ahead
+from kledger_agent.harness.builds.delegating import exit_before_building_here
 from kledger_agent.harness.checks.parameters import ParameterMatch
 from kledger_agent.harness.checks.sanitizer import sanitize
 from kledger_agent.harness.checks.watch import set_tf32
@@ -21,11 +23,11 @@ from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.kernels.definitions import Definitions, SwallowedErrors
 from kledger_agent.harness.kernels.influence import own_result_is_used
 from kledger_agent.harness.kernels.listing import kernels_of
-from kledger_agent.harness.loading import load_module
 from kledger_agent.harness.sources.problem import SEED, reseed
 from kledger_agent.harness.tensors import dtype_named, select, without_hooks
 from kledger_agent.harness.worker import Worker
 from kledger_agent.protocol.messages import (
+    OWN,
     Called,
     Chunk,
     Ended,
@@ -45,8 +47,16 @@ class CandidateWorker(Worker, CandidateSide):
 
     _is_reference = _traces = False
 
-    def precompile(self, source: Source) -> None:
-        load_module("kledger_candidate", source)
+    def prepare_to_precompile(self, architecture: str | None, module: Source | None) -> None:
+        exit_before_building_here()
+        ahead.pretend_to_have(architecture)
+        self._reference_module = ahead.load_reference(module) if module else None
+
+    def precompile(self, source: Source, is_pack: bool, on_gpu: bool) -> None:
+        if is_pack:
+            ahead.build_pack(source, on_gpu)
+        else:
+            ahead.build_module(source, self._reference_module)
 
     def build_candidate(self, source: Source, change: WeightChange | None) -> bool:
         self._inputs = []
@@ -78,19 +88,21 @@ class CandidateWorker(Worker, CandidateSide):
         return lacks_gpu or bool(needs and self._swallowed.messages)
 
     def list_kernels(self, seed: int) -> KernelReport:
-        def prepare(seed: int) -> tuple[Callable[[], object], list[torch.Tensor]]:
-            call, given = self._whole_call(Inputs(seed))
+        def prepare(inputs: Inputs) -> tuple[Callable[[], object], list[torch.Tensor]]:
+            call, given = self._whole_call(inputs)
             return call, [*given, *weights_of(self._model).values()]
 
         self._forget_outputs()
         defined, where = self._definitions, self._device.where
         kernels, own_calls = kernels_of(
-            prepare(seed)[0], where, defined.code, self._problem.own_folders()
+            prepare(Inputs(seed))[0], where, defined.code, self._problem.own_folders()
         )
         used = any(kernel.origin == "own" for kernel in kernels) or defined.calls_unseen
         # A kernel that cannot bear the experiment gets the benefit of the doubt.
         with suppress(Exception):
-            used = used and own_result_is_used(partial(prepare, seed ^ 1), own_calls)
+            # A ReLU or a clamp in place may change nothing in the problem's own inputs.
+            varied = (Inputs(seed ^ 1, trial) for trial in (OWN, "signed", "large"))
+            used = used and any(own_result_is_used(partial(prepare, i), own_calls) for i in varied)
         return KernelReport(kernels, used, defined.kernel_needs, self._swallowed.messages)
 
     def sanitize(self, tool: str, kernels: list[str], seed: int) -> Ended | None:

@@ -12,8 +12,15 @@ import torch
 
 from kledger_agent.harness.checks.cases import TrialEnded
 from kledger_agent.harness.checks.comparing import is_inexact
-from kledger_agent.harness.checks.exact import fp32_as_fp64, in_fp64, nudged, scratch_copy
+from kledger_agent.harness.checks.exact import (
+    fp32_as_fp64,
+    in_fp64,
+    nudged,
+    saved_off_by,
+    scratch_copy,
+)
 from kledger_agent.harness.checks.expected import ExpectedOutputs, ReferenceRun, Tf32Use
+from kledger_agent.harness.checks.gradients import Step
 from kledger_agent.harness.checks.needed_inputs import needed_bytes
 from kledger_agent.harness.checks.parameters import describe_parameters
 from kledger_agent.harness.checks.tf32 import EmulatedTf32
@@ -22,7 +29,6 @@ from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weakness import weakness
 from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.gradients import Step
 from kledger_agent.harness.sources.problem import SEED
 from kledger_agent.harness.tensors import (
     checksum,
@@ -78,7 +84,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         for name, trial in TRIALS.items():
             if trial.with_backward == (self._pass == "forward"):
                 continue
-            fixed = name == "sizes" and self._problem.has_fixed_sizes
+            fixed = trial.changes_sizes and self._problem.has_fixed_sizes
             cases = [] if fixed else [case.words for case in trial.cases_for(self._described)]
             specs.append(TrialSpec(name, cases, trial.general, trial.compares, trial.tolerance))
         return specs
@@ -211,6 +217,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         fp64: bool = False,
         tf32: Tf32Use = "native",
         nudge: float = 0,
+        saved: float = 0,
         stream: int = 1,
         note_writes: bool = False,
         change: Callable[[list[torch.Tensor]], None] | None = None,
@@ -236,7 +243,8 @@ class ReferenceWorker(Worker, ReferenceSide):
         emulation = None
         if tf32 in ("rounded", "truncated"):
             emulation = EmulatedTf32(allowed, truncate=tf32 == "truncated")
-        with fp32_as_fp64() if fp64 else emulation or nullcontext():
+        rounding = saved_off_by(saved) if saved else nullcontext()
+        with fp32_as_fp64() if fp64 else emulation or nullcontext(), rounding:
             for arguments in earlier:
                 run = self._runner(model, inputs, ready=False)
                 run(*arguments[:-1] if isinstance(run, Step) else arguments)

@@ -50,7 +50,7 @@ def run_bundle(
     """
     content = orjson.dumps(_raw_samples(measurement, role, controls))
     samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", content)
-    spec = names | {"status": measurement.status}
+    spec: Json = names | {"status": measurement.status}
     if measurement.samples:
         spec |= figures_of(measurement.samples[role], artifact_ref(samples.digest))
         if role in measurement.peak_bytes:
@@ -78,6 +78,12 @@ def error_bundle(error: MeasurementError, device: Probe, job: Job, title: str, n
     status = UNTIMED if isinstance(error, NotChecked) else error.status
     spec = names | {"status": status, "evidence": {"logs": artifact_ref(log.digest)}}
     return _bundle(title, spec, log, device, job, datetime.now(UTC))
+
+
+def setting_digests(job: Job, device: Probe) -> tuple[str, str]:
+    """The digests of the protocol and the environment that a job's runs will have."""
+    protocol = measuring_protocol(_timer(device), job.conditions)
+    return parse_manifest(protocol).digest, parse_manifest(_environment(device)).digest
 
 
 def _bundle(

@@ -9,9 +9,11 @@ from typing import Annotated
 
 import typer
 
+from kledger.cli.check import history
 from kledger.cli.options import Common, Device, Strict, with_common
 from kledger.cli.output import TERMINAL, tell
 from kledger.workflows import DEFAULT_BUDGET
+from kledger_domain.conditions import Conditions, Pass
 from kledger_domain.verification.kinds.module import EAGER, compile_interface
 
 
@@ -30,14 +32,6 @@ class Tf32Choice(StrEnum):
     MATMUL = "matmul"
     ON = "on"
     OFF = "off"
-
-
-class PassChoice(StrEnum):
-    """What `--pass` times."""
-
-    FORWARD = "forward"
-    BACKWARD = "backward"
-    FULL = "full"
 
 
 class CompileMode(StrEnum):
@@ -102,7 +96,7 @@ def measure(
         bool, typer.Option("--eval", help="Check and time in eval mode, not in training mode.")
     ] = False,
     passes: Annotated[
-        PassChoice | None,
+        Pass | None,
         typer.Option(
             "--pass",
             help="What to time. backward and full, which is both passes, also check gradients. "
@@ -176,6 +170,8 @@ def measure(
             f"The sampling for one point, unless it looks slower. Default: {DEFAULT_BUDGET}.",
         ),
     ] = None,
+    commits: history.Commits = None,
+    bisect: history.Bisect = False,
 ) -> None:
     """Time modules or functions here, or check kernels against them. Exits 1 if any fails."""
     from kledger.cli.check.gate_report import print_gate
@@ -185,7 +181,6 @@ def measure(
     from kledger.workflows.datasets import is_dataset
     from kledger.workflows.gate import GateOptions, run_gate
     from kledger.workflows.recording import Recorder
-    from kledger_domain.conditions import Conditions
 
     if approve and not submit:
         raise typer.BadParameter("--approve applies to what is submitted. Add --submit.")
@@ -193,6 +188,11 @@ def measure(
         raise typer.BadParameter("Name problem files, or else a claim with --run.")
     if markdown and common.as_json:
         raise typer.BadParameter("Give one of --markdown and --json.")
+    if bisect and fail_if_larger is not None:
+        raise typer.BadParameter(
+            "It searches by time. Leave out --fail-if-larger.", param_hint="--bisect"
+        )
+    against = history.gate_revisions(commits, against, candidates, bisect=bisect, submit=submit)
     gate = None
     if against is not None:
         if len(candidates or ()) != 1:
@@ -208,7 +208,7 @@ def measure(
         eval_mode=eval_mode,
         tf32_matmul=tf32 in ("matmul", "on"),
         tf32_cudnn=tf32 in ("cudnn", "on"),
-        passes=passes and passes.value,
+        passes=passes,
     )
     interface = EAGER
     if compiled or compile_mode:
@@ -232,6 +232,9 @@ def measure(
         fell_back = ", as there is no CUDA device" if device == "auto" and not found.is_cuda else ""
         tell(f"Measuring on {found.name} ({found.device}){fell_back}.")
         batches = with_options(plan, session, processes, seed, strict=strict, sanitize=sanitize)
+        if commits is not None:
+            history.run(session, batches, commits, included or (), gate, recorder, form)
+            return
         if recorder:
             recorder.announce(batches)
         if gate:

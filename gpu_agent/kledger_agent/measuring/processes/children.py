@@ -18,7 +18,7 @@ from functools import cache
 from operator import methodcaller
 from pathlib import Path
 from types import GenericAlias
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast, get_type_hints
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -39,6 +39,7 @@ from kledger_agent.measuring.processes.variables import gpu_variables, scratch_v
 from kledger_agent.measuring.processes.watchdog import Watchdog
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol import shared_memory
+from kledger_agent.protocol.builds import Built, Recipe
 from kledger_agent.protocol.messages import Failed, FailureKind, Role
 from kledger_agent.protocol.requests import EitherSide
 from kledger_agent.protocol.wire import Closed, Garbled, frame, read_frame
@@ -52,6 +53,7 @@ _POLL_SECONDS = 0.1
 _KEPT_OUTPUT_BYTES = 16384
 _CALLS = (EitherSide.call, EitherSide.call_on_new_inputs)
 _SHOWN_OUTPUT_CHARS = 400
+_RECIPE = TypeAdapter(list[Recipe], config=ConfigDict(val_json_bytes="base64"))
 _STATUS_OF: dict[FailureKind, Status] = {
     "package": "runtime_error",
     "host": "runtime_error",
@@ -68,6 +70,16 @@ class Phase:
         self.name = name
         self.seconds: float = getattr(settings, f"{name}_timeout_seconds")
         self.end = time.monotonic() + self.seconds
+
+
+class Builds(Protocol):
+    """What builds the children's extensions."""
+
+    def note(self, role: Role, request: Callable[..., object]) -> None:
+        """Learn of a request, before it is sent."""
+
+    def build(self, role: Role, phase: Phase, recipe: Recipe) -> Built | None:
+        """Build a recipe, or leave that to the child."""
 
 
 @dataclass
@@ -97,6 +109,7 @@ class ChildOptions:
     states_needs: bool = False
     """Whether the job's sources state what they need of the host, as a function's pack does."""
     cancel: threading.Event | None = None
+    builder: Builds | None = None
     time_limit: TimeLimit = field(default_factory=TimeLimit)
 
 
@@ -130,9 +143,14 @@ class Child:
         self.process.started()
         self._selector.register(self.process.lifeline, selectors.EVENT_READ)
 
+    @property
+    def scratch(self) -> Path:
+        """The folder in which it can write."""
+        return self._watchdog.scratch
+
     def new_folder(self) -> Path:
         """An empty folder that this child can see, as can the others of its role."""
-        return Path(tempfile.mkdtemp(dir=self._watchdog.scratch))
+        return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def successor(self, options: ChildOptions, shared: int | None = None) -> "Child":
         """A child in the process that this one has handed back, with new `shared` memory."""
@@ -171,10 +189,16 @@ class Child:
         self._step = "a call" if is_call else f"the {self._phase.name} phase"
         self._diagnostics, nonce = [], secrets.token_hex(8)
         call = methodcaller(request.__name__, *args, **kwargs)
-        rest = memoryview(frame(pickle.dumps((self.role, nonce, call))))
         is_own_work = self.role == "candidate" and self._phase.name != "start"
         self._time_limit = self._options.time_limit if is_own_work else TimeLimit()
         self._awaited, self._sent_at = True, time.monotonic()
+        if self._options.builder:
+            self._options.builder.note(self.role, request)
+        self._write((self.role, nonce, call))
+        return lambda: cast("R", self._reply(request, nonce))
+
+    def _write(self, message: object) -> None:
+        rest = memoryview(frame(pickle.dumps(message)))
         # If the child has gone, reading its reply finds out why.
         with suppress(BrokenPipeError, ConnectionResetError):
             if self._attached:
@@ -184,11 +208,33 @@ class Child:
                     rest = rest[self._channel.send(rest) :]
                 except BlockingIOError:
                     self._wait_for(selectors.EVENT_WRITE)
-        return lambda: cast("R", self._reply(request, nonce))
 
     def _reply(self, request: Callable[..., object], nonce: str) -> object:
+        while isinstance(reply := self._next_message(request, nonce), Recipe):
+            built = self._build(reply)
+            # The process that built it has been charged for the time.
+            self._sent_at = time.monotonic()
+            self._write(built)
+        return reply
+
+    def _build(self, recipe: Recipe) -> Built | None:
+        if not self._options.builder or self._phase.name == "time":
+            return None
+        with ExitStack() as on_failure:
+            # It would wait for its answer for ever, and the next process for torch's lock file.
+            on_failure.callback(self._watchdog.clean_up, everything=True)
+            on_failure.callback(self.close)
+            with self.paused():
+                built = self._options.builder.build(self.role, self._phase, recipe)
+            on_failure.pop_all()
+        return built
+
+    def _next_message(self, request: Callable[..., object], nonce: str) -> object:
+        """A request's result, or a recipe that the child needs built first."""
         try:
-            echoed, failed, result = json.loads(read_frame(self._read_into))
+            if isinstance(message := json.loads(read_frame(self._read_into)), dict):
+                return _RECIPE.validate_python([message.get("build")])[0]
+            echoed, failed, result = message
             if echoed != nonce:
                 raise Garbled
             self._awaited = False
