@@ -1,5 +1,6 @@
 """The pages that are generated from the code. `make generate` writes them."""
 
+from collections import Counter
 from enum import EnumType
 from inspect import signature
 from pathlib import Path
@@ -16,18 +17,20 @@ from tests.shared_data import ROOT
 
 _NOTICE = "<!-- Written by `make generate`. -->"
 _COMMANDS = """\
-`--db` works on a ledger directly, as its maintainer, and `--url` with `--token` on a server. Data
-goes to stdout and progress to stderr. The exit status is 0 for success, 1 for a refusal or a failed
-check, and 2 for wrong usage. `REF` is a run's id, alias, name, external id or digest, or the first
-8 or more digits of that."""
-_SHARED = {"Which ledger": "Ledger options", "Which runs": "Filters"}
+To look up a command, run `kledger COMMAND --help`, or find it here. Data goes to stdout and
+progress to stderr. The exit status is 0 for success, 1 for a refusal or a failed check, and 2 for
+wrong usage."""
+_LEDGER = """\
+Every command takes these, unless it says otherwise. With `--db` you act as the maintainer."""
+_SHARED_FROM = 3  # An argument that this many commands have in common is described once.
 
 
-def _table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(
-        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
-    )
+def _list(rows):
+    return "\n".join(f"- `{usage}`: {meaning}" for usage, meaning in rows)
+
+
+def _quoted(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _commands(group, path="kledger"):
@@ -51,7 +54,7 @@ def _value_of(annotation):
 
 def _row(command, parameter):
     if parameter.param_type_name == "argument":
-        return f"`{parameter.metavar or parameter.name.upper()}`", parameter.help or ""
+        return parameter.metavar or parameter.name.upper(), parameter.help or ""
     value = parameter.metavar or _value_of(
         signature(command.callback).parameters[parameter.name].annotation
     )
@@ -60,38 +63,53 @@ def _row(command, parameter):
     )
     default = getattr(parameter.default, "value", parameter.default)
     stated = "" if parameter.is_flag or default in (None, "-") else f" Default: `{default}`."
-    return f"`{usage}`", (parameter.help or "") + (" Required." if parameter.required else stated)
+    return usage, (parameter.help or "") + (" Required." if parameter.required else stated)
+
+
+def _rows(command, panel):
+    return [
+        _row(command, parameter)
+        for parameter in command.params
+        if panel == ("Which ledger" if parameter.name == "as_json" else parameter.rich_help_panel)
+    ]
+
+
+def _name(row):
+    return row[0].split()[0].rstrip(",")
+
+
+def _section(command, ledger, filters, shared):
+    rows = [_row(command, parameter) for parameter in command.params]
+    takes = [f"`{_name(row)}`" for row in rows if row in shared]
+    takes += ["the [filters](#filters)"] if set(rows) & set(filters) else []
+    text = command.help + (f" It takes {', '.join(takes)}." if takes else "")
+    taken = [name for name in map(_name, ledger) if name in map(_name, rows)]
+    if len(taken) < len(ledger):
+        text += f" Ledger options: {_quoted(taken) or 'none'}."
+    own = _list(row for row in rows if row not in {*ledger, *filters, *shared})
+    return f"{text}\n\n{own}".strip()
 
 
 def commands_page():
-    shared, sections = {title: {} for title in _SHARED.values()}, []
-    for name, command in _commands(typer.main.get_command(app)):
-        own, takes = [], {}
-        for parameter in command.params:
-            panel = "Which ledger" if parameter.name == "as_json" else parameter.rich_help_panel
-            if title := _SHARED.get(panel):
-                shared[title][parameter.name] = _row(command, parameter)
-                taken = (
-                    "the [filters](#filters)" if title == "Filters" else f"`{parameter.opts[0]}`"
-                )
-                takes[taken] = None
-            else:
-                own.append(_row(command, parameter))
-        also = f" It takes {', '.join(takes)}." if takes else ""
-        sections += [f"## {name}", f"{command.help}{also}"]
-        sections += [_table(("Argument", "Meaning"), own)] if own else []
-    tables = [
-        f"## {title}\n\n{_table(('Option', 'Meaning'), rows.values())}"
-        for title, rows in shared.items()
-    ]
-    return "\n\n".join(["# Command line", _NOTICE, _COMMANDS, *tables, *sections]) + "\n"
+    commands = dict(_commands(typer.main.get_command(app)))
+    ledger, filters = (_rows(commands["kledger runs"], p) for p in ("Which ledger", "Which runs"))
+    uses = Counter(_row(command, p) for command in commands.values() for p in command.params)
+    shared = [row for row, n in uses.items() if n >= _SHARED_FROM and row not in ledger + filters]
+    assert len(set(map(_name, shared))) == len(shared), "Two shared arguments have one name."
+    sections = {
+        "Ledger options": f"{_LEDGER}\n\n{_list(ledger)}",
+        "Shared arguments": _list(shared),
+        "Filters": _list(filters),
+        **{name: _section(command, ledger, filters, shared) for name, command in commands.items()},
+    }
+    body = [f"## {title}\n\n{text}" for title, text in sections.items()]
+    return "\n\n".join(["# Command line", _NOTICE, _COMMANDS, *body]) + "\n"
 
 
 def _setting(name, field):
-    default = "" if field.default is None else field.default
-    if name.endswith("_bytes"):
-        default = f"{default} ({default / MIB:,g} MiB)"
-    return f"`KLEDGER_{name.upper()}`", str(default), field.description
+    default = "" if field.default is None else f"={field.default}"
+    size = f" ({field.default / MIB:,g} MiB)" if name.endswith("_bytes") else ""
+    return f"- `KLEDGER_{name.upper()}{default}`{size}: {field.description}"
 
 
 def settings_page():
@@ -103,11 +121,10 @@ def settings_page():
         "Measuring": MeasuringSettings.model_fields,
     }
     sections = [
-        f"## {title}\n\n"
-        + _table(("Variable", "Default", "Meaning"), [_setting(*f) for f in fields.items()])
+        f"## {title}\n\n" + "\n".join(_setting(*field) for field in fields.items())
         for title, fields in groups.items()
     ]
-    opening = "Each is an environment variable. The [commands](commands.md) list theirs."
+    opening = "To change a setting, set its environment variable. Each is shown with its default."
     return "\n\n".join(["# Settings", _NOTICE, opening, *sections]) + "\n"
 
 

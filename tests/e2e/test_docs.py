@@ -52,8 +52,8 @@ def test_links_and_anchors_exist():
 
 def test_files_and_names_on_the_architecture_page_exist():
     page = (ROOT / "docs/architecture.md").read_text()
-    folders = dict(re.findall(r"^\| \*\*([AGD])\*\* \| `(\S+)`", page, re.M))
-    places = re.findall(r"\b([AGD]) `([^`]+)`(?: \| (`.*`) \|$)?", page, re.M)
+    folders = dict(re.findall(r"^- \*\*([AGD])\*\* is `(\S+)`", page, re.M))
+    places = re.findall(r"\b([AGD]) `([^`]+)`(?: \((`[\w`., ]+`)\))?", page, re.M)
     assert any(names for _, _, names in places)
     for package, path, names in places:
         file = ROOT / folders[package] / path
