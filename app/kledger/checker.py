@@ -28,9 +28,9 @@ from kledger_agent.measuring.processes.children import TimeLimit
 from kledger_agent.measuring.submissions import read_source
 from kledger_domain.conditions import Conditions, Pass
 from kledger_domain.errors import Refusal, invalid
-from kledger_domain.evidence.comparison import DEFAULT_MARGIN
 from kledger_domain.kernelbench.definitions import PRECISIONS
 from kledger_domain.limits import Limits
+from kledger_domain.units import percentage_in
 from kledger_domain.verification.kinds.module import COMPILED, EAGER
 from kledger_domain.verification.rules.common import PROCESSES
 
@@ -159,7 +159,8 @@ class Checker:
         against: str | None = None,
         passes: Pass | None = None,
         timed: bool | None = None,
-        margin: float = DEFAULT_MARGIN,
+        margin: str = "5%",
+        memory_margin: str = "5%",
         budget: float = DEFAULT_BUDGET,
     ) -> PointResults:
         """Do what `kledger measure` does, and return a result for each point.
@@ -167,7 +168,7 @@ class Checker:
         `sweep` is the path of a sweep, a module or a dataset. `candidate` is a function that can be
         imported, or is written as for the command. `axes` keeps some values, as in `{"rows": [1]}`.
         With `against`, a commit, the candidate is timed against its version there, with the gate's
-        `margin` and `budget`. Raises `Refusal` for what the command would refuse.
+        margins and `budget`. Raises `Refusal` for what the command would refuse.
         """
         if not isinstance(self._pool, LocalPool):
             raise invalid("It measures this machine's files. Use a Checker without ray.")
@@ -175,8 +176,7 @@ class Checker:
             raise invalid(f"Expected one of {', '.join(get_args(Pass))}.", "passes")
         if not isinstance(sweep, str | os.PathLike) or "\n" in str(sweep):
             raise invalid("Give the path of its file.", "sweep")
-        if not 0 <= margin <= 10:
-            raise invalid("Give a share from 0 to 10, such as 0.05.", "margin")
+        slower, larger = _share(margin, "margin"), _share(memory_margin, "memory_margin")
         timed = self._timed if timed is None else timed
         if candidate is None and (against is not None or not timed):
             raise invalid("There is nothing to check or to compare. Name one.", "candidate")
@@ -194,7 +194,7 @@ class Checker:
             if against is None:
                 results = list(measure_points(session, batches, timed=timed))
             else:
-                options = GateOptions(against, margin, False, _seconds(budget, "budget"), margin)
+                options = GateOptions(against, slower, False, _seconds(budget, "budget"), larger)
                 results = gate_points(session, batches, options)
         return PointResults(results, notes.kept)
 
@@ -259,6 +259,12 @@ class Checker:
                         raise
                     results[key] = not_checked(str(refusal))
         return [deepcopy(results[key]) for key in keys]
+
+
+def _share(given: str, name: str) -> float:
+    if (share := percentage_in(str(given))) is None:
+        raise invalid(f'Write it as a percentage, such as "5%", not {given!r}.', name)
+    return share
 
 
 def _seconds(given: float, name: str = "timeout") -> float:

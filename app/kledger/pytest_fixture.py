@@ -1,7 +1,7 @@
 """What the pytest fixture `kledger` gives a test."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +44,24 @@ class KernelAssertions:
     def assert_matches(self, sweep: Source, candidate: Candidate, **options: Any) -> PointResults:
         """Fail unless the candidate matches the reference at every point. It takes no times."""
         __tracebackhide__ = True
-        return _required(self.measure(sweep, candidate, **{"timed": False} | options), ())
+        return _required(self.measure(sweep, candidate, **{"timed": False} | options))
 
     def assert_not_slower(
         self, sweep: Source, candidate: Candidate, against: str, **options: Any
     ) -> PointResults:
-        """Fail if the candidate is wrong at a point, or slower than at the commit `against`."""
+        """Fail if the candidate is wrong at a point, or slower than at the commit `against`.
+
+        With `memory_margin`, also fail if its peak memory has grown by more.
+        """
         __tracebackhide__ = True
         results = self.measure(sweep, candidate, against=against, **options)
-        return _required(results, [words(answer) for answer in SUSPECT], against)
+        slow = [words(answer) for answer in SUSPECT]
+
+        def fault(one: PointResult) -> str | None:
+            larger = "larger" if one.larger and "memory_margin" in options else None
+            return f"{one.answer} against {against}" if one.answer in slow else larger
+
+        return _required(results, fault)
 
     def table(self) -> list[list[str]]:
         """The header, and a row for each result so far."""
@@ -66,13 +75,15 @@ class KernelAssertions:
         return os.path.join(self._folder, text) if os.path.exists(self._folder / file) else given
 
 
-def _required(results: PointResults, slow: Sequence[str], against: str = "") -> PointResults:
-    """Raise `AssertionError` for a wrong or `slow` point. Skip if the host could not check one."""
+def _required(
+    results: PointResults, fault: Callable[[PointResult], str | None] = lambda _: None
+) -> PointResults:
+    """Raise `AssertionError` for a wrong point or a `fault`. Skip if one could not be checked."""
     __tracebackhide__ = True
     wrong = [one for one in results if not one.passed and one.status != NOT_CHECKED]
-    if failed := wrong or [one for one in results if one.answer in slow]:
+    if failed := wrong or list(filter(fault, results)):
         first, points = failed[0], f"{len(failed)} of {counted(len(results), 'point')}"
-        how = f"is {first.answer} against {against} at {points}. {first.cause or ''}"
+        how = f"is {fault(first)} at {points}. {first.cause or ''}"
         how = f"does not pass at {points}. At {first.workload}: {first.cause}" if wrong else how
         lines = f"{first.implementation} {how}".rstrip(), *lines_of(table_of(results))
         repeats = [note for note in results.notes if ": Repeat: " in note]

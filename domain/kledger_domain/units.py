@@ -99,6 +99,15 @@ def moment(timestamp: str) -> str:
     return f"{timestamp[:10]} {timestamp[11:19]}"
 
 
+def percentage_in(text: str) -> float | None:
+    """A text such as `5%` as a share; None unless it is a percentage from 0 to 1,000."""
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        return None
+    return percent / 100 if "%" in text and 0 <= percent <= 1000 else None
+
+
 def is_position(text: str) -> bool:
     """Whether the text could be a position in the log: 1 to 15 ASCII digits."""
     return text.isascii() and text.isdigit() and len(text) < 16

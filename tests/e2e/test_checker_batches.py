@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import psutil
@@ -55,15 +57,16 @@ def test_batch_keeps_its_order_and_checks_equal_candidates_once(checker):
 
 
 def test_timeout_bounds_a_candidates_own_work_and_not_its_wait(checker):
-    slow_to_load = problem(
-        "return x + 1", top="if os.getcwd().endswith('reference'): time.sleep(3)"
-    )
+    slow_to_load = problem("return x + 1", "time.sleep(0.1) or torch.rand(8)", top="time.sleep(1)")
     slow_calls = candidate("time.sleep(0.5); return x + 1")
-    hangs_on_other_sizes = candidate("time.sleep(600 * (x.shape != (64, 256))); return x + 1")
-    kernels = ["while True: pass", slow_calls, hangs_on_other_sizes, RIGHT]
-    hung, slow, refusing, right = checker.check_many(slow_to_load, kernels, timeout=2.5)
+    hangs_on_other_sizes = candidate("time.sleep(600 * (x.shape != (8,))); return x + 1")
+    kernels = ["while True: pass", slow_calls, RIGHT]
+    hung, slow, right = checker.check_many(slow_to_load, kernels, timeout=2)
     assert [hung.status, slow.status, right.status] == ["timeout", "timeout", "passed"]
-    assert "used up its 2.5 s" in hung.cause
+    assert "used up its 2 s" in hung.cause
+    refusing = checker.check(
+        problem("return x + 1", "torch.rand(8)"), hangs_on_other_sizes, timeout=4
+    )
     assert refusing.passed and ("sizes", "refused") in [trial[:2] for trial in refusing.trials]
 
 
@@ -117,6 +120,27 @@ def test_reference_whose_state_outlasts_its_model_accuses_nobody(checker):
         assert checker.check(problem(forward, **parts), candidate(forward, **parts)).passed
 
 
+@pytest.mark.parametrize("counter", ["calls", "State.calls", "STATE['calls'][0]"])
+def test_reference_that_counts_its_calls_starts_from_zero_for_each_candidate(checker, counter):
+    top = "calls, STATE = 0, {'calls': [0]}\nclass State: calls = 0"
+    counting = problem(f"global calls; {counter} += 1; return x * (1 + ({counter} > 70))", top=top)
+    assert [checker.check(counting, candidate("return x * 1")).passed for _ in range(2)] == [
+        True
+    ] * 2
+
+
+@pytest.mark.slow
+def test_script_ends_though_a_check_is_in_progress():
+    script = f"""
+import threading, time
+from kledger import Checker
+check = Checker("cpu").check
+threading.Thread(target=check, args=({ADD_ONE!r}, "while True: pass"), daemon=True).start()
+time.sleep(1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
 def test_problem_that_imports_a_file_is_loaded_anew(checker, tmp_path):
     path = written(tmp_path / "problem.py", problem("return x + N", top="from amount import N"))
     for amount in (1, 22):
@@ -158,6 +182,14 @@ DRAFT = CODE.replace("pass", "draft")
         f"```python\n{DRAFT}```\nBetter:\n```python\n{CODE}```\nUse it:\n```\nModelNew()(x)\n```",
         f"```cpp\nint f();\n```\n```python\n{CODE}",
         f"<think>\n```python\n{DRAFT}</think>\n{CODE}",
+        f"I put it in a ```python block:\n\n```python\n{CODE}```",
+        f"Use ```relu``` in ``` fences.\n    ~~~~~^^\n```python title=a\n{CODE}```",
+        f"```python\n{CODE}```\n```python\nfrom model_new import ModelNew\n```",
+        "> ```python\n" + "".join(f"> {line}\n" for line in CODE.splitlines()) + "> ```",
+        f"It is short.<answer>{CODE}</answer>",
+        f"{CODE}```\nThe class ModelNew: it is done.",
+        pytest.param("".join(f"{c * 100_000}x\n" for c in "~` ") + f"```\n{CODE}```", id="stuck"),
+        [{"content": [CODE[:20], CODE[20:]]}, {"role": "assistant", "content": "It passed."}],
         [{"role": "user", "content": DRAFT}, {"role": "assistant", "content": CODE}],
         [{"role": "assistant", "content": [{"type": "text", "text": CODE}]}, {"role": "tool"}],
     ],

@@ -45,7 +45,7 @@ def test_wrong_backward(kledger):
 @pytest.fixture
 def manuals_library(library, monkeypatch):
     files = {text.split()[1]: text for text in blocks("docs/functions.md", "python")}
-    brief = TESTS.replace('"HEAD"', '"HEAD", margin=3, budget=0.01')
+    brief = TESTS.replace('"HEAD"', '"HEAD", margin="300%", budget=0.01')
     library.commit("Add", files | {"mylib/wrong.py": WRONG_BACKWARD, "test_swish.py": brief})
     monkeypatch.syspath_prepend(library.root)
     yield library
@@ -76,6 +76,15 @@ def test_slower_version_fails_its_test(manuals_library):
     assert "slower against HEAD at 1 of 1 point" in run_pytest("-k", "no_slower", "-n", "1")
 
 
+@pytest.mark.slow
+def test_larger_version_fails_a_test_that_gives_a_memory_margin(manuals_library):
+    test = TESTS.replace('"HEAD"', '"HEAD", margin="900%", memory_margin="5%", budget=0.01')
+    large = "import torch\ndef swish(x, beta):\n    torch.empty(10**6)\n"
+    large += "    return x * (beta * x).sigmoid()"
+    manuals_library.write({"mylib/swish.py": large, "test_swish.py": test})
+    assert "is larger at 1 of 1 point" in run_pytest("-k", "no_slower")
+
+
 def test_manuals_notebook_gives_a_table_and_a_data_frame(manuals_library, capfd):
     names = {}
     exec(NOTEBOOK.replace("Checker()", "Checker('cpu')"), names)
@@ -97,6 +106,7 @@ def test_what_cannot_be_measured_is_refused_with_its_cause(manuals_library):
         "not a lambda, a partial": {"candidate": partial(rms_norm)},
         "passes: Expected one of": {"passes": "both"},
         "Give at least one value": {"axes": {"rows": []}},
+        "margin: Write it as a percentage": {"margin": 5},
         "rows is never 7": {"axes": {"rows": [1, 7]}},
         "nothing to check or to compare": {"candidate": None, "against": "HEAD"},
     }

@@ -70,6 +70,9 @@ def test_job_that_has_started_ray_keeps_it_and_its_own_gpus(tmp_path):
             hung = "from torch.utils import cpp_extension\nwhile True: pass"
             results = checker.check_many(ADD_ONE, [broken, hung], timeout=3)
             assert [result.status for result in results] == ["compile_error", "timeout"]
+            ray.get(placement_group([{"CPU": 1}] * 2).ready())
+            assert checker.check(ADD_ONE, broken).status == "compile_error"
+            assert checker.check(ADD_ONE, f"{RIGHT}# cpp_extension", timed=False).passed
         assert ray.is_initialized()
         ray.shutdown()
         folder = ROOT / "examples"

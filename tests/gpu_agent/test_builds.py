@@ -17,7 +17,8 @@ from kledger_agent.harness.builds.recipes import Extension, Unportable
 from kledger_agent.measuring import Host, Job, MeasurementError, SourceFile, measure, precompile
 from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.builds.cache import BuildCache
-from kledger_agent.measuring.processes.children import ChildProcesses, Phase, TimeLimit
+from kledger_agent.measuring.processes.children import Phase, TimeLimit
+from kledger_agent.measuring.processes.starting import ChildProcesses
 from kledger_agent.measuring.processes.toolchain import describe_toolchain, lack_behind
 from kledger_agent.measuring.processes.variables import build_cache_folder, nvcc_path
 from kledger_agent.measuring.sides import sides_for

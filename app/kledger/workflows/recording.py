@@ -9,6 +9,7 @@ from kledger.workflows.queries import require_run
 from kledger.workflows.session import Session
 from kledger_agent.connection import retry
 from kledger_agent.measuring.job import Batch, SourceFile
+from kledger_agent.measuring.processes.scratch import is_scratch
 from kledger_agent.measuring.submissions import MeasuredRun
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import ErrorCode, Refusal
@@ -66,8 +67,9 @@ def _files_in(source: SourceFile, kind: str) -> list[str]:
     if kind != function.NAME:
         return [_shown(source)]
     pack = parse_pack(source.content)
+    root = None if source.root and is_scratch(source.root) else source.root
     return [
-        os.path.relpath(source.root / name) if source.root else f"{name} of {source.name}"
+        os.path.relpath(root / name) if root else f"{name} of {source.name}"
         for name in sorted([*pack.files, *pack.binary_files])
     ]
 

@@ -29,6 +29,7 @@ from kledger_agent.harness.checks.watch import set_tf32
 from kledger_agent.harness.checks.weakness import weakness
 from kledger_agent.harness.checks.weights import weights_of
 from kledger_agent.harness.failures import Failure
+from kledger_agent.harness.sources.module import ModuleProblem
 from kledger_agent.harness.sources.problem import SEED
 from kledger_agent.harness.tensors import (
     checksum,
@@ -188,7 +189,10 @@ class ReferenceWorker(Worker, ReferenceSide):
         self._expected = self._expected if keep_outputs else None
         return super().release(keep_outputs)
 
-    def retire(self) -> int:
+    def retire(self) -> int | None:
+        assert isinstance(self._problem, ModuleProblem)
+        if self._problem.has_changed():
+            return None
         device = self._device
         vars(self).clear()
         gc.collect()

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from kledger_agent.measuring.errors import MeasurementError, blaming_the_host
-from kledger_agent.measuring.processes.children import Child, ChildOptions, ChildProcesses
+from kledger_agent.measuring.processes.children import Child, ChildOptions
 from kledger_agent.measuring.processes.scratch import require_room
+from kledger_agent.measuring.processes.starting import ChildProcesses
 from kledger_agent.measuring.settings import MeasuringSettings
 from kledger_agent.protocol.messages import DeviceFacts
 from kledger_agent.protocol.requests import EitherSide

@@ -2,35 +2,30 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kledger_agent.measuring.builds.builder import Builder
 from kledger_agent.measuring.errors import (
     CandidateRejected,
     MeasurementError,
     NotChecked,
     blaming_the_host,
 )
-from kledger_agent.measuring.job import Host, Job, SourceFile, is_builtin
+from kledger_agent.measuring.job import Host, Job, SourceFile
 from kledger_agent.measuring.measurement import Measurement
 from kledger_agent.measuring.memory import GpuMemory
 from kledger_agent.measuring.probing import Probe
-from kledger_agent.measuring.processes.allow_list import AllowList, allow_list
 from kledger_agent.measuring.processes.children import (
     Child,
-    ChildOptions,
-    ChildProcesses,
-    TimeLimit,
 )
-from kledger_agent.measuring.processes.confinement import readable_paths, require_mechanism
 from kledger_agent.measuring.processes.kept_references import KeptReference, Loan, ProblemFacts
-from kledger_agent.measuring.processes.project_files import ProjectFolder
 from kledger_agent.measuring.processes.scratch import require_room
-from kledger_agent.measuring.processes.variables import harness_variables
+from kledger_agent.measuring.processes.starting import ChildProcesses
+from kledger_agent.measuring.provisions import loan_for, options_for
 from kledger_agent.measuring.weights import WeightMatch
 from kledger_agent.protocol.messages import (
     CHUNK_ELEMENTS,
@@ -43,13 +38,12 @@ from kledger_agent.protocol.messages import (
     WeightChange,
 )
 from kledger_agent.protocol.requests import CandidateSide, EitherSide, ReferenceSide
-from kledger_domain.functions.packs import parse_pack
 from kledger_domain.verification.kinds import module
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A reference and a candidate, each in a fresh process, on one device."""
+    """A reference and a candidate, each in a process of its own, on one device."""
 
     reference: Child
     candidate: Child
@@ -109,7 +103,7 @@ class Sides:
         if not (loan and facts.repeats):
             return None
         if number not in loan.references:
-            options = _options_for(replace(self.job, candidate=None), self.host)[0]
+            options = options_for(replace(self.job, candidate=None), self.host)[0]
             loan.references[number] = KeptReference(options)
         kept, sides = loan.references[number], []
         is_used = kept.is_idle
@@ -175,6 +169,14 @@ class Sides:
                 details.tf32_set_by = details.tf32_set_by or "candidate"
             return
         self._require_same_problem(loaded)
+        if (
+            (limit := self.host.time_limit)
+            and limit.seconds < math.inf
+            and child.role == "reference"
+        ):
+            began = time.monotonic()
+            child.ask("load", EitherSide.move_to, job.point, job.conditions.passes)
+            limit.drawing_seconds = time.monotonic() - began
         # A pair with varied weights is never timed, so nothing needs compiling for it.
         how = module.INTERFACES.get(module.EAGER if change else job.interface, module.Interface())
         # A host takes seconds to generate a billion weights. A built-in module is known to be the
@@ -254,8 +256,8 @@ _EXCLUSIVE = (
 def sides_for(job: Job, host: Host) -> Iterator[Sides]:
     """A job's sides, which can read the files that it needs. They end with the block."""
     require_room()
-    options, reads_private = _options_for(job, host)
-    with _loan_for(job, host) as loan, ChildProcesses(options) as processes:
+    options, reads_private = options_for(job, host)
+    with loan_for(job, host) as loan, ChildProcesses(options) as processes:
         sides = Sides(job, host, processes, loan)
         sides.result.reads_private = reads_private
         try:
@@ -265,61 +267,3 @@ def sides_for(job: Job, host: Host) -> Iterator[Sides]:
             raise
         if sides.latest:
             processes.require_within_limits()
-
-
-def _loan_for(job: Job, host: Host) -> AbstractContextManager[Loan | None]:
-    """The kept references of a module that reads no file beside it, since that could change."""
-    if not host.references or job.kind != module.NAME:
-        return nullcontext()
-    file = job.reference
-    if path := file.path and file.path.resolve():
-        needed = ProjectFolder(str(path.parent)).needed_by(
-            str(path), file.content, is_reference=True, roots=None
-        )
-        if needed != [str(path)]:
-            return nullcontext()
-    variables = harness_variables(host.device.is_cuda)
-    return host.references.loan(repr((file, file.digest, job.conditions, host.settings, variables)))
-
-
-def _options_for(job: Job, host: Host) -> tuple[ChildOptions, bool]:
-    """What a job's children get, and whether they can read a private file of the user's project."""
-    files: dict[Role, SourceFile | None] = {"reference": job.reference, "candidate": job.candidate}
-    own_code = host.own_code or (not job.candidate and is_builtin(job.reference.content))
-    mechanism = require_mechanism(host.settings, host.device.is_cuda, own_code)
-    allowed, reads_private = _allow_list_of(job, host) if mechanism else (None, False)
-    options = ChildOptions(
-        host.settings,
-        architecture=host.device.facts.architecture if host.device.is_cuda else None,
-        sandbox=(mechanism, allowed) if mechanism and allowed else None,
-        builds={role: file.builds for role, file in files.items() if file and file.builds},
-        states_needs=job.kind != module.NAME,
-        cancel=host.cancel,
-        time_limit=host.time_limit or TimeLimit(),
-    )
-    return replace(options, builder=Builder(options, host.hidden)), reads_private
-
-
-def _allow_list_of(job: Job, host: Host) -> tuple[AllowList, bool]:
-    """What a job may read, and whether that includes a private file of the user's project."""
-    paths, folders, private = readable_paths(host.settings.readable), [], False
-    paths += map(os.path.abspath, host.shown)
-    paths += [str(file.path.resolve()) for file in job.input_files if file.path]
-    for source in filter(None, (job.reference, job.candidate)):
-        if source.path:
-            file, text, roots = source.path.resolve(), source.content, None
-            top = file.parent
-        elif source.root and (pack := parse_pack(source.content)).entry:
-            top = source.root.resolve()
-            file, roots = top / pack.entry, [str(top / folder) for folder in pack.folders]
-            text = file.read_bytes() if file.is_file() else b""
-            paths += [str(top / name) for name in (*pack.files, *pack.binary_files)]
-        else:
-            continue
-        is_reference = source is job.reference
-        folder = ProjectFolder(str(top))
-        found = folder.needed_by(str(file), text, is_reference=is_reference, roots=roots)
-        paths, private = paths + found, private or folder.gave_private
-        if source.root or found != [str(file)]:
-            folders.append(str(top))
-    return allow_list(paths, folders, host.hidden), private

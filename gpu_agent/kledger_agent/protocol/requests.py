@@ -166,8 +166,11 @@ class ReferenceSide(EitherSide, Protocol):
     def count_needed_bytes(self, seed: int) -> int:
         """A lower bound on the bytes of input that affect the output."""
 
-    def retire(self) -> int:
-        """Free the model and all tensors. Returns how many graphs this process has compiled."""
+    def retire(self) -> int | None:
+        """Free the model and all tensors, and return how many graphs this process has compiled.
+
+        None means that the problem's module has changed, so that the process cannot serve again.
+        """
 
 
 class CandidateSide(EitherSide, Protocol):

@@ -11,7 +11,7 @@ from kledger.cli.output import print_json, print_table, say, tell
 from kledger.workflows.queries import require_run, result_of, runs_matching, title_of
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal, invalid
-from kledger_domain.units import counted, listed, words
+from kledger_domain.units import counted, listed, percentage_in, words
 from kledger_domain.verification.kinds import CANDIDATES
 
 if TYPE_CHECKING:
@@ -96,12 +96,9 @@ def compare(
 
 def share_in(text: str) -> float:
     """A margin such as `5%` as a share."""
-    try:
-        if text.strip().endswith("%") and 0 <= (percent := float(text.strip()[:-1])) <= 1000:
-            return percent / 100
-    except ValueError:
-        pass
-    raise typer.BadParameter(f"Write the margin as a percentage, such as 5%, not {text!r}.")
+    if (share := percentage_in(text)) is None:
+        raise typer.BadParameter(f"Write the margin as a percentage, such as 5%, not {text!r}.")
+    return share
 
 
 def _run_called(client: "Client", ref: str, moment: Json | None) -> Json:

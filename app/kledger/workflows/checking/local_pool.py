@@ -1,11 +1,12 @@
 """Checking on this machine: builds run on spare cores while the devices measure."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
+from pathlib import Path
 
 from kledger.workflows.checking.pool import (
     MOST_JOBS_FOR_A_DEVICE,
@@ -25,6 +26,7 @@ from kledger_domain.verification.kinds.module import EAGER
 
 # A measurement keeps two cores busy, and so does the build of a CUDA extension.
 _CORES_FOR_A_JOB = 2
+_MOST_COMPILED_PROBLEMS = 512
 
 
 class LocalPool(Pool):
@@ -46,7 +48,7 @@ class LocalPool(Pool):
         self._hosts: list[Host] = []
         self._seats: Seats[Host] = Seats()
         self._add([session.host])
-        self._folder_for = cache(lambda _: session.new_folder())
+        self._compiled: dict[str, Path] = {}
 
     def devices(self) -> list[Probe]:
         """Take every free GPU, and return all the devices."""
@@ -102,7 +104,11 @@ class LocalPool(Pool):
         if job.interface == EAGER:
             return job
         with self._lock:
-            folder = self._folder_for(job.reference.digest)
+            digest, folders = job.reference.digest, self._compiled
+            folder = folders.pop(digest) if digest in folders else self._session.new_folder()
+            folders[digest] = folder
+            if len(folders) > _MOST_COMPILED_PROBLEMS:
+                shutil.rmtree(folders.pop(next(iter(folders))), ignore_errors=True)
         return replace(job, reference=replace(job.reference, builds=folder))
 
     @contextmanager

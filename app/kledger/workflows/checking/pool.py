@@ -68,6 +68,8 @@ class Pool(ABC):
         self._threads = ThreadPoolExecutor(jobs, "kledger-check")
         self._lock, self._closed = threading.Lock(), False
         self._open: set[Check] = set()
+        # Python waits for a pool's threads before it calls what `atexit` has registered.
+        threading._register_atexit(_cancel, self._open)  # type: ignore[attr-defined]
 
     @abstractmethod
     def devices(self) -> list[Probe]:
@@ -88,8 +90,7 @@ class Pool(ABC):
         """End the checks in progress, and wait for that."""
         with self._lock:
             self._closed = True
-            for check in list(self._open):
-                check.cancelled.set()
+            _cancel(self._open)
         self._threads.shutdown()
 
     def _run(self, check: Check) -> Checked:
@@ -100,6 +101,11 @@ class Pool(ABC):
     @abstractmethod
     def _check(self, check: Check) -> Checked:
         """Carry out a check. Raises `CancelledError` or `MeasurementError` if it is cancelled."""
+
+
+def _cancel(checks: set[Check]) -> None:
+    for check in list(checks):
+        check.cancelled.set()
 
 
 class Seats(Generic[T]):

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import ray
@@ -23,17 +23,19 @@ from kledger.workflows.checking.pool import (
     Checked,
     Pool,
     Seats,
+    raise_if_set,
 )
-from kledger.workflows.checking.ray_workers import Measurer, Place, build
+from kledger.workflows.checking.ray_workers import Built, Measurer, Place, build_task
 from kledger.workflows.checking.results import not_checked
 from kledger.workflows.session import Session
 from kledger_agent.measuring import MeasuringSettings, Probe
 from kledger_domain.errors import Refusal, invalid
 
 Actor = Any
+T = TypeVar("T")
 
-_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 30
-_MEASURER, _BUILD = ray.remote(Measurer), ray.remote(build)
+_CONNECT_SECONDS, _CPU_SECONDS, _CLOSE_SECONDS = 10, 10, 30
+_MEASURER, _BUILD = ray.remote(Measurer), ray.remote(build_task)
 
 
 class RayPool(Pool):
@@ -66,8 +68,8 @@ class RayPool(Pool):
             _MEASURER.options(num_cpus=0, max_restarts=-1, **where).remote(*arguments)
             for where in _placements(on_gpu)
         ]
-        # Where a trainer has reserved every CPU, the actors build for themselves.
-        self._has_cpus = ray.available_resources().get("CPU", 0) >= 1
+        self._building: list[str] = []
+        """The node of each of our builds that has a CPU."""
         super().__init__(jobs or MOST_JOBS_FOR_A_DEVICE * max(len(self._actors), 1))
         try:
             self._start()
@@ -124,26 +126,24 @@ class RayPool(Pool):
         failed = None
         for _ in range(2):
             time_limit, node = replace(check.time_limit), None
-            if check.job.may_build and self._has_cpus and (places := list(self._places.values())):
-                place = places[next(self._turns) % len(places)]
+            if check.job.may_build and (places := self._places_apart_from(failed)):
+                builder, place = list(places.items())[next(self._turns) % len(places)]
                 # The actor builds what is not in its node's cache, so a lost build is no loss.
                 with suppress(RayError):
-                    task = _BUILD.options(num_cpus=1, max_retries=1, **_on(place.node))
-                    failure, time_limit = _got(
-                        task.remote(check.job, place.host, time_limit), check
-                    )
+                    failure, time_limit = self._build(check, builder, place)
                     if failure:
-                        return failure  # type: ignore[no-any-return]
+                        return failure
                     node = place.node
             try:
                 (actor,) = self._seats.take(check.cancelled, self._chooser(node, failed))
             except Refusal as refusal:
                 return Checked(not_checked(str(refusal)), None)
+            here = self._places.get(actor)
             try:
                 checked: Checked = _got(actor.check.remote(check.job, time_limit), check)
             except RayError as error:
                 # Other actors of a lost node must not take this sample's second try.
-                failed, self._fault = actor, _described(error)
+                failed, self._fault = here.node if here else None, _described(error)
                 for doubted in (actor, *self._seats.take_all()):
                     self._enlist(doubted)
                 continue
@@ -154,18 +154,51 @@ class RayPool(Pool):
             return checked
         return Checked(not_checked(f"It failed on two of Ray's workers. {self._fault}"), None)
 
-    def _chooser(self, node: str | None, failed: Actor) -> Callable[[list[Actor]], list[Actor]]:
-        """Picks an actor that has not just failed, on the node with the build, if there is one."""
+    def _build(self, check: Check, actor: Actor, place: Place) -> Built:
+        """Build in a task on an actor's node, or in the actor if others hold all its CPUs."""
+        options = _BUILD.options(num_cpus=1, max_retries=1, **_on(place.node))
+        task: Any = options.remote(check.job, place.host, check.time_limit)
+        give_up = time.monotonic() + _CPU_SECONDS
+        try:
+            while not ray.wait([task], timeout=POLL_SECONDS)[0]:
+                raise_if_set(check.cancelled)
+                if place.node in self._building:
+                    give_up = time.monotonic() + _CPU_SECONDS
+                elif time.monotonic() > give_up:
+                    ray.cancel(task)
+                    there: ray.ObjectRef[Built] = actor.build.remote(check.job, check.time_limit)
+                    return _got(there, check)
+            self._building.append(place.node)
+            try:
+                ray.get(next(task))
+                while not ray.wait([task], timeout=POLL_SECONDS)[0]:
+                    raise_if_set(check.cancelled)
+            finally:
+                self._building.remove(place.node)
+            built: Built = ray.get(next(task))
+        except CancelledError:
+            ray.cancel(task)
+            raise
+        return built
+
+    def _places_apart_from(self, failed: str | None) -> dict[Actor, Place]:
+        """The working actors, less those of a node that has failed if there are others."""
+        places = dict(self._places)
+        return {actor: place for actor, place in places.items() if place.node != failed} or places
+
+    def _chooser(
+        self, node: str | None, failed: str | None
+    ) -> Callable[[list[Actor]], list[Actor]]:
+        """Picks a free actor, on the node with the build if that lives."""
         give_up = time.monotonic() + self._patience
 
         def choose(free: list[Actor]) -> list[Actor]:
             nonlocal give_up
-            if places := dict(self._places):
+            if places := self._places_apart_from(failed):
                 give_up = time.monotonic() + self._patience
             elif time.monotonic() > give_up:
                 raise invalid(f"The Ray cluster has lost every device. {self._fault}")
-            others = [actor for actor in places if actor is not failed] or list(places)
-            near = [actor for actor in others if places[actor].node == node] or others
+            near = [actor for actor, place in places.items() if place.node == node] or list(places)
             return [actor for actor in free if actor in near][-1:]
 
         return choose
@@ -199,9 +232,9 @@ def _on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
-def _got(reference: Any, check: Check) -> Any:
+def _got(reference: "ray.ObjectRef[T]", check: Check) -> T:
     """What a remote call returns. It is cancelled if the check is."""
-    future = reference.future()
+    future: Future[T] = reference.future()
     while not wait([future], POLL_SECONDS).done:
         if check.cancelled.is_set():
             ray.cancel(reference)

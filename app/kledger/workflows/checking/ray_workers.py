@@ -1,6 +1,8 @@
 """What runs on a Ray cluster's nodes: an actor that holds one device, and a task that builds."""
 
 import asyncio
+import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +17,9 @@ from kledger.workflows.session import Session
 from kledger_agent.measuring import Host, Job, SourceFile
 from kledger_agent.measuring.processes.children import TimeLimit
 from kledger_agent.measuring.submissions import build_candidate
+
+Built = tuple[Checked | None, TimeLimit]
+"""The result if the build failed, and the time that the candidate has left."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +54,31 @@ class Measurer:
         """Check a candidate, and time both sides on this actor's device."""
         return await self._pool.submit(_as_found_here(job), time_limit).wait()
 
+    async def build(self, job: Job, time_limit: TimeLimit) -> Built:
+        """Build here, where the node has no CPU for a task. The device measures meanwhile."""
+        cancel = threading.Event()
+        host = replace((await self.place()).host, cancel=cancel)
+        try:
+            return await asyncio.to_thread(build, job, host, time_limit)
+        finally:
+            cancel.set()
+
     async def close(self) -> None:
         """End its processes, and remove their files."""
         await asyncio.to_thread(self._pool.close)
         self._session.close()
 
 
-def build(job: Job, host: Host, time_limit: TimeLimit) -> tuple[Checked | None, TimeLimit]:
-    """Build a candidate into this node's cache. Returns any failure, and the time that is left."""
+def build(job: Job, host: Host, time_limit: TimeLimit) -> Built:
+    """Build a candidate into this node's cache."""
     runs = build_candidate(_as_found_here(job), replace(host, time_limit=time_limit))
     return Checked(result_of(runs, host.device), host.device) if runs else None, time_limit
+
+
+def build_task(job: Job, host: Host, time_limit: TimeLimit) -> Iterator[Built | None]:
+    """The task. It first yields None, to tell that it has got a CPU."""
+    yield None
+    yield build(job, host, time_limit)
 
 
 def _as_found_here(job: Job) -> Job:

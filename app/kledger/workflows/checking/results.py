@@ -40,6 +40,8 @@ class CheckResult:
     """Where both sides ran, as in `NVIDIA H100 PCIe (cuda:1 of node7)`. None if nothing ran."""
     at_fault: Literal["host", "problem"] | None = None
     """What was at fault, where the result says too little about the candidate to learn from."""
+    baseline: Literal["eager", "torch.compile"] = "eager"
+    """How the reference was run, for the speed-up."""
 
     @property
     def passed(self) -> bool:
@@ -54,11 +56,13 @@ class CheckResult:
         lines = ["It passed."]
         if self.speedup and self.speedup_interval:
             low, high = self.speedup_interval
-            lines[0] += f" Its speed-up is {self.speedup:.2f}× (95%: {low:.2f}× to {high:.2f}×)."
+            figures = f"{self.speedup:.2f}× (95%: {low:.2f}× to {high:.2f}×)"
+            lines[0] += f" Its speed-up over {self.baseline} is {figures}."
         lines += [
             f"{code}: {message}" for code, message in self.findings.items() if code != BUSY_HOST
         ]
-        if kernels := coverage_lines([], self.kernels, self.own_share).get("kernels"):
+        if self.kernels:
+            kernels = coverage_lines([], self.kernels, self.own_share)["kernels"]
             lines.append(f"Slowest kernels, with {kernels}.")
         return "\n".join(lines)
 
@@ -87,6 +91,7 @@ def result_of(runs: list[MeasuredRun], device: Probe) -> CheckResult:
         samples.details.own_share if samples else None,
         f"{device.name} ({device.device} of {socket.gethostname()})",
         at_fault,
+        "torch.compile" if samples and samples.details.baseline else "eager",
     )
 
 

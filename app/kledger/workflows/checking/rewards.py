@@ -14,36 +14,52 @@ Completion = str | Sequence[Mapping[str, Any]]
 """Plain text, or the messages of a chat."""
 
 _BASE, _MOST_SPEEDUP = 0.3, 3
-_DEFINES = re.compile(
-    r"(?m)^[ \t]*(class[ \t]+ModelNew\b|ModelNew[ \t]*=|from .* import .*\bModelNew\b)"
+_DEFINITIONS = [
+    re.compile(rf"(?m)^[ \t]*{definition}")
+    for definition in (r"class +ModelNew *[(:]", r"ModelNew *=", r"class +Model *[(:]")
+]
+# Models leave fences unpaired, or put them in the middle of a line. So each one just ends a part.
+_BOUNDARY = re.compile(
+    r"(?m)^[ \t]*+(?:```[^`\n]*+|~~~[a-z]*+[ \t]*+)$|(?<!`)`{3,}+\w*+[ \t]*+$|</?answer>"
 )
-_DEFINES_MODEL = re.compile(r"(?m)^[ \t]*class[ \t]+Model\b")
-# Models also open and close a fence in the middle of a line, which CommonMark does not allow.
-_FENCED = re.compile(r"(?ms)(`{3,}|~{3,})[^\n`]*\n(.*?)(?:\1[`~]*[ \t]*$|^[ \t]*\1|\Z)")
 
 
 def code_in(completion: Completion) -> str | None:
-    """The completion if it is Python, or else the last fenced block that defines a candidate."""
-    text = _text_of(completion).replace("\r\n", "\n")
-    answer = text.rpartition("</think>")[2].partition("<think>")[0]
-    blocks = [dedent(block) for _, block in _FENCED.findall(answer)]
+    """The last part of a completion that defines a candidate. Reasoning does not count."""
+    parts = [part for text in _texts_of(completion) for part in _parts_of(text)]
+    found = (part for one in _DEFINITIONS for part in reversed(parts) if one.search(part))
+    return next(found, None)
+
+
+def _parts_of(text: str) -> list[str]:
+    """The whole text if it is Python, and otherwise what lies between its fences."""
+    answer = text.replace("\r\n", "\n").rpartition("</think>")[2].partition("<think>")[0]
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         ast.parse(dedent(answer))
-        blocks = [dedent(answer)]
-    named = (b for name in (_DEFINES, _DEFINES_MODEL) for b in reversed(blocks) if name.search(b))
-    return next(named, None)
+        return [dedent(answer)]
+    return [dedent(_unquoted(part)) for part in _BOUNDARY.split(answer)]
 
 
-def _text_of(completion: object) -> str:
-    if isinstance(completion, str | None):
-        return completion or ""
-    messages = [completion] if isinstance(completion, Mapping) else completion
-    if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) for m in messages):
-        kind = type(completion).__name__
-        raise invalid(f"One is {kind}. Give text, or a list of chat messages.", "completions")
-    said = [m.get("content") for m in messages if m.get("role", "assistant") == "assistant"]
-    content = next(filter(None, reversed(said)), "")
-    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+def _unquoted(part: str) -> str:
+    is_quote = all(line.startswith(">") for line in part.splitlines() if line.strip())
+    return re.sub(r"(?m)^> ?", "", part) if is_quote else part
+
+
+def _texts_of(completion: object) -> list[str]:
+    """What the model wrote: the text, or each of the assistant's messages."""
+    match completion:
+        case None:
+            return []
+        case str():
+            return [completion]
+        case {"role": role} if role != "assistant":
+            return []
+        case Mapping():
+            return ["".join(_texts_of(completion.get("content", completion.get("text"))))]
+        case [*messages]:
+            return [text for message in messages for text in _texts_of(message)]
+    kind = type(completion).__name__
+    raise invalid(f"One holds {kind}. Give text, or a list of chat messages.", "completions")
 
 
 def reward_for(result: CheckResult) -> float | None:

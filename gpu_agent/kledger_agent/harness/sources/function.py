@@ -144,6 +144,8 @@ class FunctionProblem(LoadedProblem):
 
 def _function_in(module: object, name: str, advice: str) -> Callable[..., object]:
     found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if isinstance(found, type) and issubclass(found, torch.autograd.Function):
+        raise Failure("form", f"has {name} as a class. Name its function, {name}.apply.")
     if not callable(found) or isinstance(found, type):
         raise Failure("form", f"has no function {name}. {advice}")
     function: Callable[..., object] = found

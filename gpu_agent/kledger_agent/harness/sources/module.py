@@ -11,6 +11,7 @@ import torch
 
 from kledger_agent.harness.failures import Failure
 from kledger_agent.harness.loading import load_module, neighbours_of
+from kledger_agent.harness.sources.module_state import state_of
 from kledger_agent.harness.sources.problem import SEED, LoadedProblem, reseed
 from kledger_agent.harness.tensors import (
     FLOATS,
@@ -33,6 +34,7 @@ class ModuleProblem(LoadedProblem):
     def __init__(self, module: ModuleType, device: Device, conditions: Conditions) -> None:
         super().__init__(device)
         self._module = self._latest = module
+        self._state = state_of(module)
         names = ("Model", "get_inputs", "get_init_inputs")
         # Taken now, since a candidate could put its own in their place.
         self._parts = {name: _callable_in(self._module, name) for name in names}
@@ -106,6 +108,10 @@ class ModuleProblem(LoadedProblem):
         if self._conditions.eval_mode:
             model.eval()
         return model
+
+    def has_changed(self) -> bool:
+        """Whether anything at the module's top level has changed since this problem was made."""
+        return state_of(self._module) != self._state
 
     def constants(self) -> dict[str, float]:
         """The module's top-level numbers by name, as far as a manifest can hold them."""

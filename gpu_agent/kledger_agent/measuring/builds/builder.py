@@ -25,12 +25,12 @@ from kledger_agent.measuring.errors import CandidateRejected, MeasurementError, 
 from kledger_agent.measuring.processes.allow_list import AllowList, allow_list
 from kledger_agent.measuring.processes.children import (
     ChildOptions,
-    ChildProcesses,
     Phase,
     TimeLimit,
 )
 from kledger_agent.measuring.processes.confinement import readable_paths
 from kledger_agent.measuring.processes.scratch import contents
+from kledger_agent.measuring.processes.starting import ChildProcesses
 from kledger_agent.measuring.processes.toolchain import describe_toolchain, files_named_in
 from kledger_agent.protocol.builds import MOST_LIBRARY_BYTES, OUTPUT, Built, Recipe
 from kledger_agent.protocol.messages import Role

@@ -1,4 +1,4 @@
-"""A job's child processes: starting them, sending them requests, and reporting their failures."""
+"""One child process: sending it requests, and reporting its failures."""
 
 import json
 import math
@@ -27,21 +27,15 @@ from kledger_agent.harness.processes.descendants import signal_descendants, sign
 from kledger_agent.measuring.errors import MeasurementError, NotChecked, cheat
 from kledger_agent.measuring.processes.allow_list import AllowList
 from kledger_agent.measuring.processes.confinement import (
-    Bubblewrap,
-    Confinement,
     Mechanism,
 )
 from kledger_agent.measuring.processes.forks import WorkerProcess
-from kledger_agent.measuring.processes.limits import ResourceLimits
-from kledger_agent.measuring.processes.scratch import scratch_folder
 from kledger_agent.measuring.processes.toolchain import lack_behind
-from kledger_agent.measuring.processes.variables import gpu_variables, scratch_variables
 from kledger_agent.measuring.processes.watchdog import Watchdog
 from kledger_agent.measuring.settings import MeasuringSettings
-from kledger_agent.protocol import shared_memory
 from kledger_agent.protocol.builds import Built, Recipe
 from kledger_agent.protocol.messages import Failed, FailureKind, Role
-from kledger_agent.protocol.requests import EitherSide
+from kledger_agent.protocol.requests import CandidateSide, EitherSide
 from kledger_agent.protocol.wire import Closed, Garbled, frame, read_frame
 from kledger_domain.manifests.run import Status
 
@@ -88,6 +82,8 @@ class TimeLimit:
 
     seconds: float = math.inf
     spent: float = 0
+    drawing_seconds: float = 0
+    """How long the problem takes to generate a call's inputs. That much of each call is free."""
 
     @property
     def left(self) -> float:
@@ -131,6 +127,8 @@ class Child:
         self.hand_back: Callable[[], None] | None = None
         """What takes a sound process when this child is closed. Without it, the process ends."""
         self._attached: list[int] = []
+        self._time_limit = TimeLimit()
+        """The job's, from when the candidate's own code has been run."""
         self._channel, self._printed = process.channel, process.output
         os.set_blocking(self._printed, False)
         self._channel.setblocking(False)
@@ -189,9 +187,10 @@ class Child:
         self._step = "a call" if is_call else f"the {self._phase.name} phase"
         self._diagnostics, nonce = [], secrets.token_hex(8)
         call = methodcaller(request.__name__, *args, **kwargs)
-        is_own_work = self.role == "candidate" and self._phase.name != "start"
-        self._time_limit = self._options.time_limit if is_own_work else TimeLimit()
-        self._awaited, self._sent_at = True, time.monotonic()
+        if request in (CandidateSide.build_candidate, CandidateSide.precompile):
+            self._time_limit = self._options.time_limit
+        free = self._time_limit.drawing_seconds if request in _CALLS else 0
+        self._awaited, self._sent_at = True, time.monotonic() + free
         if self._options.builder:
             self._options.builder.note(self.role, request)
         self._write((self.role, nonce, call))
@@ -249,7 +248,7 @@ class Child:
                 raise cheat(reason) from None
             raise MeasurementError("invalid_reference", f"The reference {reason}") from None
         finally:
-            self._time_limit.spent += time.monotonic() - self._sent_at
+            self._time_limit.spent += max(time.monotonic() - self._sent_at, 0)
         self._enforce_limits(at_once=True)
         raise self._explained(self._failure(failure))
 
@@ -355,7 +354,8 @@ class Child:
         if self.role == "candidate":
             status = "compile_error" if failed.kind == "form" else "runtime_error"
         cause = f"The {self.role} {failed.message}"
-        if failed.kind == "compile" and not diagnostics_in(failed.message):
+        ran_a_tool = failed.kind == "compile" or "CalledProcessError" in failed.message
+        if ran_a_tool and not diagnostics_in(failed.message):
             self._read_printed()
             printed = self._output.decode(errors="replace").strip()[-_SHOWN_OUTPUT_CHARS:]
             if detail := " ".join(self._diagnostics) or printed:
@@ -390,95 +390,3 @@ def _result_type(request: Callable[..., object]) -> TypeAdapter[Any]:
     """What validates a request's result. It is wrapped in a list, so that the config applies."""
     wrapped: Any = GenericAlias(list, get_type_hints(request, include_extras=True)["return"])
     return TypeAdapter(wrapped, config=ConfigDict(val_json_bytes="base64"))
-
-
-class ChildProcesses(ExitStack):
-    """Starts children. As a context manager, it ends them all and removes what they wrote."""
-
-    def __init__(self, options: ChildOptions) -> None:
-        super().__init__()
-        self.options = options
-        self._folder = self.enter_context(scratch_folder())
-        self._limits = ResourceLimits.of(options.settings, self._folder)
-        self._confinement = options.sandbox and Confinement(*options.sandbox, self._folder)
-        self._started: list[Child] = []
-
-    def require_within_limits(self) -> None:
-        """End all children. Raises `MeasurementError` if the candidate's went over a limit."""
-        for child in self._started:
-            child.close()
-        for child in self._started:
-            if child.role == "candidate":
-                child.raise_unnoticed_excess()
-
-    def _scratch(self, role: Role) -> Path:
-        """A role's scratch folder, shared so that later processes find what the first compiled."""
-        scratch = self.options.builds.get(role, self._folder / role)
-        scratch.mkdir(exist_ok=True)
-        scratch.chmod(0o700)
-        return scratch
-
-    def start(
-        self,
-        roles: Sequence[Role],
-        *,
-        with_gpu: bool = True,
-        reference: Callable[[int], Child] | None = None,
-    ) -> list[Child]:
-        """Start one child for each role, side by side, and wait until all are ready.
-
-        `reference` gives that role's child for the shared memory, where its process is another's.
-        """
-        shared, children = shared_memory.create(), []
-        try:
-            for role in roles:
-                if reference and role == "reference":
-                    children.append(self._own(reference(shared)))
-                else:
-                    children.append(self.spawn(role, shared, with_gpu=with_gpu))
-            replies = [child.send("start", EitherSide.start) for child in children]
-        finally:
-            os.close(shared)
-        for child, reply in zip(children, replies, strict=True):
-            reply()
-            child.watch_for_exit()
-        for child in children:
-            child.others = [other for other in children if other is not child]
-        return children
-
-    def spawn(self, role: Role, shared: int, *, with_gpu: bool = True) -> Child:
-        """Start a child, without waiting for it."""
-        options, scratch, confinement = self.options, self._scratch(role), self._confinement
-        temporary = Path(tempfile.mkdtemp(dir=self._folder))
-        on_gpu, variables = options.architecture is not None, scratch_variables(scratch)
-        cuda = on_gpu and with_gpu
-        if options.architecture is not None:
-            variables |= gpu_variables(options.architecture, visible=cuda)
-        prefix, join, rules = [], False, None
-        mechanism = confinement.mechanism if confinement else None
-        if confinement and isinstance(mechanism, Bubblewrap):
-            prefix, join = confinement.prefix(scratch, temporary, cuda), mechanism.can_be_joined
-        elif confinement:
-            rules = confinement.rules(scratch, cuda)
-            # Inductor's pool of processes needs semaphores in /dev/shm, which is the host's.
-            variables["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        limits = self._limits.for_the_kernel(on_gpu)
-        place = {
-            "folder": str(scratch),
-            "variables": variables,
-            "limits": limits,
-            "landlock": rules,
-        }
-        process = WorkerProcess(
-            place, prefix, shared, join=join, cuda=cuda, settings=options.settings
-        )
-        watchdog = Watchdog(
-            role, self._limits, scratch, temporary, shared, on_gpu=on_gpu, mechanism=mechanism
-        )
-        self.callback(process.close)
-        return self._own(Child(role, process, options, watchdog))
-
-    def _own(self, child: Child) -> Child:
-        self.callback(child.close)
-        self._started.append(child)
-        return child

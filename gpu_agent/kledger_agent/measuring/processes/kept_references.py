@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from kledger_agent.measuring.errors import MeasurementError
-from kledger_agent.measuring.processes.children import Child, ChildOptions, ChildProcesses
+from kledger_agent.measuring.processes.children import Child, ChildOptions
+from kledger_agent.measuring.processes.starting import ChildProcesses
 from kledger_agent.protocol.messages import Source
 from kledger_agent.protocol.requests import ReferenceSide
 
@@ -61,7 +62,7 @@ class KeptReference:
         except MeasurementError:
             return last.close()
         # A model that is compiled again each time would soon meet torch's limit, and run eagerly.
-        if self._graphs in (None, graphs):
+        if graphs is not None and self._graphs in (None, graphs):
             self._graphs = graphs or None
             last.hand_back = lambda: setattr(self, "_idle", last)
         return last.close()

@@ -6,6 +6,7 @@ from letting the side go until the parent has read, straight from the side's mem
 of one call's outputs. The side does not know which, so it must have done all the work by then.
 """
 
+import os
 import random
 import secrets
 import time
@@ -269,7 +270,7 @@ def _doubt_from_load(found: Round, reference: Child) -> str | None:
     for role, samples in found.samples.items():
         if sum(map(_is_disturbed, samples)) > max(_MOST_DISTURBED * len(samples), 1):
             return (
-                f"the {role}'s threads had to wait for cores. Measure on a quiet host, or with "
-                "OMP_NUM_THREADS=1"
+                f"the {role}'s threads had to wait for cores. Measure on a quiet host"
+                + ", or with OMP_NUM_THREADS=1" * (os.environ.get("OMP_NUM_THREADS") != "1")
             )
     return None
