@@ -72,6 +72,11 @@ def listed(items: Sequence[object], most: int) -> str:
     return ", ".join(map(str, items[:most])) + more
 
 
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Things by their numbers, such as `level 1` or `levels 1, 2`."""
+    return f"{noun}{'s' * (len(numbers) != 1)} {listed(numbers, 100)}"
+
+
 def words(name: str) -> str:
     """An enum's name as plain words: `OTHER_HARDWARE` as `other hardware`."""
     return name.lower().replace("_", " ")

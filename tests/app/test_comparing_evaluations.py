@@ -97,13 +97,47 @@ def test_speedups_compare_only_on_equal_terms(operator):
     for name, (reason, _) in rivals.items():
         found = compared(operator, "model", name)
         (pair,) = found["pairs"]
-        assert (found["equalTerms"], tally(pair["correctness"])) == (not reason, (0, 0, 4))
+        ties = 0 if name == "module" else 4
+        assert (found["equalTerms"], tally(pair["correctness"])) == (not reason, (0, 0, ties))
         assert reason in " ".join(pair["differences"])
         assert tally(pair["speed"]) == (None if reason else (1, 0, 0))
         assert ranks(found) == ([(1, "model"), (1, name)])
     groups = compared(operator, "model", "gpu", "same")["contenders"]
     assert [contender["termsGroup"] for contender in groups] == [1, 2, 1]
     assert compared(operator, "model", "imported", baseline="lab")["baselines"] == ["lab"]
+
+
+@sqlite_only
+def test_a_problem_with_another_reference_is_no_win_and_no_loss(operator, capsys):
+    def other(problem, of):
+        bundle = result(problem, of=of, source=module(f"return x * {problem}"))
+        named = {"title": f"Level 1 problem {problem}", "description": "Scales it. Uses mul."}
+        bundle["operation"]["metadata"] |= named
+        return bundle
+
+    add(operator, *(result(n, **WRONG) for n in (1, 2, 3)))
+    add(operator, *(other(n, "paper") for n in (1, 2, 3, 4)))
+    add(operator, other(1, "edited"), *(result(n, of="edited") for n in (2, 3, 4)))
+    unknown = [result(n, of="unknown", source=module(f"return x - {n}")) for n in (1, 2)]
+    add(operator, *({k: v for k, v in one.items() if k != "operation"} for one in unknown))
+    for name, counts, left_out in (
+        ("paper", (0, 0, 0), (3, 1)),
+        ("edited", (3, 0, 0), (1, 0)),
+        ("unknown", (2, 0, 2), (0, 0)),
+    ):
+        found = compared(operator, "model", name)
+        (pair,) = found["pairs"]
+        assert tally(pair["correctness"]) == counts
+        assert (pair["otherReferences"], pair["unmatched"]) == left_out
+        assert sum(row["referencesDiffer"] for row in found["rows"]) == left_out[0]
+    print_markdown(compared(operator, "model", "paper"), None)
+    printed = capsys.readouterr().out
+    assert "reference modules differ: 3 problems" in printed and " wins " not in printed
+    assert "| 1 (references differ) add one / Scales it |" in printed
+    assert "| 4 Scales it |" in printed and "ranks do not say which is better" in printed
+    assert re.search(r"For paper: No baseline .* run `kledger measure .* --submit`\n", printed)
+    boards = operator.query(BOARDS)["leaderboards"]["boards"]
+    assert [len(board["contenders"]) for board in boards] == [3, 1]
 
 
 @sqlite_only
@@ -155,7 +189,7 @@ def test_evaluations_meet_on_the_levels_and_problems_that_they_share(operator):
     last = operator.query(BOARDS, {"first": 1, "skip": 2})["leaderboards"]
     assert (last["totalCount"], ranks(last["boards"][0])) == (3, [(1, "wide")])
     for code, message, names, choices in (
-        ("INVALID", "no level in common: two has [2]; wide has [1]", ["two", "wide"], {}),
+        ("INVALID", "no level in common: two has level 2; wide has level 1", ["two", "wide"], {}),
         ("INVALID", "Not all have level 1", ["model", "two"], {"level": 1}),
         ("INVALID", "from 1 to 20", [], {}),
         ("INVALID", "has no baseline", ["model", "two"], {"baseline": "lab"}),

@@ -240,7 +240,7 @@ def test_levels_add_up_to_the_evaluation(operator, capsys):
     assert averages(found["claimed"]) == [3, 20.5 / 3, 32 ** (1 / 3), 4]
     assert found["levels"] == [score(operator, level=1), score(operator, level=2)]
     assert "(EXCESSIVE_SPEEDUP): 1 problem (level/problem 2/1)" in str(found["notes"])
-    with refused("INVALID", "levels [1, 2]"):
+    with refused("INVALID", "levels 1, 2."):
         operator.query('{ score(name: "model") { level } }')
     print_score(operator, "model")
     assert "level 2 100.0% 100.0% 16.00× 16.00× 0 1" in " ".join(capsys.readouterr().out.split())
@@ -288,7 +288,7 @@ def test_cuda_l1_scores_as_published_and_lower_without_the_kernels_it_lacks(oper
     printed = " ".join(capsys.readouterr().out.split())
     assert "mean speed-up 3.85× " in printed and "median speed-up 1.32× " in printed
     assert "problems averaged 250 233 0" in printed
-    assert "Of 227 kernels scored as correct, 17 flagged and 227 not checked" in printed
+    assert "Of 227 kernels scored as correct, a rerun has checked 0. Flagged: 17." in printed
     assert printed.count("(claimed ") == 17 and "NO_SOURCE: level 1 no." in printed
     rows = [json.loads(line) for line in zstandard.open(release, "rt")]
     over_compiled = [(r["score_default"] and r["score_torch_compile_default"]) or 1 for r in rows]

@@ -82,6 +82,7 @@ def test_csv_has_a_row_for_each_run_that_matches_and_leaves_the_unknown_empty(fu
     assert [failure[c] for c in wanted] == ["resource_exceeded", "", "", "", "false", ""]
     place = ("evaluation", "level", "problem_number", "sample")
     assert [failure[c] for c in place] == ["model", "1", "2", "0"]
+    assert list(noisy.items())[-1] == ("pass", "forward")
     assert (noisy["cause"], failure["cause"]) == ("", "runtime_error: CUDA out of memory")
     kledger("export", file, "--db", full[0])
     rows = rows_of(file.read_text(encoding="utf-8"))
@@ -95,7 +96,7 @@ def test_the_client_pages_through_the_runs_that_matched_at_its_call(tmp_path):
         client.ingest([claim("late")])
         assert [run.name for run in found] == [f"run-{number}" for number in range(201)]
         assert not list(client.runs(evidence_level="VERIFIED"))
-        with pytest.raises(Refusal, match="hardware"):
+        with pytest.raises(Refusal, match=r"no filter .hardwear.*has_finding, "):
             client.runs(hardwear="H100")
 
 

@@ -126,9 +126,12 @@ def test_each_commit_is_recorded_once_as_a_checkout_of_it_would_be(library, tmp_
     assert [failure["subject"] for failure in trend["failures"]] == ["Break"]
 
     again = library.measure(f"{POINT} --commits HEAD~3.. --submit")
-    assert (again.returncode, again.stdout) == (0, "") and "Skipped 3 commits" in again.stderr
+    assert (again.returncode, again.stdout) == (1, "") and "Skipped 3 commits" in again.stderr
+    assert "It failed at 1 commit" in again.stderr
     with Client(tmp_path / "ledger.db") as client:
         assert len(list(client.runs())) == 6
+    wrong = library.commit("Wrong", {"mylib/ops.py": ops("x = x + 1")})[:7]
+    assert f"--commits '{wrong}~..{wrong}'" in library.measure(f"{POINT} --commits HEAD~..").stderr
 
 
 @pytest.mark.slow

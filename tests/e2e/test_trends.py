@@ -8,6 +8,8 @@ import pytest
 
 from kledger import Client
 from kledger_agent.measuring.sources.repositories import Repository
+from kledger_domain.conditions import Conditions
+from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from tests.app.importers import test_liger as liger
 from tests.app.importers.reading import write
 from tests.claims import MS, PCIE
@@ -171,3 +173,12 @@ def test_ligers_tables_give_a_trend_over_dates_for_each_provider(library, tmp_pa
         "1.27× faster, 705 µs to 555 µs, between 2025-03-01 12:00 (0.3.0) and 2025-04-01 12:00"
         in library.run("trend rms_norm_forward").stdout
     )
+    rows = csv.DictReader(library.run("export - --format csv").stdout.splitlines())
+    assert {row["pass"] for row in rows} == {"forward"}
+
+
+def test_a_trend_and_the_export_name_the_pass_that_was_timed(library, commits, tmp_path):
+    protocol = measuring_protocol(CUDA_TIMER, Conditions(passes="backward"))
+    ingest(tmp_path / "ledger.db", [run_at(one, MS, protocol=protocol) for one in commits[:2]])
+    assert " · backward pass · " in library.run("trend").stdout
+    assert library.run("export - --format csv").stdout.rstrip().endswith(",backward")

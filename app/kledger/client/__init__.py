@@ -6,13 +6,13 @@ from datetime import UTC, date, datetime, time
 from os import PathLike, fspath
 from typing import Protocol, Self
 
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from kledger.client import results
 from kledger.client.results import Attestation, Ingested, RerunSummary, RunSummary
 from kledger_domain.api_calls import data_of, mutation, payload_of
 from kledger_domain.digests import Json
-from kledger_domain.errors import invalid
+from kledger_domain.errors import Refusal, invalid
 from kledger_domain.paging import all_nodes, runs_query
 
 __all__ = ["Client"]
@@ -24,6 +24,7 @@ _INGEST = mutation(
     **dict.fromkeys(("approve", "dryRun", "matchFigures"), "Boolean!"),
 )
 _NOW = "query($filter: RunFilter) { now runs(filter: $filter, first: 0) { hints } }"
+_FILTERS = '{ filter: __type(name: "RunFilter") { inputFields { name } } }'
 _REGISTER = mutation(
     "registerDefinitions", "added unchanged warnings", manifests="[JSON!]!", dryRun="Boolean!"
 )
@@ -118,7 +119,16 @@ class Client:
         """
         chosen = {to_camel(name): _as_json(value) for name, value in filter.items()}
         # This refuses a bad filter at once. All pages are then read at the same moment.
-        now = self.query(_NOW, {"filter": chosen})["now"]
+        try:
+            now = self.query(_NOW, {"filter": chosen})["now"]
+        except Refusal:
+            known = [field["name"] for field in self.query(_FILTERS)["filter"]["inputFields"]]
+            if unknown := [name for name in filter if to_camel(name) not in known]:
+                names = ", ".join(sorted(map(to_snake, known)))
+                raise invalid(
+                    f"Runs have no filter {unknown[0]!r}. Choose from: {names}."
+                ) from None
+            raise
         given = {"filter": chosen, "order": "INGESTED", "asOf": {"time": now}}
         found = all_nodes(self.query, runs_query(f"... on Run {results.RUN}"), given)
         return map(RunSummary.model_validate, found)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kledger.ledger.access import OPERATOR, Actor, authenticate, require
-from kledger.ledger.corrections import checked_reason
+from kledger.ledger.corrections import checked_reason, require_repeat
 from kledger.ledger.unit_of_work import Ledger, UnitOfWork
 from kledger.store import tokens
 from kledger.store.keys import file_beside, runner_key
@@ -70,6 +70,9 @@ def revoke_principal(
     reason = checked_reason(ledger.settings, reason)
     with ledger.write(actor) as uow:
         principal = _require_principal(uow, name)
+        if earlier := principal.revocations.get(distrusted) or principal.revocations.get(True):
+            done = f"{principal.name} was {'distrusted' if distrusted else 'revoked'}"
+            require_repeat(actor, reason, done, *earlier)
         principal.revoke(actor.name, reason, distrusted=distrusted)
         tokens.discard_all(uow.transaction, principal.name)
         for rerun in reruns_in_state(uow.snapshot, RerunState.RUNNING):

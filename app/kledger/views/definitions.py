@@ -30,6 +30,7 @@ from kledger_domain.manifests import (
 from kledger_domain.manifests.envelope import Author, SourceRef
 from kledger_domain.units import field_words
 from kledger_domain.verification.hardware import card_name
+from kledger_domain.verification.methods import known_pass
 
 _COLUMNS = select(definitions.c.key, definitions.c.role, definitions.c.document)
 _BY_KEY = _COLUMNS.where(among(definitions.c.key), at_position(definitions))
@@ -197,6 +198,7 @@ class ProtocolView(ManifestView):
         self.primary_statistic = spec.measurement.primary_statistic
         self.comparability_family = spec.comparability and spec.comparability.family
         self.notes = spec.comparability and spec.comparability.notes
+        self.timed_pass = known_pass(self.model)
 
 
 class EnvironmentView(ManifestView):

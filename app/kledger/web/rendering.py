@@ -82,7 +82,9 @@ def _message(request: PageRequest, error: Refusal | Unavailable) -> str:
     if isinstance(error, Unavailable):
         return str(error)
     if typed := next(filter(None, map(request.parameter, error.field)), None):
-        return f"“{clip(typed, 80)}” cannot be used. {error.message}"
+        named = repr(typed) in error.message and len(typed) <= 80
+        return error.message if named else f"“{clip(typed, 80)}” cannot be used. {error.message}"
     if sent := next((name for name in reversed(error.field) if name in request.form), None):
-        return f"{field_words(sent).capitalize()}: {error.message}"
+        # The refusal of a successor names that run itself.
+        return f"{field_words(sent).capitalize()}: " * (sent != "by") + error.message
     return error.message

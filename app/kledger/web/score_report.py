@@ -56,6 +56,7 @@ def score_report(answer: Json, checkpoint: Json, site: str | None) -> str:
         checkpoint=checkpoint,
         over="torch.compile" if "torch.compile" in references else None,
         charts=curves_by_terms(comparison),
+        correct=[sum(kernel["correct"] for kernel in kernels) for kernels in columns],
         bars=[speedup_chart(kernels, _MOST_BARS) for kernels in columns],
         findings=[by_finding(kernels, "findings") for kernels in columns],
         style=Markup("\n".join((static / name).read_text(encoding="utf-8") for name in _STYLES)),

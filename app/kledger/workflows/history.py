@@ -21,7 +21,7 @@ from kledger_domain.manifests import ImplementationRevision, parse_manifest
 from kledger_domain.units import counted
 from kledger_domain.verification.checks import UNTIMED
 
-_RECORDED = """status retraction { at } implementation { manifest }
+_RECORDED = """status retraction { at } supersession { at } implementation { manifest }
 workload { digest } protocol { digest } environment { digest }"""
 # These may be the host's fault or the sweep's, so they do not settle a commit.
 _WORTH_ANOTHER_TRY = ("timeout", "resource_exceeded", "invalid_reference", UNTIMED)
@@ -49,6 +49,8 @@ class History:
             if not self.commits:
                 raise invalid(f"{span} holds no commit. Write the older one first: v1.0..main.")
         self._folders: dict[str, list[Path]] = {}
+        self.failed_before: list[str] = []
+        """The versions that `unmeasured` has found recorded as failures."""
 
     def version(self, revision: Revision) -> SourceFile | None:
         """The candidate at a commit; None, with a note that says why, if it cannot be had."""
@@ -88,17 +90,28 @@ class History:
         if self.candidate.path:
             message = "A module's run names no commit. Give a sweep and a function, or --bisect."
             raise Misuse(message, "--commits")
-        held, skipped = self._recorded(client) if client else set(), 0
+        held, skipped = self._recorded(client) if client else {}, 0
         for commit in self.commits:
             revision = self.repository.require(commit)
             place = (revision.repository, revision.commit)
-            if not (wanted := [b for b in self.batches if (*place, *self._setting(b)) not in held]):
+            failed = [held.get((*place, *self._setting(batch))) for batch in self.batches]
+            if any(failed):
+                self.failed_before.append(revision.version)
+            if not (wanted := [b for b, f in zip(self.batches, failed, strict=True) if f is None]):
                 skipped += 1
             elif version := self.version(revision):
+                version = replace(
+                    version, words=(*version.words, "--commits", self._only(revision))
+                )
                 yield revision, [replace(b, job=replace(b.job, candidate=version)) for b in wanted]
             self.discard(revision)
         if skipped:
             self.session.progress.note(f"Skipped {counted(skipped, 'commit')} measured already.")
+
+    def _only(self, revision: Revision) -> str:
+        """The range that holds just this commit."""
+        has_parent = self.repository.revision(name=f"{revision.commit}~")
+        return f"{revision.version}~..{revision.version}" if has_parent else revision.version
 
     def _setting(self, batch: Batch) -> tuple[str, str, str]:
         """The digests of a batch's workload, protocol and environment."""
@@ -106,9 +119,10 @@ class History:
         workload = parse_manifest(batch.job.definitions[1]).digest
         return workload, *setting_digests(batch.job, self.session.host.device)
 
-    def _recorded(self, client: Client) -> set[tuple[str | None, ...]]:
-        """The repository, commit and setting of each run of this function that settles a commit."""
-        pack, found = parse_pack(self.candidate.content), set()
+    def _recorded(self, client: Client) -> dict[tuple[str | None, ...], bool]:
+        """Whether this function failed, by each repository, commit and setting that is settled."""
+        pack = parse_pack(self.candidate.content)
+        found: dict[tuple[str | None, ...], bool] = {}
         for run in runs_matching(
             client, {"operation": self.batches[0].job.reference.digest}, _RECORDED
         ):
@@ -120,5 +134,7 @@ class History:
             entry, stated = code.spec.callable, code.spec.project_revision
             if (entry.path, entry.symbol) == (pack.entry, pack.function) and not is_dirty(code):
                 setting = (run[role]["digest"] for role in ("workload", "protocol", "environment"))
-                found.add((stated.repository, stated.commit, *setting))
+                key = (stated.repository, stated.commit, *setting)
+                failed = run["status"] != "passed" and not run["supersession"]
+                found[key] = failed or found.get(key, False)
         return found

@@ -1,6 +1,7 @@
 """Principals: the people and runners that may write to the ledger. Tokens stay out of the log."""
 
 import re
+from datetime import datetime
 from enum import StrEnum
 from typing import Self
 from uuid import UUID
@@ -65,6 +66,7 @@ class Principal(Aggregate):
             """Mark the principal as revoked, and perhaps as distrusted."""
             principal.revoked = True
             principal.distrusted = self.distrusted
+            principal.revocations[self.distrusted] = (self.actor, self.timestamp, self.reason)
 
     def __init__(self, name: str, role: Role, owner: str) -> None:
         self.name = name
@@ -73,6 +75,8 @@ class Principal(Aggregate):
         self.public_key: str | None = None
         self.revoked = False
         self.distrusted = False
+        self.revocations: dict[bool, tuple[str, datetime, str]] = {}
+        """Who revoked it, when and why, by whether that distrusted it."""
 
     @staticmethod
     def id_of(name: str) -> UUID:

@@ -20,6 +20,11 @@ class Contest:
     p_value: float
 
     @property
+    def problems(self) -> int:
+        """How many problems it is over. With none, it is no test."""
+        return self.wins + self.losses + self.ties
+
+    @property
     def lead(self) -> int:
         """1 if the first won more problems, -1 if the second did, and otherwise 0."""
         return (self.wins > self.losses) - (self.wins < self.losses)
@@ -46,11 +51,15 @@ def contest(outcomes: Iterable[int], problems: int) -> Contest:
 
 def adjusted(contests: Sequence[Contest | None]) -> list[Contest | None]:
     """Apply Holm's correction, so that testing many pairs does not find differences by luck."""
-    held = sorted((one.p_value, index) for index, one in enumerate(contests) if one)
+    held = sorted(
+        (one.p_value, index) for index, one in enumerate(contests) if one and one.problems
+    )
     raised, highest = {}, 0.0
     for done, (p_value, index) in enumerate(held):
         raised[index] = highest = max(highest, min(p_value * (len(held) - done), 1))
-    return [one and replace(one, p_value=raised[index]) for index, one in enumerate(contests)]
+    return [
+        one and replace(one, p_value=raised.get(index, 1)) for index, one in enumerate(contests)
+    ]
 
 
 def faster(first: tuple[float, float], second: tuple[float, float]) -> int:

@@ -7,10 +7,16 @@ Each verdict records the facts that it took from this module.
 from enum import StrEnum
 
 from kledger_domain.bundles import Bundle
-from kledger_domain.conditions import Conditions
-from kledger_domain.manifests import BenchmarkRun
+from kledger_domain.conditions import Conditions, Pass
+from kledger_domain.manifests import BenchmarkProtocol, BenchmarkRun
 from kledger_domain.verification.hardware import card_name, match
-from kledger_domain.verification.protocols import CUDA_TIMER, own_conditions, timed_single_calls
+from kledger_domain.verification.protocols import (
+    CUDA_TIMER,
+    own_conditions,
+    stated_pass,
+    stated_tf32,
+    timed_single_calls,
+)
 from kledger_domain.verification.samples import samples_of
 from kledger_domain.verification.verdicts import ClockLock, RecordedFacts
 
@@ -60,6 +66,14 @@ _SOL_FAMILY = "sol_execbench"
 _SOL_USES_CUPTI_SINCE = "2026-04-15T17:42:44"  # Its commit 8d2237d.
 # The SM and memory clocks, in MHz, at which SOL-ExecBench's container locks each GPU model.
 _SOL_CLOCKS = {"H100": (1410, 1593), "B200": (1500, 3996), "A100": (1065, 1215)}
+
+
+def known_pass(protocol: BenchmarkProtocol) -> Pass | None:
+    """The pass that a protocol times; None unless it is ours, KernelBench's or CUDA-L1's."""
+    if stated_tf32(protocol) is not None:
+        return stated_pass(protocol)
+    family = protocol.spec.comparability and protocol.spec.comparability.family
+    return "forward" if family in (CUDA_L1_FAMILY, *_KERNELBENCH_CASTS_SINCE) else None
 
 
 def _family_of(claim: Bundle) -> str | None:

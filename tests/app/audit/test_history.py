@@ -7,6 +7,7 @@ import pytest
 from kledger_domain.digests import short
 from kledger_domain.errors import ErrorCode, Refusal
 from tests.app.audit.histories import change, report
+from tests.asking import refused
 from tests.claims import MS, claim, digest_of
 from tests.runners import Runner
 
@@ -43,6 +44,11 @@ def test_a_runner_that_is_retired_and_later_distrusted_shows_each_in_its_time(st
     stage.rerun("claim", Runner.on(stage.ledger))
     change(stage.operator, "revokePrincipal", name="runner", reason="Retired.")
     change(stage.operator, "revokePrincipal", name="runner", reason="Faulty.", distrusted=True)
+    change(stage.operator, "revokePrincipal", name="runner", reason="Retired.")
+    for distrusted in (False, True):
+        with refused("CONFLICT", "Your text was not recorded"):
+            given = {"name": "runner", "reason": "Sold.", "distrusted": distrusted}
+            change(stage.operator, "revokePrincipal", **given)
     document = """query($at: AsOf) {
       principals(asOf: $at) { revokedReason } run(ref: "claim", asOf: $at) { evidenceLevel }
     }"""

@@ -85,7 +85,9 @@ def test_a_maintainer_hides_supersedes_and_retracts_on_the_runs_page(shared, pag
     before = position(shared.client)
     page.get_by_label("takes its place").fill("unrelated")
     page.get_by_role("button", name="Send again").click()
-    expect(page.get_by_role("alert")).to_contain_text("is of another problem")
+    expect(page.get_by_role("alert")).to_contain_text(
+        re.compile(r"^\s*Run \w+ is of another problem")
+    )
     page.get_by_label("takes its place").fill("new")
     page.get_by_role("button", name="Send again").click()
     expect(page.locator("#replaced")).to_contain_text("1.00 ms")
@@ -98,6 +100,14 @@ def test_a_maintainer_hides_supersedes_and_retracts_on_the_runs_page(shared, pag
     decide(corrections, "Retract", "Retract the run", "Wrong card.")
     expect(summary).to_contain_text(re.compile(f"Retracted by grace, {WHEN}. Wrong card."))
     expect(corrections).to_have_count(0)
+
+    page.goto(shared.add(own("joined"), approve=True))
+    shared.client.request_rerun("joined")
+    page.get_by_role("button", name="Request a rerun").click()
+    reruns = page.locator("#reruns")
+    expect(reruns.locator(".decision summary")).to_have_text(["Cancel", "Withdraw"])
+    decide(reruns, "Withdraw", "Withdraw my request", "Not needed.")
+    expect(reruns.locator(".decision summary")).to_have_text(["Cancel"])
     expect(page.locator(".unsent")).to_have_count(0)
 
 

@@ -29,7 +29,7 @@ def test_pickers_choose_a_level_a_sample_and_a_baseline(site, page):
     assert pick("Baseline", "lab") == "4.00×"
     page.get_by_role("link", name="its runs").click()
     assert page.get_by_role("heading", level=2).inner_text().startswith("3 runs")
-    assert "levels [1, 2]" in site.get("/scores/model?level=3", 400).text
+    assert "only for levels 1, 2." in site.get("/scores/model?level=3", 400).text
 
 
 def test_flagged_kernels_are_marked_in_the_chart_and_listed_with_their_reasons(site):
@@ -38,9 +38,12 @@ def test_flagged_kernels_are_marked_in_the_chart_and_listed_with_their_reasons(s
     marked["provenance"] = {"findings": [{"code": "WEAK_PROBLEM", "message": MARKUP}]}
     add(site.client, stated(1, 0.5), stated(2, 4, files=False), marked)
     html, text = site.http.get("/scores/model").text, site.get("/scores/model").text
-    assert "Mean 8.88× 0.75× unknown" in text and "2 flagged and 3 not checked" in text
+    assert "Mean 8.88× 0.75× unknown" in text and "has checked 0. Flagged: 2." in text
     assert (html.count('<rect class="series-1"'), html.count('<rect class="series-4"')) == (2, 1)
-    assert "came without its code, so it cannot be checked. Level 1, no. 2 (claimed 4.00×)" in text
+    assert (
+        "came without its code, so it cannot be checked. Level 1, no. 2 add one (claimed 4.00×)"
+        in text
+    )
     assert "<img src=x" not in html and text.count(MARKUP) == 2
 
 
@@ -79,6 +82,7 @@ def test_the_leaderboard_leads_to_a_comparison_a_score_and_a_run(shared, page, t
     page.goto(f"{shared.url}/scores")
     assert [row.split()[:2] for row in table()] == [["1", "ann"], ["2", "bob"], ["3", "paper"]]
     assert "not all on equal terms" in page.inner_text("main")
+    assert "counted as failures: 1 of 4 results" in table()[1]
     page.get_by_label("Compare paper").uncheck()
     page.get_by_role("button", name="Compare").click()
     assert "Speed-ups are on equal terms" in page.inner_text("main")
@@ -109,7 +113,10 @@ def test_the_leaderboard_leads_to_a_comparison_a_score_and_a_run(shared, page, t
 
     unequal = shared.get("/scores?evaluation=ann&evaluation=paper")
     assert "Speed is not compared" in unequal.text and len(unequal.all("svg", role="img")) == 2
-    for wrong in ("sort=size", "by=nobody", "over=jax", "level=2", "baseline=none"):
+    assert "cannot be used" not in shared.get("/scores/ann?baseline=x", 400).text
+    page.goto(f"{shared.url}/scores?evaluation=ann&evaluation=bob&evaluation=paper")
+    assert fits_a_phone(page) and page.get_by_text("Scroll sideways for all 3").is_visible()
+    for wrong in ("levle=1", "sort=size", "by=nobody", "over=jax", "level=2", "baseline=none"):
         shared.get(f"/scores?evaluation=ann&{wrong}", 400)
 
     report, asked = tmp_path / "report.html", []

@@ -90,6 +90,7 @@ class Protocol(Manifested):
     harness: str = about("The name of the benchmark harness.")
     timer: str = about("The timer that the protocol names, such as `cuda_events`.")
     primary_statistic: str = about("The statistic that the harness reports.")
+    timed_pass: str | None = about("`forward`, `backward` or `full`; null if it does not say.")
     comparability_family: str | None = about("The family of protocols that it belongs to.")
     notes: str | None = about("The protocol's notes on what its times can be compared with.")
 

@@ -42,6 +42,7 @@ class ScoredKernel:
     problem: int = about("The number of the kernel's problem.")
     run_id: strawberry.ID = about("The id of the kernel's run.")
     title: str = about("The title or name of the kernel's run.")
+    problem_title: str | None = about("Its problem's name, or else the start of its description.")
     correct: bool = about("Whether the evaluation claims that it is correct.")
     outcome: str = about("Its run's status, or `failed_a_check` or `passed_without_timing`.")
     evidence_level: EvidenceLevel = about("How well its run is supported.")
@@ -59,7 +60,8 @@ class ScoredKernel:
 class ProblemRow:
     level: int = about("The problem's level.")
     problem: int = about("The problem's number.")
-    title: str | None = about("The problem's title; null if no result names it.")
+    title: str | None = about("The title of each reference module; null if no result names one.")
+    references_differ: bool = about("Whether results are known to be for different references.")
     results: list[ScoredKernel | None] = about("Each evaluation's result; null where it has none.")
 
 
@@ -82,6 +84,7 @@ class Scored:
     sample: int = about("Which of each problem's samples was scored.")
     samples: list[int] = about("The samples that have results.")
     problems: int = about("How many problems there are.")
+    missing_count: int = about("How many problems have no result, and so count as failures.")
     hardware: list[str] = about("The GPUs that the evaluation was measured on.")
     speedups_over: str = about("What the speed-ups are over: `PyTorch eager` or `torch.compile`.")
     terms: str = about("`speedupsOver`, and who timed that.")
@@ -142,13 +145,19 @@ class Contest:
 class EvaluationPair:
     first: str = about("The name of the one that ranks no lower.")
     second: str = about("The name of the other.")
-    correctness: Contest = about("Who alone is correct, on all problems. No result is a failure.")
+    correctness: Contest = about(
+        "Who alone is correct, on the problems in common. No result is a failure."
+    )
     correctness_where_both_ran: Contest | None = about(
         "The same on the problems where both have a result; null if that changes nothing."
     )
     speed: Contest | None = about("Who is clearly faster; null unless timed on equal terms.")
     differences: list[str] = about(
         "The terms that their speed-ups differ in; empty if those are equal."
+    )
+    other_references: int = about("How many problems are left out, as their references differ.")
+    unmatched: int = about(
+        "How many more are left out: a result is missing, and most others differ."
     )
     summary: list[str] = about("What the contests show, in sentences.")
 

@@ -104,7 +104,7 @@ def _print_each(history: "History", recorder: "Recorder | None", form: "Form") -
             recorder.announce(batches)
         if not print_measured(history.session, batches, recorder, form, None):
             failed.append(revision.version)
-    if failed:
+    if failed := list(dict.fromkeys([*history.failed_before, *failed])):
         history.session.progress.note(
             f"It failed at {counted(len(failed), 'commit')}: {listed(failed, 20)}."
         )

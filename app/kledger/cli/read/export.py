@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -15,6 +15,7 @@ from kledger.cli.options import AsOf, Common, as_of_input, with_common
 from kledger.cli.output import TERMINAL, print_json, say, tell
 from kledger.cli.output_files import PACKED_SUFFIXES, write_file
 from kledger.workflows.queries import runs_matching
+from kledger_domain.conditions import Pass
 from kledger_domain.digests import Json, short
 from kledger_domain.errors import Refusal
 from kledger_domain.units import counted
@@ -97,8 +98,8 @@ def _bundles(client: "Client", runs: Iterator[Json]) -> Iterator[bytes]:
 _CSV_SELECTION = """id digest name title status observedAt hardware card primaryNs rank
 comparisonKey evidenceLevel contradicted stale speedupOverEager findings { code }
 peakBytes evaluation host externalId cause
-operation { name family } workload { summary tensors { dtype } }
-implementation { name language commit dirty } project { name } protocol { harness timer }
+operation { name title family } workload { summary tensors { dtype } }
+implementation { name language commit dirty } project { name } protocol { harness timer timedPass }
 primary { metric statistic unit value }
 timing { samples meanNs medianNs minNs maxNs stdNs confidence95Ns }
 retraction { at } supersession { at } source { slug license attribution }"""
@@ -153,6 +154,7 @@ _COLUMNS = {
     "sample": "sample",
     "cause": "cause",
     "commit": "commit",
+    "pass": "pass",
 }
 # How the external id of an evaluation's result ends, and that of a KernelBench timing.
 _PLACE = re.compile(r"/level(?P<level>\d+)/(?P<problem>\d+)(?:/(?P<sample>\d+)|_[^/]*)$")
@@ -167,13 +169,22 @@ def _csv_lines(runs: Iterable[Json]) -> Iterator[bytes]:
         dtypes = dict.fromkeys(tensor["dtype"] for tensor in _at(run, "workload.tensors") or ())
         codes = (finding["code"] for finding in run["findings"])
         row = run | {"low": low, "high": high, "dtypes": " ".join(dtypes), "codes": " ".join(codes)}
-        row |= _place(run) | {"commit": _commit(run["implementation"])}
+        row |= _place(run) | {"commit": _commit(run["implementation"]), "pass": _pass(run)}
         yield _line(_cell(_at(row, path)) for path in _COLUMNS.values())
 
 
 def _place(run: Json) -> Json:
     found = _PLACE.search(run["externalId"] or "") if run["evaluation"] or run["host"] else None
     return found.groupdict() if found else dict.fromkeys(_PLACE.groupindex)
+
+
+def _pass(run: Json) -> str | None:
+    # Liger has one protocol for all passes, and each pass of a kernel is an operation.
+    if _at(run, "source.slug") == "liger-kernel":
+        mode = (_at(run, "operation.title") or "").rpartition(" ")[2]
+        return mode if mode in get_args(Pass) else None
+    timed: str | None = run["protocol"]["timedPass"]
+    return timed
 
 
 def _commit(code: Json | None) -> str | None:

@@ -142,8 +142,8 @@ def print_score(
     say(f"Speed-ups over {found['terms']}" + ". Choose one with --baseline." * bool(choose))
     print_table(cells_of(found), ("", *WAYS.values()))
     say(
-        f"Of {counted(len(kernels), 'kernel')} scored as correct, {len(flagged)} flagged and "
-        f"{found['notChecked']} not checked by a rerun."
+        f"Of {counted(len(kernels), 'kernel')} scored as correct, a rerun has checked "
+        f"{len(kernels) - found['notChecked']}. Flagged: {len(flagged)}."
     )
     if found["notProfiled"]:
         say(f"Never profiled, so it is unknown whose code did the work: {found['notProfiled']}.")

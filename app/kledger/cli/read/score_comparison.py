@@ -27,20 +27,20 @@ _COMPARISON = """query(
     contenders {
       rank termsGroup
       score {
-        ...scored
+        ...scored missingCount
         unrefuted { ...figures fastCurve { p share atMost } }
         flagged { level problem }
         caveats { text kernels { level problem runId } }
       }
     }
     pairs {
-      first second differences summary
+      first second differences otherReferences unmatched summary
       correctness { ...contest } correctnessWhereBothRan { ...contest } speed { ...contest }
     }
     rows {
-      level problem title
+      level problem title referencesDiffer
       results {
-        level problem runId correct outcome speedup speedupInterval checked confirmed
+        level problem problemTitle runId correct outcome speedup speedupInterval checked confirmed
         evidenceLevel contradicted findings { code message } flags { code }
       }
     }
@@ -50,6 +50,7 @@ fragment contest on Contest { wins losses ties pValue significant }"""
 _CURVE_AT = (0.5, 0.8, 1, 1.2, 1.5, 2, 3, 5, 10)
 # What Markdown, its tables, its mathematics or its HTML would act on. A lone _ in a word is safe.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_COMMAND = re.compile(r"(`kledger [\w ./-]+`)")
 
 
 class _Cell(NamedTuple):
@@ -107,13 +108,20 @@ def print_markdown(found: Json, site: str | None) -> None:
             table = [section.header, ["---"] * len(section.header), *section.rows]
             lines += [*(f"| {' | '.join(map(cell, row))} |" for row in table), ""]
         if section.lines:
-            lines += [*(f"- {_escaped(line)}" for line in section.lines), ""]
+            lines += [*(f"- {_prose(line)}" for line in section.lines), ""]
         for line in lines:
             say(line)
 
 
 def _escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", plain(text).plain)
+
+
+def _prose(line: str) -> str:
+    """A sentence in which only our own commands stay code."""
+    parts = _COMMAND.split(line)
+    parts[::2] = map(_escaped, parts[::2])
+    return "".join(parts)
 
 
 def _in_terminal(cell: str | _Cell) -> str:
@@ -176,7 +184,8 @@ def _problems(found: Json) -> _Section:
     rows = []
     for row in found["rows"]:
         place = f"{row['level']}/{row['problem']}" if spans else row["problem"]
-        label = f"{place} {row['title'] or ''}".strip()
+        mark = " (references differ)" * row["referencesDiffer"]
+        label = f"{place}{mark} {row['title'] or ''}".strip()
         rows.append([label, *map(_result, row["results"])])
     names = (contender["score"]["name"] for contender in found["contenders"])
     return _Section("Problems", ("Problem", *names), rows)

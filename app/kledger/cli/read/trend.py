@@ -24,7 +24,9 @@ _TRENDS = f"""query($ref: String!, $asOf: AsOf, $last: Int!, $first: Int!, $afte
     pageInfo {{ hasNextPage endCursor }}
     nodes {{
       name repository overCommits pointCount failureCount
-      comparisonGroup {{ id workload {{ title summary }} environment {{ card summary }} }}
+      comparisonGroup {{
+        id workload {{ title summary }} protocol {{ timedPass }} environment {{ card summary }}
+      }}
       points(first: $last) {{
         {_POINT} ns intervalNs peakBytes runCount run {{ id findings {{ code }} }}
       }}
@@ -104,6 +106,8 @@ def print_trend(trend: Json) -> None:
     """Print one trend's points and shifts."""
     group, points = trend["comparisonGroup"], trend["points"]
     workload = (trend["overCommits"] and group["workload"]["title"]) or group["workload"]["summary"]
+    if (timed := group["protocol"]["timedPass"]) not in (None, "forward"):
+        workload += f" · {timed} pass"
     say()
     say(f"{trend['name']} · {workload} · {group['environment']['summary']}", "bold")
     marks = {_key(shift["after"]): slowdown(shift["ratio"]) for shift in trend["shifts"]}

@@ -1,19 +1,21 @@
 """Several evaluations on the same problems: their ranks, and each pair's wins and losses."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 from kledger.views.scores.evaluations import evaluation_names
 from kledger.views.scores.kernels import KernelView
+from kledger.views.scores.matching import Matching
+from kledger.views.scores.notes import notes_on_baseline
 from kledger.views.scores.rows import ProblemRow, rows_of
 from kledger.views.scores.terms import Terms
 from kledger.views.scores.view import Choices, ScoreView, evaluation
 from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import Refusal, invalid, not_found
 from kledger_domain.evidence.contests import Contest, adjusted, chance, contest, faster
-from kledger_domain.units import counted, listed
+from kledger_domain.units import counted, listed, numbered
 
 MOST_COMPARED = 20
 _MAX_LISTED = 100
@@ -38,6 +40,8 @@ class Pair:
     correctness_where_both_ran: Contest | None
     speed: Contest | None
     differences: list[str]
+    other_references: int
+    unmatched: int
 
     @property
     def summary(self) -> list[str]:
@@ -45,7 +49,11 @@ class Pair:
         whole, both = self.correctness, self.correctness_where_both_ran
         unbacked = both and whole.significant and not (both.significant and both.lead == whole.lead)
         but = ", but only if missing results count as failures" if unbacked else ""
-        said = [self._told("Correct", whole, but)]
+        said = list(self._left_out())
+        if whole.problems:
+            said.append(self._told("Correct", whole, but))
+        else:
+            said.append("Correctness is not compared, since they have no problem in common.")
         if both:
             said.append(self._told("Correct, where both have a result", both))
         if self.speed:
@@ -57,6 +65,18 @@ class Pair:
         else:
             said.append("Speed is not compared, since no problem has a speed-up from both.")
         return said
+
+    def _left_out(self) -> Iterator[str]:
+        if self.other_references:
+            yield (
+                "Left out, since their reference modules differ: "
+                f"{counted(self.other_references, 'problem')}."
+            )
+        if self.unmatched:
+            yield (
+                "Left out, since a result is missing and most of the level's references differ: "
+                f"{counted(self.unmatched, 'problem')}."
+            )
 
     def _told(self, question: str, held: Contest, but: str = "") -> str:
         leader = self.first if held.lead > 0 else self.second
@@ -99,14 +119,7 @@ class ComparisonView:
     @lazy
     def _groups(self) -> list[list[ScoreView]]:
         """The evaluations in groups, in each of which every two are on equal terms."""
-        groups: list[list[ScoreView]] = []
-        for score in self._scores:
-            equal = (g for g in groups if not any(self._differences(score, other) for other in g))
-            if group := next(equal, None):
-                group.append(score)
-            else:
-                groups.append([score])
-        return groups
+        return _grouped(self._scores, self._differences)
 
     @property
     def equal_terms(self) -> bool:
@@ -163,10 +176,12 @@ class ComparisonView:
         ]
 
     def _pair(self, first: ScoreView, second: ScoreView) -> Pair:
-        ours, theirs = ({k.place: k for k in score.results} for score in (first, second))
-        both = [(ours[place], theirs[place]) for place in ours.keys() & theirs.keys()]
+        matched = Matching(first, second)
+        ours, theirs = matched.ours, matched.theirs
+        both = [(ours[place], theirs[place]) for place in matched.shared]
         solved = (
-            _solves(ours.get(p)) - _solves(theirs.get(p)) for p in ours.keys() | theirs.keys()
+            _solves(ours.get(p)) - _solves(theirs.get(p))
+            for p in matched.shared | matched.one_sided
         )
         shared = contest((_solves(a) - _solves(b) for a, b in both), len(both))
         unequal = self._differences(first, second)
@@ -174,10 +189,12 @@ class ComparisonView:
         return Pair(
             first.name,
             second.name,
-            contest(solved, self.problems),
-            shared if both and ours.keys() != theirs.keys() else None,
+            contest(solved, self.problems - len(matched.differing) - matched.unmatched),
+            shared if both and matched.one_sided else None,
             contest(raced, len(raced)) if raced and not unequal else None,
             unequal,
+            len(matched.differing),
+            matched.unmatched,
         )
 
     @property
@@ -188,6 +205,11 @@ class ComparisonView:
     @property
     def ranking(self) -> str:
         """What decides the ranks, and why."""
+        if len(_grouped(self._scores, _other_versions)) > 1:
+            return (
+                "Each share is of that evaluation's own problems. Most of their reference modules "
+                "differ, so the ranks do not say which is better."
+            )
         if self.ranked_by_speed:
             return "Ranked by fast_1, and then by correct kernels. Speed-ups are on equal terms."
         if self.equal_terms:
@@ -203,14 +225,14 @@ class ComparisonView:
         others = {level.number for score in self._whole for level in score.scope} - {*self.levels}
         if others and len(self._whole) > 1:
             yield f"Levels that are left out: {listed(sorted(others), _MAX_LISTED)}."
-        if unlike := sum(len({k.run.problem for k in r.results if k}) > 1 for r in self.rows):
+        if unlike := sum(row.references_differ for row in self.rows):
             yield (
-                f"Matched by number, though their reference modules differ: "
-                f"{counted(unlike, 'problem')}."
+                "Neither a win nor a loss between evaluations whose reference modules differ: "
+                f"{counted(unlike, 'problem')}, marked in the table."
             )
         for score in (contender.score for contender in self.contenders):
             counts = {
-                "failures for lack of a result": score.problems - len(score.results),
+                "failures for lack of a result": score.missing_count,
                 "failures, though claimed as correct, since a check found them wrong": sum(
                     not kernel.unrefuted.correct for kernel in score.kernels
                 ),
@@ -221,6 +243,28 @@ class ComparisonView:
             for what, count in counts.items():
                 if count:
                     yield f"In {score.name}, counted as {what}: {counted(count, 'problem')}."
+            for note in notes_on_baseline(
+                score.kernels, score.baseline, score.baselines, score.over
+            ):
+                yield f"For {score.name}: {note}"
+
+
+def _other_versions(first: ScoreView, second: ScoreView) -> set[int]:
+    return Matching(first, second).other_versions
+
+
+def _grouped(
+    scores: list[ScoreView], differ: Callable[[ScoreView, ScoreView], object]
+) -> list[list[ScoreView]]:
+    """The evaluations in groups, in each of which no two differ."""
+    groups: list[list[ScoreView]] = []
+    for score in scores:
+        alike = (group for group in groups if not any(differ(score, other) for other in group))
+        if group := next(alike, None):
+            group.append(score)
+        else:
+            groups.append([score])
+    return groups
 
 
 def _solves(kernel: KernelView | None) -> int:
@@ -246,9 +290,7 @@ def compare_evaluations(
     held = [[one.number for one in score.scope] for score in scores]
     shared = [n for n in held[0] if level in (None, n) and all(n in levels for levels in held)]
     if not shared:
-        has = "; ".join(
-            f"{n} has [{listed(h, _MAX_LISTED)}]" for n, h in zip(names, held, strict=True)
-        )
+        has = "; ".join(f"{n} has {numbered('level', h)}" for n, h in zip(names, held, strict=True))
         lack = "They have no level in common" if level is None else f"Not all have level {level}"
         raise invalid(f"{lack}: {has}. Name evaluations of the same level.")
     found = ComparisonView(scores, shared)
@@ -280,7 +322,7 @@ def leaderboards(snapshot: Snapshot, first: int, skip: int, compiled: bool) -> L
     if skip < 0:
         raise invalid("Give 0 or more.", "skip")
     names, unscored = evaluation_names(snapshot), []
-    alike = defaultdict(list)
+    alike, whole = defaultdict(list), {}
     for name in names[skip : skip + first]:
         try:
             score = evaluation(snapshot, name, Choices(compiled=compiled))
@@ -288,11 +330,17 @@ def leaderboards(snapshot: Snapshot, first: int, skip: int, compiled: bool) -> L
             unscored.append(Unscored(name, refusal.message))
             continue
         assert score
+        whole[name] = score
         sizes = tuple((level.number, level.problems) for level in score.scope)
         for scope in {sizes, *((size,) for size in sizes)}:
-            alike[scope].append(score)
+            alike[scope].append(score.over_levels(dict(scope)))
+    found = [
+        (scope, [whole[score.name] for score in group])
+        for scope, scores in alike.items()
+        for group in _grouped(scores, _other_versions)
+    ]
     # An evaluation that is alone on one of its several levels needs no board for that level.
-    needed = (scope for scope, on in alike.items() if on[1:] or len(on[0].scope) == len(scope))
-    order = sorted(needed, key=lambda scope: (-len(alike[scope]), -len(scope), scope))
-    boards = [ComparisonView(alike[scope], [number for number, _ in scope]) for scope in order]
+    needed = [(scope, on) for scope, on in found if on[1:] or len(on[0].scope) == len(scope)]
+    needed.sort(key=lambda board: (-len(board[1]), -len(board[0]), board[0]))
+    boards = [ComparisonView(on, [number for number, _ in scope]) for scope, on in needed]
     return Leaderboards(boards, unscored, len(names))

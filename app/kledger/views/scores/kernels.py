@@ -1,6 +1,8 @@
 """One kernel as a score counts it."""
 
 import math
+import re
+import textwrap
 from dataclasses import replace
 
 from kledger.views.runs.view import RunView
@@ -27,6 +29,7 @@ from kledger_domain.verification.verdicts import (
 
 # Under version 1 of the rules, only these verdicts tell how the check went.
 _AFTER_A_CHECK = (Verdict.CONFIRMED, Verdict.SLOWER, Verdict.FASTER, Verdict.INCORRECT)
+_ONLY_A_NUMBER = re.compile(r"Level \d+ problem \d+")
 
 
 class KernelView:
@@ -75,6 +78,28 @@ class KernelView:
     def run_id(self) -> str:
         """The id of its run."""
         return self.run.id
+
+    @property
+    def only_numbered(self) -> bool:
+        """Whether its problem has no name but its number."""
+        operation = self.run.operation
+        return not operation or bool(_ONLY_A_NUMBER.fullmatch(operation.title or ""))
+
+    @property
+    def problem_title(self) -> str | None:
+        """Its problem's name or, if that is only a number, the start of its description."""
+        if (operation := self.run.operation) is None:
+            return None
+        if self.only_numbered and operation.description:
+            sentence = operation.description.partition(". ")[0].removesuffix(".")
+            return textwrap.shorten(sentence, 70, placeholder="…")
+        return operation.title or operation.name
+
+    def has_other_reference(self, other: "KernelView") -> bool:
+        """Whether the two are known to have different reference modules."""
+        return self.run.problem != other.run.problem and all(
+            run.operation and run.operation.model.reference_digest for run in (self.run, other.run)
+        )
 
     @property
     def outcome(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from kledger.views.scores.kernels import KernelView
 from kledger.views.scores.levels import MAX_PROBLEMS, Level
@@ -16,10 +17,19 @@ class ProblemRow:
     results: list[KernelView | None]
 
     @property
+    def references_differ(self) -> bool:
+        """Whether two of the results are known to have different reference modules."""
+        kernels = {kernel.run.problem: kernel for kernel in self.results if kernel}
+        return any(a.has_other_reference(b) for a, b in combinations(kernels.values(), 2))
+
+    @property
     def title(self) -> str | None:
-        """The problem's title, as the first result that names its problem has it."""
-        named = (kernel.run.operation for kernel in self.results if kernel)
-        return next((operation.title or operation.name for operation in named if operation), None)
+        """The problem's title: a name before a description, and one for each reference module."""
+        titled: list[KernelView] = []
+        for kernel in sorted(filter(None, self.results), key=lambda k: k.only_numbered):
+            if kernel.problem_title and all(map(kernel.has_other_reference, titled)):
+                titled.append(kernel)
+        return " / ".join(dict.fromkeys(k.problem_title or "" for k in titled)) or None
 
 
 def rows_of(columns: Sequence[list[KernelView]], scopes: Sequence[list[Level]]) -> list[ProblemRow]:

@@ -22,7 +22,7 @@ from kledger.views.scores.rows import ProblemRow, rows_of
 from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import invalid
 from kledger_domain.evidence.scores import CUDA_L1_RESULTS, Attempt, Reference, ScoreFigures
-from kledger_domain.units import counted, listed
+from kledger_domain.units import counted, listed, numbered
 from kledger_domain.verification.verdicts import NO_OWN_KERNEL, NOT_GENERAL
 
 _MAX_LEVELS = 100
@@ -108,6 +108,16 @@ class ScoreView:
     def timed(self) -> list[KernelView]:
         """The correct kernels that were timed."""
         return [kernel for kernel in self.results if kernel.attempt.timed]
+
+    @lazy
+    def by_place(self) -> dict[tuple[int, int], KernelView]:
+        """The scored sample's results by level and problem."""
+        return {kernel.place: kernel for kernel in self.results}
+
+    @property
+    def missing_count(self) -> int:
+        """How many problems have no result."""
+        return self.problems - len(self.results)
 
     @property
     def rows(self) -> list[ProblemRow]:
@@ -254,8 +264,8 @@ def score(snapshot: Snapshot, name: str, level: int | None, choices: Choices) ->
     levels = results.levels
     chosen = [one for one in levels if level in (None, one.number)]
     if len(chosen) != 1:
-        numbers = listed([one.number for one in levels], _MAX_LISTED)
-        raise invalid(f"{name} has results for levels [{numbers}]. Name one of them.", "level")
+        numbers = numbered("level", [one.number for one in levels])
+        raise invalid(f"{name} has results for {numbers}. Name one level that it has.", "level")
     found = _score(snapshot, name, results, chosen, choices)
     choices.require_baseline_among(found.baselines)
     return found
@@ -285,8 +295,8 @@ def _score(
     samples = sorted({sample for level in levels for sample in level.samples}) or [0]
     sample = samples[0] if choices.sample is None else choices.sample
     if sample not in samples:
-        known = listed(samples, _MAX_LISTED)
-        raise invalid(f"{name} has the samples [{known}]. Name one of them.", "sample")
+        known = numbered("sample", samples)
+        raise invalid(f"{name} has only {known}.", "sample")
     problems = [found for level in levels for found in level.results.values()]
     scored = [found[sample] for found in problems if sample in found]
     # Any timed sample stands for its problem, so that every sample has the same choice of hosts.

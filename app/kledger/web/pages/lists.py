@@ -22,12 +22,14 @@ def approvals(request: PageRequest) -> Response:
 
 def queue(request: PageRequest) -> Response:
     """The page of agents and reruns."""
+    request.takes_only("after")
     data = request.query("Queue", few=request.page_size(10), **request.paging(50))
     return render(request, "queue.html", **data)
 
 
 def issues(request: PageRequest) -> Response:
     """The reports on all runs, newest first: the open ones, or all with `all=true`."""
+    request.takes_only("all", "after")
     open_only = not request.flag("all")
     data = request.query("Issues", openOnly=open_only, **request.paging(20))
     return render(request, "issues.html", **data)

@@ -12,9 +12,10 @@ from kledger.web.score_report import by_finding
 from kledger.web.speedups import speedup_chart
 from kledger_domain.digests import Json
 from kledger_domain.errors import invalid, not_found
-from kledger_domain.units import listed
+from kledger_domain.units import listed, numbered
 
 _MOST_BARS = 250
+_OF_A_SCORE = ("level", "sample", "baseline", "over", "sort", "by", "row")
 _ORDERS: dict[str, Callable[[Json], Any]] = {
     "speedup": lambda result: result["speedup"] and -result["speedup"],
     "status": lambda result: (result["outcome"] != "passed", result["outcome"]),
@@ -25,6 +26,8 @@ def listing(request: PageRequest) -> Response:
     """The leaderboards or, with `evaluation` in the query string, those evaluations compared."""
     if names := [name for name in request.http.query_params.getlist("evaluation") if name]:
         return _comparison(request, names)
+    # A board's form sends its `level` even if nothing is ticked.
+    request.takes_only("evaluation", "level", "over", "after")
     skip, first = request.number("after") or 0, request.page_size(50)
     found = request.query(
         "ScoreBoards", first=first, skip=skip, compile=_compiled(request), asOf=request.as_of
@@ -34,12 +37,14 @@ def listing(request: PageRequest) -> Response:
 
 
 def _comparison(request: PageRequest, names: list[str]) -> Response:
+    request.takes_only("evaluation", "only", *_OF_A_SCORE)
     found = request.query(
         "ScoreComparison", names=names, level=request.number("level"), **_choices(request)
     )["compareEvaluations"]
     scores = [contender["score"] for contender in found["contenders"]]
     rows = found["rows"]
     if request.parameter("only"):
+        rows = [row for row in rows if not row["referencesDiffer"]]
         rows = [row for row in rows if len({_solves(result) for result in row["results"]}) > 1]
     return render(
         request,
@@ -53,6 +58,7 @@ def _comparison(request: PageRequest, names: list[str]) -> Response:
 
 def page(request: PageRequest) -> Response:
     """One evaluation's score, for the baseline, level and sample in the query string."""
+    request.takes_only("after", *_OF_A_SCORE)
     name = request.path_part("name")
     evaluation = request.query("Evaluation", name=name, **_choices(request))["evaluation"]
     if evaluation is None:
@@ -60,8 +66,8 @@ def page(request: PageRequest) -> Response:
     level = request.number("level")
     levels = [one for one in evaluation["levels"] if level in (None, one["level"])]
     if not levels:
-        known = listed([one["level"] for one in evaluation["levels"]], 100)
-        raise invalid(f"It has results for levels [{known}]. Name one of them.", "level")
+        known = numbered("level", [one["level"] for one in evaluation["levels"]])
+        raise invalid(f"It has results only for {known}.", "level")
     for one in levels:
         results = (row["results"][0] for row in one["rows"])
         one["kernels"] = [result for result in results if result and result["correct"]]

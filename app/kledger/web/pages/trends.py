@@ -16,6 +16,7 @@ _MOST_STEPS = 3
 
 def page(request: PageRequest) -> Response:
     """A problem's trends as charts. Those of one group have their points listed too."""
+    request.takes_only("group", "after")
     ref, group = request.path_part("ref"), request.parameter("group")
     # A page that is too large loses trends before it loses points.
     points = max(request.page_size(200) if group else min(request.page_size(240), 60), 2)
