@@ -131,7 +131,7 @@ def test_each_commit_is_recorded_once_as_a_checkout_of_it_would_be(library, tmp_
     with Client(tmp_path / "ledger.db") as client:
         assert len(list(client.runs())) == 6
     wrong = library.commit("Wrong", {"mylib/ops.py": ops("x = x + 1")})[:7]
-    assert f"--commits '{wrong}~..{wrong}'" in library.measure(f"{POINT} --commits HEAD~..").stderr
+    assert f"--commits '{wrong}~..{wrong}'" in library.measure(f"{POINT} --commits HEAD~..").stdout
 
 
 @pytest.mark.slow

@@ -179,6 +179,10 @@ def test_ligers_tables_give_a_trend_over_dates_for_each_provider(library, tmp_pa
 
 def test_a_trend_and_the_export_name_the_pass_that_was_timed(library, commits, tmp_path):
     protocol = measuring_protocol(CUDA_TIMER, Conditions(passes="backward"))
-    ingest(tmp_path / "ledger.db", [run_at(one, MS, protocol=protocol) for one in commits[:2]])
+    runs = [
+        run_at(one, MS, protocol=protocol, observed_at=f"2026-03-0{day}T08:00:00.000Z")
+        for day, one in enumerate(commits[:2], 1)
+    ]
+    ingest(tmp_path / "ledger.db", runs)
     assert " · backward pass · " in library.run("trend").stdout
     assert library.run("export - --format csv").stdout.rstrip().endswith(",backward")

@@ -44,7 +44,7 @@ def test_flagged_kernels_are_marked_in_the_chart_and_listed_with_their_reasons(s
         "came without its code, so it cannot be checked. Level 1, no. 2 add one (claimed 4.00×)"
         in text
     )
-    assert "<img src=x" not in html and text.count(MARKUP) == 2
+    assert "<img src=x" not in html and text.count(MARKUP) == 3
 
 
 def fits_a_phone(page):
