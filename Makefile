@@ -32,11 +32,12 @@ quick: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not (timing or slow or gpu)" $(ARGS)
-	$(BIN)/pytest -m "timing and not gpu" $(ARGS)
+	$(BIN)/pytest -m "timing and not (slow or gpu)" $(ARGS)
 
 test-slow: $(VENV)/.dev
 	$(COMPILE)
-	$(BIN)/pytest -n 3 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "slow and not timing" $(ARGS)
+	$(BIN)/pytest -m "slow and timing" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -23,6 +23,13 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "[postgresql" in item.name and item.get_closest_marker("slow_on_postgresql"):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Spare the collector the libraries' objects, which live to the end."""
     gc.freeze()

@@ -27,6 +27,8 @@ from tests.claims import claim
 from tests.runners import client_on, new_token
 from tests.servers import served
 
+pytestmark = pytest.mark.slow_on_postgresql
+
 ARGUMENTS = {
     "first": ["0", "1", "3"],
     "ref": ['"made-0"', '"made-3"', '"failed"', '"none"'],

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.commands import kledger
 
 
+@pytest.mark.slow
 def test_doctor_reports_the_host_and_passes_on_a_cpu():
     done = kledger("doctor", "--device", "cpu", "--json", check=False)
     report = json.loads(done.stdout)

@@ -91,6 +91,7 @@ def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder,
     assert claimed["fastP"][1]["share"] == 0.5 or "sample_0" in unverified
 
 
+@pytest.mark.slow
 def test_folders_of_one_name_are_two_evaluations_unless_a_name_joins_them(folder):
     sample(folder / "a", 1, 1, 0, "")
     sample(folder / "b", 1, 2, 0, "")

@@ -14,6 +14,8 @@ from tests.asking import position, run_of
 from tests.claims import claim, digest_of
 from tests.shared_data import data_path
 
+pytestmark = pytest.mark.slow_on_postgresql
+
 
 @pytest.fixture
 def client(db):

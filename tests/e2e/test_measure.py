@@ -106,7 +106,7 @@ def test_candidate_that_passes_exits_0_with_its_speed_up_and_an_interval(measure
     modules = {"m.py": problem("time.sleep(0.05); return x + 1"), "k.py": candidate("return 1 + x")}
     done = measure("m.py --candidate k.py", modules, processes=2)
     assert done.returncode == 0, done.stdout
-    assert "passed at 0.0001, scaled: whole outputs for 10 seeds" in done.stdout
+    assert "passed at 0.0001, scaled: whole outputs for 11 seeds" in done.stdout
     assert "  Trials     passed own, signed, large, small, uneven" in done.stdout
     assert "  Weights    its own\n" in done.stdout
     found = re.search(r"Speed-up (\S+)× \(95% interval (\S+)× to (\S+)×\)", done.stdout)

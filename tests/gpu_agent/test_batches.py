@@ -76,6 +76,7 @@ def test_short_call_is_not_charged_with_the_round_trip():
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_load_gives_no_speed_up_to_a_slower_kernel_with_fewer_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "0.2")

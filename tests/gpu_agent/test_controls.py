@@ -50,7 +50,7 @@ def test_accusation_keeps_the_readings_that_it_was_upheld_on():
 
 def test_suspicious_time_on_an_unhealthy_device_is_no_accusation_and_no_speed_up(monkeypatch):
     @contextmanager
-    def too_hot(_):
+    def too_hot(*_):
         yield lambda: {"throttleReasons": ["hardware_thermal_slowdown"]}
 
     monkeypatch.setattr(rounds, "gauge_of", too_hot)

@@ -44,6 +44,7 @@ def steady():
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_true_claim_is_confirmed_at_its_own_precision_and_tf32(steady, monkeypatch):
     report_no_load(monkeypatch.setattr)
     document = rerun_claim(steady, planned(steady), device())

@@ -1,3 +1,5 @@
+import pytest
+
 from kledger.audit.replay import TrustAnchors
 from kledger.audit.verify import verify_ledger
 from kledger.store import blobs, log
@@ -9,6 +11,8 @@ from kledger_domain.proofs.entries import from_micros
 from kledger_domain.verification.verdicts import Verdict
 from tests.app.audit.answers import ROOMY, everything, view_rows
 from tests.app.audit.histories import Improviser, Stage
+
+pytestmark = pytest.mark.slow_on_postgresql
 
 SEEDS = (0, 8, 1, 2)
 

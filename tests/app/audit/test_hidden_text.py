@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kledger import Refusal
 from kledger.audit.replay import TrustAnchors
 from kledger.audit.verify import verify_ledger
 from kledger.store import blobs
@@ -96,7 +97,9 @@ def test_repeating_a_post_or_an_erasure_brings_nothing_back(stage):
     position = stage.position
     assert attest(stage.operator, idempotency_key="once") == id
     for deed in ("eraseText", "hideAttestation"):
-        change(stage.operator, deed, id=id.upper(), reason="Again.")
+        change(stage.operator, deed, id=id.upper(), reason="Personal data.")
+        with pytest.raises(Refusal, match="already"):
+            change(stage.operator, deed, id=id, reason="Again.")
     assert stage.position == position
     assert doors_that_show_it(stage, position) == set()
 

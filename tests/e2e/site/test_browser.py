@@ -138,6 +138,7 @@ def test_runs_are_found_ticked_and_compared_by_keyboard_without_javascript(showc
         expect(page.locator("main")).to_contain_text("11.12× the base's speed")
 
 
+@pytest.mark.slow
 def test_every_page_fits_both_widths_and_is_legible_in_light_and_dark(showcase, page):
     requests, looks = [], [(390, "dark"), (1400, "light")]
     page.on("request", lambda request: requests.append(request.url))

@@ -70,6 +70,7 @@ def test_the_leaderboard_leads_to_a_comparison_a_score_and_a_run(shared, page, t
     add(shared.client, stated(1, 30, of="paper", name="paper"))
 
     def table(index=0):
+        page.wait_for_load_state()
         rows = page.locator("tbody").nth(index).locator("tr").all_inner_texts()
         return [" ".join(row.split()) for row in rows]
 
