@@ -28,13 +28,13 @@ class GpuMemory:
     """
 
     def __init__(self, reference: Child, candidate: Child, input_bytes: int) -> None:
-        self._reference, self._candidate, self._is_idle = reference, candidate, False
+        self._reference, self._candidate, self._is_needless = reference, candidate, False
         self._last: dict[Role, Memory] = {}
         first = self.release(reference)
         self._outside = first.used - first.kept
         """What the reference's CUDA context and other programs held before the candidate came."""
         # On a CPU, asking would cost more than small inputs do.
-        self._is_idle = not first.total and input_bytes < _SMALL_BYTES
+        self._is_needless = not first.total and input_bytes < _SMALL_BYTES
 
     @property
     def crowded(self) -> bool:
@@ -44,7 +44,7 @@ class GpuMemory:
 
     def release(self, child: Child, *, keep_outputs: bool = False) -> Memory:
         """Have a side drop its inputs and its allocator's cache."""
-        if self._is_idle:
+        if self._is_needless:
             return Memory()
         self._last[child.role] = child.ask("check", EitherSide.release, keep_outputs)
         return self._last[child.role]

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
+from cachetools.func import ttl_cache
+
 from kledger_agent.measuring.errors import HostError
 from kledger_agent.measuring.processes.project_files import INSTALLED, ProjectFolder
 from kledger_agent.measuring.processes.variables import (
@@ -120,6 +122,12 @@ def gpu_devices() -> list[str]:
     return [*glob.glob("/dev/nvidia*"), *glob.glob("/dev/dxg")]
 
 
+@ttl_cache(maxsize=8, ttl=10)
+def _installed(variables: tuple[tuple[str, str], ...]) -> list[str]:
+    """The system's files and the toolchain. Finding them takes a twentieth of a small check."""
+    return [*_system(), *_tools(dict(variables))]
+
+
 def _system() -> Iterator[str]:
     yield from _matching(_SYSTEM)
     for prefix in (*_matching(_SYSTEM_PREFIXES), sys.prefix, sys.base_prefix):
@@ -143,7 +151,6 @@ def _installation(prefix: str) -> Iterator[str]:
 
 def tools() -> Iterator[str]:
     """The programs that a build runs, those that they wrap, and each compiler's installation."""
-    variables = harness_variables(cuda=True)
     named = " ".join(variables.get(name, "") for name in ("CC", "CXX", "CUDAHOSTCXX", "NVCC_CCBIN"))
     # A version manager's shims would need all of its folder. The programs behind them serve.
     folders = [f for f in variables["PATH"].split(os.pathsep) if not f.endswith("/shims")]

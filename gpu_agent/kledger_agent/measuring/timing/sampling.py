@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from statistics import stdev
+from statistics import median, stdev
 
 from kledger_agent.measuring.measurement import Round
 from kledger_agent.measuring.processes.children import Phase
@@ -56,7 +56,10 @@ def is_precise(samples: Turn, calls_in_a_sample: int) -> bool:
     ratios = [math.log(max(base.ns, 1) / max(new.ns, 1)) for base, new in pairs]
     if len(ratios) < max(MIN_SAMPLES, _LEAST_CALLS / calls_in_a_sample):
         return False
-    return stdev(ratios) / math.sqrt(len(ratios)) <= _PRECISE_ERROR
+    # Slow calls that recur must be sampled in full, since they count. One stray call does not.
+    middle = median(ratios)
+    usual = sorted(ratios, key=lambda ratio: abs(ratio - middle))[:-1]
+    return stdev(usual) / math.sqrt(len(usual)) <= _PRECISE_ERROR
 
 
 # NVML refreshes its figures no more often, and a reading leaves the GPU idle.
