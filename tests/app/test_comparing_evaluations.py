@@ -133,7 +133,7 @@ def test_a_problem_with_another_reference_is_no_win_and_no_loss(operator, capsys
     print_markdown(compared(operator, "model", "paper"), None)
     printed = capsys.readouterr().out
     assert "reference modules differ: 3 problems" in printed and " wins " not in printed
-    assert "| 1 (references differ) add one / Scales it |" in printed
+    assert "| 1 (references differ) Scales it / add one |" in printed
     assert "| 4 Scales it |" in printed and "ranks do not say which is better" in printed
     assert re.search(r"For paper: No baseline .* run `kledger measure .* --submit`\n", printed)
     boards = operator.query(BOARDS)["leaderboards"]["boards"]

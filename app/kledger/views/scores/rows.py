@@ -24,11 +24,12 @@ class ProblemRow:
 
     @property
     def title(self) -> str | None:
-        """The problem's title: a name before a description, and one for each reference module."""
+        """The problem's title: a name before a description, for each reference in column order."""
         titled: list[KernelView] = []
         for kernel in sorted(filter(None, self.results), key=lambda k: k.only_numbered):
             if kernel.problem_title and all(map(kernel.has_other_reference, titled)):
                 titled.append(kernel)
+        titled.sort(key=self.results.index)
         return " / ".join(dict.fromkeys(k.problem_title or "" for k in titled)) or None
 
 
