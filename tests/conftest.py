@@ -26,7 +26,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "[postgresql" in item.name and item.get_closest_marker("slow_on_postgresql"):
+        if "[postgresql" in item.name and item.get_closest_marker("sqlite_in_ci"):
             item.add_marker(pytest.mark.slow)
 
 

@@ -13,7 +13,7 @@ from tests.asking import change, position, refused, run_of
 from tests.claims import MS, claim, digest_of, kernelbench_claim
 from tests.runners import Runner, client_on, new_token
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 SHOWN = "manifest(artifacts: true) source { terms } environment { description } project { name }"
 LAB = {"provenance": {"source": {"slug": "lab", "name": "The lab"}}}

@@ -20,7 +20,7 @@ from tests.claims import MS, PCIE, claim, module
 from tests.runners import Runner, client_on, new_token
 from tests.shared_data import data_path
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 WRONG = {"status": "incorrect_numerical", "timing": None}
 

@@ -27,7 +27,7 @@ from tests.claims import claim
 from tests.runners import client_on, new_token
 from tests.servers import served
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 ARGUMENTS = {
     "first": ["0", "1", "3"],

@@ -14,7 +14,7 @@ from tests.asking import position, run_of
 from tests.claims import claim, digest_of
 from tests.shared_data import data_path
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 
 @pytest.fixture

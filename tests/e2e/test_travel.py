@@ -20,7 +20,7 @@ from tests.runners import Runner, new_token
 from tests.servers import served
 from tests.shared_data import ROOT
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 RERUN = "id state verdict runner rules ledger importedFrom reasons withdrawn"
 

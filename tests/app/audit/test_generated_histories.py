@@ -12,7 +12,7 @@ from kledger_domain.verification.verdicts import Verdict
 from tests.app.audit.answers import ROOMY, everything, view_rows
 from tests.app.audit.histories import Improviser, Stage
 
-pytestmark = pytest.mark.slow_on_postgresql
+pytestmark = pytest.mark.sqlite_in_ci
 
 SEEDS = (0, 8, 1, 2)
 

@@ -91,8 +91,8 @@ def allow_list(
     def resolved(paths: Iterable[str]) -> set[str]:
         return {real(path) for path in paths if os.path.isabs(path) and os.path.exists(path)}
 
-    roots, packages, libraries = _python(tuple(harness_variables(cuda=True).items()))
-    installed = resolved([*_system(), *libraries, *tools()])
+    roots, packages, libraries = _python(variables := tuple(harness_variables(cuda=True).items()))
+    installed = resolved([*_installed(variables), *libraries])
     installed |= resolved(root for root in roots if _holds_installed_packages(root))
     wanted, partly = resolved(needed), resolved(folders)
     for folder in resolved([*roots, *packages]):
@@ -124,8 +124,11 @@ def gpu_devices() -> list[str]:
 
 @ttl_cache(maxsize=8, ttl=10)
 def _installed(variables: tuple[tuple[str, str], ...]) -> list[str]:
-    """The system's files and the toolchain. Finding them takes a twentieth of a small check."""
-    return [*_system(), *_tools(dict(variables))]
+    """The system's files and the toolchain. Finding them takes a twentieth of a small check.
+
+    `variables`, which decide them, are the cache's key.
+    """
+    return [*_system(), *tools()]
 
 
 def _system() -> Iterator[str]:
@@ -151,6 +154,7 @@ def _installation(prefix: str) -> Iterator[str]:
 
 def tools() -> Iterator[str]:
     """The programs that a build runs, those that they wrap, and each compiler's installation."""
+    variables = harness_variables(cuda=True)
     named = " ".join(variables.get(name, "") for name in ("CC", "CXX", "CUDAHOSTCXX", "NVCC_CCBIN"))
     # A version manager's shims would need all of its folder. The programs behind them serve.
     folders = [f for f in variables["PATH"].split(os.pathsep) if not f.endswith("/shims")]
