@@ -52,18 +52,12 @@ class RayPool(Pool):
         self._seats: Seats[Actor] = Seats()
         self._places: dict[Actor, Place] = {}
         """The actors that are known to work."""
-        self._fault, self._turns, self._settled = (
-            "None started in time.",
-            count(),
-            threading.Semaphore(0),
-        )
+        self._fault = "None started in time."
+        self._turns, self._settled = count(), threading.Semaphore(0)
         self._connected = _connect(address)
         on_gpu = device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
-        arguments = (
-            "cuda" if on_gpu else "cpu",
-            session.hidden,
-            settings.model_dump(exclude_unset=True),
-        )
+        chosen = settings.model_dump(exclude_unset=True)
+        arguments = "cuda" if on_gpu else "cpu", session.hidden, chosen
         self._actors: list[Actor] = [
             _MEASURER.options(num_cpus=0, max_restarts=-1, **where).remote(*arguments)
             for where in _placements(on_gpu)
