@@ -53,7 +53,8 @@ def _series(checker: Checker, checks: int) -> str:
     pairs = zip(((one, one) for one in _COPIED), _REWRITTEN, strict=True)
     counts: Counter[str] = Counter()
     copies, loads = [], []
-    for problem, candidate in islice(cycle(job for pair in pairs for job in pair), checks):
+    # In order, so that most checks reuse their reference's processes, as in a batch.
+    for problem, candidate in sorted(islice(cycle(job for pair in pairs for job in pair), checks)):
         result = checker.check(problem, candidate)
         print(result, file=sys.stderr)
         loads.append(os.getloadavg()[0])
