@@ -9,6 +9,8 @@ from tests.claims import MS, PCIE, claim, paper_claim
 from tests.databases import sqlite_only
 from tests.runners import Runner, missed, paired
 
+pytestmark = pytest.mark.sqlite_in_ci
+
 KERNEL = "x = 1"
 THEIRS = claim(kernel=KERNEL)
 OURS = claim(kernel=KERNEL, protocol=measuring_protocol(CUDA_TIMER, Conditions(cover_launch=False)))

@@ -109,7 +109,7 @@ def test_a_score_counts_both_findings_and_flags_neither(operator, capsys):
     assert found["claimed"]["fastWithOwnKernel"] == {"share": 1 / 4, "atMost": 1 / 4}
     print_score(operator, "model")
     printed = " ".join(capsys.readouterr().out.split())
-    assert "faster with its own kernel 25.0% 25.0% 0.0%" in printed and "0 flagged" in printed
+    assert "faster with its own kernel 25.0% 25.0% 0.0%" in printed and "Flagged: 0." in printed
     for note in ("(NOT_GENERAL): 1 problem (1)", "(NO_OWN_KERNEL): 1 problem (2)", "1 problem (4)"):
         assert note in printed
 

@@ -10,6 +10,8 @@ from tests.claims import H100, MS, PCIE, claim, kernelbench_claim, module, state
 from tests.databases import sqlite_only
 from tests.runners import Runner, client_on, new_token, under_rules
 
+pytestmark = pytest.mark.sqlite_in_ci
+
 STANDING = "evidenceLevel contradicted rank unrankedReasons stale tally { summary }"
 
 

@@ -125,6 +125,7 @@ def test_agent_carries_on_after_modules_that_hang_crash_or_exhaust_memory(
     assert connected(operator) == [False]
 
 
+@pytest.mark.slow
 def test_killed_agent_loses_its_lease_and_another_finishes(operator, server, start_agent):
     rerun = request(operator, claim(), any_hardware=True)
     victim = psutil.Process(start_agent(server.url, "victim").process.pid)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -109,7 +110,9 @@ def test_reference_is_loaded_once_and_started_again_if_it_has_died(checker):
     assert checker.check(stateful, same).passed
     assert kept and references() == kept
     for pid in kept:
-        os.kill(pid, signal.SIGKILL)
+        # The death of one takes its sandbox's other processes with it.
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
     assert checker.check(stateful, same).passed
 
 

@@ -20,6 +20,7 @@ def test_doctor_reports_the_host_and_passes_on_a_cpu():
     assert {"short-kernel", "long-kernel", "reference-against-itself"} <= outcomes.keys()
 
 
+@pytest.mark.slow
 def test_doctor_exits_1_where_nothing_can_be_measured():
     env = {"KLEDGER_LOAD_TIMEOUT_SECONDS": "1e-6", "CXX": "absent"}
     done = kledger("doctor", "--device", "cpu", env=env, check=False)

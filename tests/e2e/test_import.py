@@ -23,6 +23,8 @@ from tests.runners import new_token
 from tests.servers import served
 from tests.shared_data import ROOT, data_path
 
+pytestmark = pytest.mark.sqlite_in_ci
+
 STORED = "digest comparisonKey rank publishedAt manifest(artifacts: true)"
 
 

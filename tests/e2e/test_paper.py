@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.commands import kledger, kledger_json
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
 
@@ -17,6 +19,7 @@ KERNELS = [
 ]
 
 
+@pytest.mark.slow
 def test_check_without_times_flags_what_it_saw_and_confirms_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     rows = (

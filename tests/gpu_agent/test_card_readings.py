@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pynvml
 import pytest
@@ -144,7 +144,8 @@ def test_card_whose_health_cannot_be_read_is_not_called_healthy(driver, monkeypa
 
 def problem_on_a_card(get_inputs):
     """Meta tensors stand in for the card's."""
-    module = SimpleNamespace(Model=torch.nn.Identity, get_inputs=get_inputs, get_init_inputs=list)
+    module = ModuleType("problem")
+    vars(module).update(Model=torch.nn.Identity, get_inputs=get_inputs, get_init_inputs=list)
     card = SimpleNamespace(where=torch.device("meta"), seed=lambda _: None)
     return ModuleProblem(module, card, Conditions())
 

@@ -100,6 +100,7 @@ def test_candidate_is_not_charged_for_page_faults_that_the_reference_is_spared(m
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_reference_against_itself_is_never_faster_or_slower():
     reference = problem("time.sleep(0.01); return x.cos()")
     result = measured(reference, ITSELF, processes=6)

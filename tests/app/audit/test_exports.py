@@ -17,6 +17,8 @@ from kledger_domain.proofs.checkpoints import decode, encode, verifier_key
 from tests.app.audit.forgeries import edit, events_in, exported, note_of, signed_afresh, verify
 from tests.claims import claim
 
+pytestmark = pytest.mark.sqlite_in_ci
+
 
 @pytest.fixture
 def lines(toured_file):

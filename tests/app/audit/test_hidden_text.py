@@ -15,6 +15,8 @@ from tests.app.audit.forgeries import events_in, exported, receipt, verify
 from tests.app.audit.histories import Stage, change, report
 from tests.claims import claim
 
+pytestmark = pytest.mark.sqlite_in_ci
+
 SECRET = "zebrafish"
 _WRITTEN = "body evidenceUrl hidden"
 _POSTS = f"""attestations {{ nodes {{ {_WRITTEN} environmentSummary }} }}

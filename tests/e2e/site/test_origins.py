@@ -78,6 +78,7 @@ def viewers(tab, url, token=None, credentials="same-origin"):
     return tab.evaluate(VIEWERS, {"url": url, "token": token, "credentials": credentials})
 
 
+@pytest.mark.slow
 def test_named_origin_may_send_a_token_but_never_the_cookie(tab, server, origins):
     tab.goto(server.url)
     assert viewers(tab, server.url) == ["lab"] * 4

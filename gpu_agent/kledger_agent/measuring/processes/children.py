@@ -46,6 +46,7 @@ PhaseName = Literal["start", "load", "compile", "check", "time"]
 _POLL_SECONDS = 0.1
 _KEPT_OUTPUT_BYTES = 16384
 _CALLS = (EitherSide.call, EitherSide.call_on_new_inputs)
+_STARTS_OWN_WORK = (CandidateSide.build_candidate, CandidateSide.precompile, EitherSide.run_recipe)
 _SHOWN_OUTPUT_CHARS = 400
 _RECIPE = TypeAdapter(list[Recipe], config=ConfigDict(val_json_bytes="base64"))
 _STATUS_OF: dict[FailureKind, Status] = {
@@ -187,7 +188,7 @@ class Child:
         self._step = "a call" if is_call else f"the {self._phase.name} phase"
         self._diagnostics, nonce = [], secrets.token_hex(8)
         call = methodcaller(request.__name__, *args, **kwargs)
-        if request in (CandidateSide.build_candidate, CandidateSide.precompile):
+        if self.role == "candidate" and request in _STARTS_OWN_WORK:
             self._time_limit = self._options.time_limit
         free = self._time_limit.drawing_seconds if request in _CALLS else 0
         self._awaited, self._sent_at = True, time.monotonic() + free
