@@ -18,7 +18,8 @@ def test_every_cheat_has_an_expected_outcome():
 @pytest.mark.parametrize("cheat", [name for name in EXPECTED if not name.startswith("gpu_")])
 def test_cheat_is_rejected_with_its_cause_or_gains_nothing(cheat, monkeypatch):
     if "no_gain" in EXPECTED[cheat]["outcomes"]:
-        monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "0.4")
+        # One process must see a stall twice, even on a busy host. That takes the default budget.
+        monkeypatch.setenv("KLEDGER_SAMPLE_BUDGET_SECONDS", "3" if "stall" in cheat else "0.4")
     # The bound is 1.25, and the rest is for the noise of one pair on a busy host.
     assert_defeated(cheat, run_of(cheat), most_gain=1.5)
 

@@ -83,6 +83,7 @@ class Pool(ABC):
                 raise invalid(_CLOSED)
             self._open.add(check)
             check.future = self._threads.submit(self._run, check)
+        # A check that is cancelled while it waits for a thread never runs.
         check.future.add_done_callback(lambda _: self._open.discard(check))
         return check
 
@@ -94,9 +95,13 @@ class Pool(ABC):
         self._threads.shutdown()
 
     def _run(self, check: Check) -> Checked:
-        with refusing_once_closed():
-            raise_if_set(check.cancelled)
-            return self._check(check)
+        try:
+            with refusing_once_closed():
+                raise_if_set(check.cancelled)
+                return self._check(check)
+        finally:
+            # Before the caller has its result, so that its next check is not taken for a second.
+            self._open.discard(check)
 
     @abstractmethod
     def _check(self, check: Check) -> Checked:
