@@ -85,6 +85,7 @@ def test_cpu_never_speaks_for_an_h100(operator, tmp_path):
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_true_claim_is_confirmed_and_false_ones_are_not(operator, server, start_agent):
     def here(name, ns, **options):
         return request(operator, claim(name, ns, hardware=this_cpu(), source=STEADY, **options))
