@@ -72,7 +72,7 @@ def _gated(point: GatePoint, name: str) -> PointResult:
 
 def _result_at(title: str, job: Job, status: str, cause: str | None) -> PointResult:
     options = (
-        word.removeprefix("--axis=") for word in job.reference.words if word[:7] == "--axis="
+        word.removeprefix("--axis=") for word in job.reference.words if word.startswith("--axis=")
     )
     axes = {name: _value(label) for name, _, label in (one.partition("=") for one in options)}
     return PointResult(title, axes, job.conditions.timed_pass, status == "passed", status, cause)

@@ -75,9 +75,9 @@ class Pool(ABC):
     def devices(self) -> list[Probe]:
         """The devices that checks can run on."""
 
-    def submit(self, job: Job, time_limit: TimeLimit | None = None) -> Check:
+    def submit(self, job: Job, time_limit: TimeLimit) -> Check:
         """Start a check, or queue it. Raises `Refusal` once the pool is closed."""
-        check = Check(job, time_limit or TimeLimit())
+        check = Check(job, time_limit)
         with self._lock:
             if self._closed:
                 raise invalid(_CLOSED)
