@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
 
+from kledger_agent.harness.loading import PACKAGE_FOLDERS
 from kledger_agent.measuring.sources.sweeps import Narrowing
 from kledger_domain.errors import invalid
 
@@ -22,7 +23,7 @@ def candidate_named(given: object) -> str:
         if file and found == given:
             if name == "ModelNew":
                 return str(file)
-            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+            is_installed = not PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
             return f"{module if is_installed or not file.endswith('.py') else file}:{name}"
     raise invalid(
         "It runs in a process of its own, which must import it. Give a function from the top level "

@@ -15,6 +15,9 @@ from types import ModuleType
 
 from kledger_agent.protocol.messages import Source
 
+PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages"))
+"""The names of the folders into which packages are installed."""
+
 _plain_import = builtins.__import__
 _folder_of: dict[str, str] = {}
 """For each top-level module of the user's, the folder whose files it may import."""

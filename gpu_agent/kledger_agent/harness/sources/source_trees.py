@@ -16,10 +16,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kledger_agent.harness.failures import Failure
-from kledger_agent.harness.loading import note_user_file
+from kledger_agent.harness.loading import PACKAGE_FOLDERS, note_user_file
 from kledger_agent.protocol.messages import FilesRead, Source
 
-_INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _harness_modules: set[str] = set()
 """The top-level names that were loaded before any user code, and that no tree may replace."""
@@ -115,7 +114,7 @@ class SourceTree:
         # Conda and pixi may put Python's own library inside a repository.
         if not f"{path}/".startswith(f"{self.root}/") or path.startswith(_STANDARD_LIBRARY):
             return False
-        return not _INSTALLED.intersection(Path(path).relative_to(self.root).parts)
+        return not PACKAGE_FOLDERS.intersection(Path(path).relative_to(self.root).parts)
 
     def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "ctypes.dlopen") and isinstance(arguments[0], str | os.PathLike):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from cachetools.func import ttl_cache
 
+from kledger_agent.harness.loading import PACKAGE_FOLDERS
 from kledger_agent.measuring.errors import HostError
 from kledger_agent.measuring.processes.project_files import INSTALLED, ProjectFolder
 from kledger_agent.measuring.processes.variables import (
@@ -35,7 +36,6 @@ _SYSTEM = """
 _SYSTEM_PREFIXES = "/usr /usr/local /usr/local/cuda* /usr/local/nvidia"
 _TOOLS = "cc c++ gcc g++ clang clang++ as ld ninja ccache nvcc ptxas cuobjdump compute-sanitizer"
 _COMPILER_MARKS = ("nvvm", "lib/gcc", "lib64/gcc", "libexec/gcc", "lib/clang")
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 # The harness runs on these, and their builds write files of every kind.
 _WHOLE_PACKAGES = ("kledger", "kledger_agent", "kledger_domain", "torch", "triton")
 _ASK_PYTHON = """
@@ -191,7 +191,7 @@ def _python(variables: tuple[tuple[str, str], ...]) -> list[list[str]]:
 
 
 def _holds_installed_packages(root: str) -> bool:
-    return os.path.basename(root) in _PACKAGE_FOLDERS or os.path.isfile(root)
+    return os.path.basename(root) in PACKAGE_FOLDERS or os.path.isfile(root)
 
 
 def _importable(folder: str, *, is_package: bool) -> tuple[list[str], list[str]]:

@@ -10,6 +10,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from kledger_agent.harness.loading import PACKAGE_FOLDERS
 from kledger_agent.measuring.processes.project_files import looks_secret
 from kledger_agent.measuring.sources.private_files import PrivateFiles
 from kledger_agent.measuring.sources.repositories import Repository
@@ -21,7 +22,6 @@ CPP = (".c", ".cc", ".cpp", ".cu", ".cxx", ".cuh", ".h", ".hpp", ".inc", ".inl")
 """The endings of C++ and CUDA sources and headers."""
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
-_INSTALLED = {"site-packages", "dist-packages"}
 _SCRIPT = "kledger_reference"
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
@@ -95,7 +95,7 @@ def locate(text: str) -> Located:
     if where.endswith(".py") or not _DOTTED.fullmatch(where):
         return locate_in(Path(where), function)
     file = _file_of(where)
-    if _INSTALLED.isdisjoint(file.parts):
+    if PACKAGE_FOLDERS.isdisjoint(file.parts):
         return locate_in(file, function)
     providers = metadata.packages_distributions().get(where.partition(".")[0], ())
     installed = {name: metadata.version(name) for name in sorted(providers)}
@@ -161,7 +161,7 @@ def _file_of(module: str) -> Path:
         for file in (path / "__init__.py", path.with_suffix(".py")):
             if _is_file(file):
                 return file
-    if installed := [place for place in places if not _INSTALLED.isdisjoint(place.parts)]:
+    if installed := [place for place in places if not PACKAGE_FOLDERS.isdisjoint(place.parts)]:
         return installed[0]
     advice = "Run this from its repository, install it, or give its file, as in mylib/ops.py:NAME."
     raise Refusal(ErrorCode.NOT_FOUND, f"There is no module {module}. {advice}")
