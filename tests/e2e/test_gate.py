@@ -58,6 +58,17 @@ def test_only_the_point_that_slowed_fails_though_the_sweep_imports_the_new_libra
 
 
 @pytest.mark.slow
+def test_summary_names_a_wrong_gradient_that_the_forward_pass_lets_through(library):
+    library.write({"mylib/ops.py": ops("x = x.detach() + 3 * (x - x.detach())")})
+    done = library.measure(
+        "--axis dtype=fp32 --axis rows=2 --against HEAD --budget 0.001 --markdown"
+    )
+    assert done.returncode == 0, done.stderr
+    assert ", NOT\\_GENERAL |" in done.stdout
+    assert "GENERAL at rows = 2" in done.stdout and "gradient" in done.stdout
+
+
+@pytest.mark.slow
 def test_wrong_outputs_fail_and_an_undecided_point_only_if_asked(library):
     library.commit("Wait", {"mylib/ops.py": ops("time.sleep(0.005)")})
     library.write({"mylib/ops.py": ops()})

@@ -87,11 +87,14 @@ def cautions_of(result: MeasuredRun, claim: str | None) -> Iterator[tuple[str, s
         yield "Caution", f"It needs {names} from beside it, so no source is recorded. {advice}"
 
 
+def limiting_findings(result: MeasuredRun) -> dict[str, str]:
+    """The findings on what a candidate's pass does not cover."""
+    return {c: text for c, text in result.findings.items() if c in (NOT_GENERAL, NO_OWN_KERNEL)}
+
+
 def _limits_of(result: MeasuredRun) -> Iterator[tuple[str, str]]:
-    """What a candidate's pass does not cover."""
-    for code in (NOT_GENERAL, NO_OWN_KERNEL):
-        if message := result.findings.get(code):
-            yield "Caution", f"{code}: {message}"
+    for code, message in limiting_findings(result).items():
+        yield "Caution", f"{code}: {message}"
     for trial in trials_in(result.samples):
         if trial.name in _SANITIZER and trial.outcome == "skipped":
             yield "Caution", f"The sanitizer's {trial.name} was skipped: {trial.detail}"

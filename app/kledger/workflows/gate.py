@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kledger.workflows.cautions import CautionNotes
+from kledger.workflows.cautions import CautionNotes, limiting_findings
 from kledger.workflows.recording import Recorder
 from kledger.workflows.session import Session
 from kledger_agent.measuring import SourceFile
@@ -96,6 +96,7 @@ def run_gate(
                 point.end(GateAnswer.FAILED, f"{results[-1].status}: {results[-1].cause}")
             else:
                 cautions.report_limits(results[-1], point.title)
+                point.findings = limiting_findings(results[-1])
             if recorder:
                 recorder.record_all(results, point.title)
         sound = [point for point in points if not point.cause]

@@ -67,6 +67,7 @@ def _gated(point: GatePoint, name: str) -> PointResult:
         peak_bytes=new_peak,
         base_peak_bytes=old_peak,
         larger=point.larger if point.peaks else None,
+        findings=point.findings,
     )
 
 

@@ -55,6 +55,12 @@ def print_gate(result: GateResult, form: Form, device: str) -> None:
     ]
     if form == "markdown":
         before = [f"**{outcome}** {as_markdown(subject)}", ""]
+        # A terminal has shown these as cautions, but a job's summary has only this text.
+        causes += [
+            f"{code} at {point.title}: {message}"
+            for point in result.points
+            for code, message in point.findings.items()
+        ]
         after = [line for cause in causes for line in ("", as_markdown(cause))]
         after += ["", _method(result, device)]
     else:
@@ -69,11 +75,11 @@ def print_gate(result: GateResult, form: Form, device: str) -> None:
 
 def _method(result: GateResult, device: str) -> str:
     options, threads = result.options, ", with one thread" if result.one_thread else ""
-    passes = {point.job.conditions.timed_pass for point in result.points}
+    passes = {point.job.conditions.timed_pass for point in result.points if point.pairs}
     timed = " or ".join(PASS_WORDS[name] for name in PASS_WORDS if name in passes)
     return (
         f"It timed {timed}. "
-        * (passes != {"forward"})
+        * bool(passes - {"forward"})
         + f"The margin is {options.margin * 100:g}%, "
         f"and {options.memory_margin * 100:g}% for memory. "
         f"These are {1 - ERROR_RATE:.0%} intervals, "
@@ -90,7 +96,7 @@ def _document(point: GatePoint) -> Json:
     before, now = point.peaks or (None, None)
     memory = {"oldPeakBytes": before, "newPeakBytes": now, "larger": point.larger}
     subject = {"workload": point.title, "pass": point.job.conditions.timed_pass}
-    return subject | asdict(point.decision) | found | memory
+    return subject | asdict(point.decision) | found | memory | {"findings": point.findings}
 
 
 def _row(point: GatePoint) -> list[str]:
@@ -99,5 +105,5 @@ def _row(point: GatePoint) -> list[str]:
     change = f"{decision.ratio - 1:+.1%}" if decision.ratio else ""
     interval = " to ".join(f"{bound - 1:+.1%}" for bound in decision.interval or ())
     peaks = map(size, point.peaks) if point.peaks else ("", "")
-    answer = words(decision.answer) + ", larger" * point.larger
+    answer = ", ".join([words(decision.answer), *["larger"] * point.larger, *point.findings])
     return [point.title, *times, change, interval, str(len(point.pairs)), *peaks, answer]

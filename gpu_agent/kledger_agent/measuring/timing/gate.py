@@ -59,6 +59,8 @@ class GatePoint:
     """The old and the new version's peak memory in one call, in bytes beyond its inputs."""
     larger: bool = False
     """Whether the new version's peak is beyond the margin, and the old version was not wrong."""
+    findings: dict[str, str] = field(default_factory=dict)
+    """What the new version's pass does not cover: each message by its code."""
 
     @property
     def times(self) -> tuple[float, float] | None:
