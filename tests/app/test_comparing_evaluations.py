@@ -1,6 +1,8 @@
 """Evaluations side by side: ranks, wins and losses, equal terms, and the reports."""
 
+import html
 import re
+import shlex
 
 import pytest
 
@@ -73,7 +75,7 @@ def test_what_reruns_refute_wins_nothing(ledger, operator, tmp_path, capsys):
     assert (
         f"| [passed 4.00×, replicated]{link} | [passed 2.00×, verified]" in capsys.readouterr().out
     )
-    write_report(operator, answer, tmp_path / "report.html", None)
+    write_report(operator, answer, tmp_path / "report.html", None, [])
     report = (tmp_path / "report.html").read_text()
     counterexample = found["rows"][2]["results"][1]["findings"][0]["message"]
     assert "--seed" in counterexample and counterexample.split("`")[0] in report
@@ -105,6 +107,17 @@ def test_speedups_compare_only_on_equal_terms(operator):
     groups = compared(operator, "model", "gpu", "same")["contenders"]
     assert [contender["termsGroup"] for contender in groups] == [1, 2, 1]
     assert compared(operator, "model", "imported", baseline="lab")["baselines"] == ["lab"]
+
+
+@sqlite_only
+def test_settings_differ_also_where_no_problem_has_a_time_from_both(operator):
+    def under(version):
+        return {"software": {"framework": {"name": "pytorch", "version": version}}}
+
+    add(operator, paired(1, 2, **under("2.9.0")), paired(2, 4, of="other", **under("2.4.0")))
+    found = compared(operator, "model", "other")
+    assert not found["equalTerms"]
+    assert found["pairs"][0]["differences"] == ["PyTorch version (2.9.0; 2.4.0)"]
 
 
 @sqlite_only
@@ -203,9 +216,14 @@ def test_evaluations_meet_on_the_levels_and_problems_that_they_share(operator):
 def test_the_command_keeps_a_name_as_text_in_markdown_and_in_the_report(operator, db, tmp_path):
     name, report = "<b>a|b</b> [x](y) _c_ \\", tmp_path / "report.html"
     add(operator, result(1), result(1, of=name, name="odd"))
-    done = kledger("score", "model", name, "--markdown", "--html", report, "--db", db)
+    done = kledger("score", "model", name, "--level", 1, "--markdown", "--html", report, "--db", db)
+    command = html.unescape(
+        re.search("<code>(kledger score --as-of.*?)</code>", report.read_text())[1]
+    )
+    chosen = ["--as-of", str(position(operator)), "--level=1", "--", "model", name]
+    assert shlex.split(command) == ["kledger", "score", *chosen]
     assert r"| \<b\>a\|b\</b\> \[x\](y) \_c\_ \\ |" in done.stdout
     assert not re.search(r"(?<!\\)[<\[]", done.stdout)
     assert "<b>a|b" not in report.read_text() and "&lt;b&gt;a|b" in report.read_text()
     with refused("INVALID", "Name a file that can be written"):
-        write_report(operator, find_comparison(operator, ["model"], {}), tmp_path, None)
+        write_report(operator, find_comparison(operator, ["model"], {}), tmp_path, None, [])

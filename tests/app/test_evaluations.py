@@ -228,7 +228,10 @@ def test_a_sample_that_is_evaluated_again_counts_by_its_newer_run(operator):
     assert found["claimed"]["meanSpeedup"] == pytest.approx(3)
     assert (found["missing"], found["notes"]) == (
         [],
-        ["Missing, and counted as failures: 3 problems."],
+        [
+            "Missing, and counted as failures: 3 problems.",
+            "`kledger evaluate` has checked these kernels once. Only a rerun confirms them.",
+        ],
     )
     change(operator, "retractRun", run="newer", reason="The wrong file.")
     assert score(operator)["claimed"]["meanSpeedup"] == pytest.approx(2)

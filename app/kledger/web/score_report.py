@@ -41,8 +41,8 @@ def by_finding(kernels: Iterable[Json], field: str) -> list[Json]:
     return [{"code": code, "message": said, "kernels": found[code, said]} for code, said in ordered]
 
 
-def score_report(answer: Json, checkpoint: Json, site: str | None) -> str:
-    """The file's text, from the `comparison`, `position` and `now` of one answer."""
+def score_report(answer: Json, checkpoint: Json, site: str | None, command: str) -> str:
+    """The file's text, from the `comparison`, `position` and `now` that `command` gives."""
     comparison = answer["comparison"]
     columns = [
         [kernel for row in comparison["rows"] if (kernel := row["results"][index])]
@@ -54,6 +54,7 @@ def score_report(answer: Json, checkpoint: Json, site: str | None) -> str:
         answer,
         request=_Reader(site, answer["position"]),
         checkpoint=checkpoint,
+        command=command,
         over="torch.compile" if "torch.compile" in references else None,
         charts=curves_by_terms(comparison),
         correct=[sum(kernel["correct"] for kernel in kernels) for kernels in columns],

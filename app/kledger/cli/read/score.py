@@ -80,8 +80,10 @@ def score(
     """Score an evaluation, or compare several problem by problem."""
     if markdown and common.as_json:
         raise typer.BadParameter("Give --markdown or --json, not both.")
-    choices: Json = {"baseline": baseline, "level": level, "sample": sample, "compile": compiled}
-    choices["asOf"] = as_of_input(as_of)
+    choices: Json = {"baseline": baseline, "level": level, "sample": sample}
+    chosen = [f"--{name}={value}" for name, value in choices.items() if value is not None]
+    chosen += ["--compile"] * compiled
+    choices |= {"compile": compiled, "asOf": as_of_input(as_of)}
     target, served = common.place()
     site = _without_credentials(target) if served else None
     with common.connect() as client:
@@ -90,7 +92,7 @@ def score(
             return
         answer = find_comparison(client, names, choices)
         if html:
-            write_report(client, answer, html, site)
+            write_report(client, answer, html, site, [*chosen, "--", *names])
             tell(f"Wrote {html}.")
     if common.as_json:
         print_json(answer["comparison"])

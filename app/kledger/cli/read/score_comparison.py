@@ -1,6 +1,7 @@
 """`kledger score A B`: evaluations side by side, for a terminal, as Markdown or as a report."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -71,13 +72,19 @@ def find_comparison(client: "Client", names: list[str], choices: Json) -> Json:
     return client.query(_COMPARISON + FRAGMENTS, {"names": names, **given})
 
 
-def write_report(client: "Client", answer: Json, file: Path, site: str | None) -> None:
-    """Write a comparison as one HTML file, with a checkpoint that covers its position."""
+def write_report(
+    client: "Client", answer: Json, file: Path, site: str | None, arguments: Sequence[str]
+) -> None:
+    """Write a comparison as one HTML file, with a checkpoint that covers its position.
+
+    `arguments` are those of `kledger score` that chose it.
+    """
     from kledger.web.score_report import score_report
 
     checkpoint = client.query("{ checkpoint { note key } }")["checkpoint"]
+    command = shlex.join(["kledger", "score", "--as-of", str(answer["position"]), *arguments])
     try:
-        file.write_text(score_report(answer, checkpoint, site), encoding="utf-8")
+        file.write_text(score_report(answer, checkpoint, site, command), encoding="utf-8")
     except OSError as error:
         raise invalid(f"{file}: {error.strerror}. Name a file that can be written.") from None
 

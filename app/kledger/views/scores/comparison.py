@@ -15,6 +15,7 @@ from kledger.views.scores.view import Choices, ScoreView, evaluation
 from kledger.views.snapshot import Snapshot, lazy
 from kledger_domain.errors import Refusal, invalid, not_found
 from kledger_domain.evidence.contests import Contest, adjusted, chance, contest, faster
+from kledger_domain.evidence.findings import UNVERIFIED_TIME
 from kledger_domain.units import counted, listed, numbered
 
 MOST_COMPARED = 20
@@ -238,6 +239,9 @@ class ComparisonView:
                 ),
                 "not faster, since the time is refuted or the problem weak": sum(
                     bool(k.speedup and k.unrefuted.correct and not k.bounds) for k in score.kernels
+                ),
+                "not faster, since the time could not be verified": sum(
+                    k.has(UNVERIFIED_TIME) and k.unrefuted.correct for k in score.kernels
                 ),
             }
             for what, count in counts.items():

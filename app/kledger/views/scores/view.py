@@ -248,6 +248,10 @@ class ScoreView:
                 f"{counted(self._unscored, 'problem')}."
             )
         after = notes_on_others(self.submitted.holder, self.left_out)
+        if any(kernel.result.entry.ours and not kernel.checked for kernel in self.kernels):
+            after.append(
+                "`kledger evaluate` has checked these kernels once. Only a rerun confirms them."
+            )
         if not self.samples:
             after.append("Its results were retracted or superseded.")
         if (samples := len(self.samples)) > 1:
