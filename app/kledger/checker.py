@@ -46,6 +46,7 @@ class Checker:
     It keeps torch warm and holds its GPUs until it is closed. Threads and tasks may share it.
     With `strict`, NOT_GENERAL is a failure. With `compile`, speed-ups are over `torch.compile`.
     `timeout` is the default for each check. `ray` is the address of a cluster to measure on.
+    `reward` replaces the formula by which the method of that name turns a result into a number.
     Confined code cannot see the `hidden` paths. Raises `Refusal` if no device can be used.
     """
 
@@ -60,11 +61,12 @@ class Checker:
         compile: bool = False,
         timeout: float | None = None,
         ray: str | None = None,
+        reward: Callable[[CheckResult], float | None] = reward_for,
         hidden: Iterable[os.PathLike[str]] = (),
     ) -> None:
         if precision not in (None, *PRECISIONS):
             raise invalid(f"Expected one of {', '.join(PRECISIONS)}.", "precision")
-        self._timed, self._strict, self._compile = timed, strict, compile
+        self._timed, self._strict, self._compile, self._reward = timed, strict, compile, reward
         self._timeout = None if timeout is None else _seconds(timeout)
         self._conditions = Conditions(precision=precision, eval_mode=eval_mode)
         with ExitStack() as held:
@@ -133,8 +135,8 @@ class Checker:
     ) -> list[float | None]:
         """A reward function for TRL: each completion's reward, on the problem beside it.
 
-        It is 0 for a sample that is wrong, has no code or runs no kernel of its own, and otherwise
-        0.3 to 1 by its speed-up. It is None where the host or the problem was at fault.
+        It is 0 without code. By default it is also 0 for a sample that is wrong or runs no kernel
+        of its own, None if the host or problem was at fault, and else 0.3 to 1 by its speed-up.
         """
         if isinstance(completions, str):
             raise invalid("Give a list of them.", "completions")
@@ -148,7 +150,7 @@ class Checker:
         pairs = zip(problems, codes, strict=True)
         samples = [(_source(one, "problem"), code) for one, code in pairs if code]
         results = iter(self._check_all(samples, None, self._timeout or _REWARD_SECONDS))
-        return [reward_for(next(results)) if code else 0.0 for code in codes]
+        return [self._reward(next(results)) if code else 0.0 for code in codes]
 
     def measure(
         self,

@@ -166,7 +166,7 @@ def test_reward_is_zero_positive_or_none(checker):
 def test_reward_rises_with_the_lower_end_of_the_interval_up_to_its_cap():
     right = CheckResult("passed", speedup=50, own_share=0.5)
     rewards = [reward_for(replace(right, speedup_interval=(low, 99))) for low in (0.6, 1.5, 3, 40)]
-    assert rewards == pytest.approx([0.44, 0.65, 1, 1])
+    assert rewards == [pytest.approx(0.44), pytest.approx(0.65), 1, 1]
 
 
 CODE = "import torch\nclass ModelNew:\n    pass\n"

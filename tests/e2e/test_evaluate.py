@@ -67,10 +67,16 @@ def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder,
 
     wrong, right = json.loads((folder / "out.json").read_text())["1"]
     assert (wrong["compiled"], wrong["correctness"], wrong["runtime"]) == (True, False, -1)
-    assert right["correctness"] and 0 < right["runtime"] == right["runtime_stats"]["mean"] < 5
+    assert right["correctness"]
+    # Other tests' load may leave it without a time that counts.
+    if "error_during_performance" in right["metadata"]:
+        statuses_read = [statuses[0], "incomplete_evidence", *statuses[2:]]
+    else:
+        assert 0 < right["runtime"] == right["runtime_stats"]["mean"] < 5
+        statuses_read = statuses
     read_back = ("--problems", "problems", "--level", 1, "--name", "copy")
     kledger("import", "out.json", *read_back, cwd=folder)
-    assert [status for _, status in recorded(folder)[4:]] == statuses
+    assert [status for _, status in recorded(folder)[4:]] == statuses_read
 
     sample(folder, 1, 9, 0, "").unlink()
     sample(folder, 1, 1, 0, candidate("return x + 1"))
@@ -165,7 +171,13 @@ def test_examples_in_the_manual_run(tmp_path):
     printed = run_shell_blocks("docs/evaluating.md", tmp_path, {"CUDA_VISIBLE_DEVICES": ""})
     assert "problem_1_sample_0_kernel.py: incorrect_numerical" in printed
     assert "problem_2_sample_0_kernel.py: passed" in printed
-    script = "".join(blocks("docs/evaluating.md", "python")) + "print('own:', reward(result))"
+    script = "".join(blocks("docs/evaluating.md", "python"))
+    script += """
+with Checker(timed=False, reward=faster_and_general) as checker:
+    print("own:", checker.reward([f"Here:\\n```\\n{problem.read_text()}```", "No."], problem))
+"""
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.startswith(b"False incorrect_numerical") and b"signed inputs" in done.stdout
-    assert all(said in done.stdout for said in (b"used up its 2 s", b"[0.0, 0.0]", b"own: 0.0"))
+    assert all(
+        said in done.stdout for said in (b"used up its 2 s", b"[0.0, 0.0]", b"own: [0.2, 0.0]")
+    )

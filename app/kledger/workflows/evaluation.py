@@ -21,7 +21,9 @@ from kledger_agent.measuring.processes.children import TimeLimit
 from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
 from kledger_domain.digests import Json, digest
+from kledger_domain.evidence.findings import UNVERIFIED_TIME
 from kledger_domain.evidence.scores import OWN_RESULTS
+from kledger_domain.evidence.speedups import doubt_on_times
 from kledger_domain.kernelbench.own_evaluations import (
     INPUTS_LABEL,
     Place,
@@ -31,6 +33,7 @@ from kledger_domain.kernelbench.own_evaluations import (
 from kledger_domain.units import counted
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.kinds.module import EAGER
+from kledger_domain.verification.samples import samples_of
 
 
 class Evaluator:
@@ -73,7 +76,7 @@ class Evaluator:
 
         The others are not ingested again, so any approval that was asked for is given here.
         """
-        recorded = self._runs()
+        recorded = self._runs(with_files=retry)
 
         def is_done(sample: Sample) -> bool:
             if sample.place not in recorded:
@@ -82,10 +85,10 @@ class Evaluator:
             inputs = bundle["run"]["metadata"].get("labels", {}).get(INPUTS_LABEL)
             same = any(inputs == _inputs_of(sample, device) for device in self._devices)
             status = bundle["run"]["spec"]["status"]
-            return same and status != UNTIMED and not (retry and status != "passed")
+            return same and status != UNTIMED and not (retry and _fell_short(bundle))
 
-        left = [sample for sample in samples if not is_done(sample)]
-        if done := [recorded[sample.place] for sample in samples if is_done(sample)]:
+        kept = {sample.place for sample in samples if is_done(sample)}
+        if done := [recorded[place] for place in sorted(kept)]:
             self._note(
                 f"{len(done):,} of {counted(len(samples), 'sample')} are recorded and unchanged."
             )
@@ -95,7 +98,7 @@ class Evaluator:
             self._note(
                 f"{self._name} also keeps {counted(gone, 'sample')} from outside this folder."
             )
-        return left
+        return [sample for sample in samples if sample.place not in kept]
 
     def measure(self, samples: Sequence[Sample]) -> None:
         """Measure samples side by side, and record each as it ends."""
@@ -128,7 +131,14 @@ class Evaluator:
         if result.cause:
             return f"{result.status}: {result.cause[:200]}"
         passed = f"passed, {result.speedup:.2f}×" if result.speedup else "passed"
-        return ", ".join((passed, *result.findings))
+        doubt = result.findings.get(UNVERIFIED_TIME)
+        return ", ".join((passed, *result.findings)) + f". {doubt} Then add --retry." * bool(doubt)
+
+
+def _fell_short(bundle: Json) -> bool:
+    """Whether a result failed, or passed without a time that counts."""
+    result = parse_bundle(bundle, read_settings())
+    return result.run.spec.status != "passed" or bool(doubt_on_times(samples_of(result)))
 
 
 def _inputs_of(sample: Sample, device: Probe) -> str:

@@ -27,3 +27,10 @@ def speedup_in(samples: RawSamples | None) -> Speedup | None:
         return None
     found = compare_processes(*times_to_compare(samples.reference_by_process, samples.by_process))
     return replace(found, answer=ComparisonAnswer.CANNOT_TELL) if samples.unhealthy else found
+
+
+def doubt_on_times(samples: RawSamples | None) -> str | None:
+    """Why a run's times should be taken again: a failed cross-check, or an unhealthy device."""
+    return (
+        (samples.details.timing_doubt or " ".join(samples.unhealthy) or None) if samples else None
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kledger_domain.bundles import Bundle
 from kledger_domain.digests import Json
 from kledger_domain.evidence.scores import OWN_RESULTS
-from kledger_domain.evidence.speedups import speedup_in
+from kledger_domain.evidence.speedups import doubt_on_times, speedup_in
 from kledger_domain.provenance import slugify
 from kledger_domain.verification.checks import UNTIMED
 from kledger_domain.verification.samples import samples_of
@@ -77,13 +77,16 @@ def kernelbench_entry(result: Bundle) -> Json:
     spec, samples = result.run.spec, samples_of(result)
     assert spec.source_native and spec.source_native.metrics
     labels, card = spec.source_native.metrics, result.environment.spec.hardware.label
-    metadata: Json = {"hardware": samples.device.name if samples else card, "status": spec.status}
+    metadata: Json = {"hardware": card, "status": spec.status}
     stats: Json = {}
-    if spec.timing and samples:
+    if spec.timing and (doubt := doubt_on_times(samples)):
+        # As where KernelBench's own timing fails. Its script would make a speed-up of any time.
+        metadata["error_during_performance"] = doubt
+    elif spec.timing and samples:
         latency = spec.timing.latency_ns
         times = {"mean": latency.mean, "std": spec.std_ns, "min": latency.minimum}
         stats = {name: (ns or 0) / 1e6 for name, ns in (times | {"max": latency.maximum}).items()}
-        stats |= {"num_trials": spec.timing.samples, "hardware": samples.device.name}
+        stats |= {"num_trials": spec.timing.samples, "hardware": card}
         metadata |= {"weak_problem": True} if samples.details.weak else {}
         if found := speedup_in(samples):
             metadata |= {"speedup": found.speedup, "speedup_interval": found.interval}
@@ -95,7 +98,7 @@ def kernelbench_entry(result: Bundle) -> Json:
     return {
         "sample_id": int(labels["sample"]),
         "compiled": bool(labels["compiled"]),
-        "correctness": bool(labels["correct"]),
+        "correctness": spec.status == "passed",
         "metadata": metadata,
         "runtime": stats.get("mean", -1.0),
         "runtime_stats": stats,

@@ -74,7 +74,8 @@ def evaluate(
         typer.Option(metavar="FILE", help="Also write KernelBench's eval_results.json here."),
     ] = None,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Also measure again the samples that did not pass.")
+        bool,
+        typer.Option("--retry", help="Also redo samples that failed, or have an unverified time."),
     ] = False,
     approve: Annotated[bool, typer.Option("--approve", help="Let agents run these files.")] = False,
 ) -> None:

@@ -71,4 +71,4 @@ def reward_for(result: CheckResult) -> float | None:
     if result.own_share is None:
         return None
     low = result.speedup_interval[0] if result.speedup_interval else 0
-    return _BASE + (1 - _BASE) * min(low, _MOST_SPEEDUP) / _MOST_SPEEDUP
+    return _BASE + (1 - _BASE) * min(low / _MOST_SPEEDUP, 1)
