@@ -19,8 +19,9 @@ from strawberry.types.execution import ExecutionResult, PreExecutionError
 
 from kledger.api import bodies, media_types
 from kledger.api.cache import AnswerCache
-from kledger.api.callers import Caller, caller_of, identified
+from kledger.api.callers import Caller, identified
 from kledger.api.execution import NeedsStream, OperationResult, Request, execute, failure
+from kledger.api.headers import caller_of
 from kledger.api.media_types import GRAPHQL_RESPONSE, JSON, Accepted
 from kledger.api.operations import is_mutation, prepare
 from kledger.api.origins import AllowedOrigins

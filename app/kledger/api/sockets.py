@@ -19,8 +19,9 @@ from strawberry.types.execution import ExecutionResult, PreExecutionError
 from strawberry.types.unset import UNSET, UnsetType
 
 from kledger.api.bodies import decode_body
-from kledger.api.callers import Caller, from_own_pages, identified, with_authorization
+from kledger.api.callers import Caller, identified
 from kledger.api.execution import Request, failure
+from kledger.api.headers import from_own_pages, with_authorization
 from kledger.api.origins import AllowedOrigins
 from kledger.api.schema import schema
 from kledger.api.threads import ThreadPools

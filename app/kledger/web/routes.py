@@ -15,8 +15,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kledger.api.bodies import read_body
-from kledger.api.callers import Caller, from_own_pages, identified
+from kledger.api.callers import Caller, identified
 from kledger.api.endpoint import Endpoint
+from kledger.api.headers import from_own_pages
 from kledger.web import badges, feed, signing_in
 from kledger.web.page_request import PageRequest
 from kledger.web.pages import console, files, forms, lists, problems, run, run_list, scores, trends

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from kledger.api.callers import session_cookie
+from kledger.api.headers import session_cookie
 from kledger.ledger import principals
 from kledger.web.page_request import PageRequest, local_path
 from kledger.web.rendering import redirect, render
