@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -26,6 +26,7 @@ FINDING = ".f."
 IN_SUITE, TWICE = ".s", ".t"
 """Suffixes for a size found only in one case of a suite, and for one shared by two dimensions."""
 
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _MAX_WORD_CHARS = 64
@@ -38,7 +39,8 @@ _IN_ANY_LINK = frozenset(("http", "https", "www", "com", "org", "co", "blob", "t
 def _strip_accents(text: str) -> str:
     if text.isascii():
         return text
-    return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    decomposed = unicodedata.normalize("NFKD", text)
+    return _NOT_ASCII.sub(lambda c: "" if unicodedata.combining(c[0]) else c[0], decomposed)
 
 
 def split(text: str) -> list[str]:
@@ -49,7 +51,9 @@ def split(text: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def indexed(text: str) -> frozenset[str]:
     """Return the words to index a text under: `LayerNorm` is `layernorm`, `layer` and `norm`."""
-    return frozenset(split(text) + split(_CAMEL.sub(" ", _strip_accents(text))))
+    plain = _strip_accents(text)
+    spellings = {plain, _CAMEL.sub(" ", plain)}
+    return frozenset(split(" ".join(spellings)))
 
 
 @lru_cache(maxsize=4096)
@@ -89,9 +93,12 @@ def finding_words(code: str) -> frozenset[str]:
 
 def credit_words(metadata: Metadata, role: str = AUTHOR) -> set[str]:
     """Return the search words for the links to a manifest's origin, and its authors in a role."""
-    authors, links = (metadata.authors or [])[:_MAX_CREDITS], metadata.source_refs or []
-    names = {w + role for a in authors for w in indexed(f"{a.name or ''} {a.github or ''}")}
-    return names.union(*(link_words(link.url) for link in links[:_MAX_CREDITS]))
+    found: set[str] = set()
+    for author in (metadata.authors or ())[:_MAX_CREDITS]:
+        found.update(w + role for w in indexed(f"{author.name or ''} {author.github or ''}"))
+    for link in (metadata.source_refs or ())[:_MAX_CREDITS]:
+        found |= link_words(link.url)
+    return found
 
 
 def size_name(name: str) -> str:
@@ -134,11 +141,17 @@ def size_words(operation: OperationSpec | None, workload: Workload | None) -> se
     scalars = [size_word(name, scalar.value) for name, scalar in (spec.scalars or {}).items()]
     found = _axis_words([*axes.items(), *spec.axes.items()]).union(scalars[:_MAX_SIZES])
     for tensor in list(spec.tensors.values())[:_MAX_SIZES]:
-        for size, count in Counter(tensor.shape[:_MAX_SIZES]).items():
-            found.update(size_word("", size) + ending for ending in ("", TWICE)[:count])
+        seen = set()
+        for size in tensor.shape[:_MAX_SIZES]:
+            found.add(size_word("", size) + (TWICE if size in seen else ""))
+            seen.add(size)
     return found
 
 
 def _axis_words(axes: list[tuple[str, int]]) -> set[str]:
-    bare = {size_word("", value) for name, value in axes[:_MAX_SIZES] if name != "seed"}
-    return bare | {size_word(name, value) for name, value in axes[:_MAX_SIZES]}
+    found = set()
+    for name, value in axes[:_MAX_SIZES]:
+        found.add(size_word(name, value))
+        if name != "seed":
+            found.add(size_word("", value))
+    return found

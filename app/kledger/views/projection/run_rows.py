@@ -92,6 +92,8 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     parts = _Definitions(run, catalog)
     workload, implementation, operation = parts.workload, parts.implementation, parts.operation
     hardware = parts.environment.spec.hardware
+    label, evaluation, title = hardware.label, evaluation_of(run), full_title(run)
+    card = card_name(label)
     module = implementation.source_digest if implementation else None
     missing = [
         key
@@ -155,19 +157,19 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
     tie_low, tie_high = tie_interval(run)
     interface = implementation.spec.callable.interface if implementation else None
     is_baseline = interface in BASELINE_INTERFACES and stated_pass(protocol) == "forward"
-    is_scored = is_baseline or evaluation_of(run) is not None
+    is_scored = is_baseline or evaluation is not None
     entry = stored_entry(state.seq, run, facts, assessment, observed) if is_scored else None
     traits = traits_of(
         {
-            HARDWARE: [hardware.label],
-            RunDimension.CARD: [card_name(hardware.label)],
+            HARDWARE: [label],
+            RunDimension.CARD: [card],
             RunDimension.DTYPE: dtypes,
             RunDimension.SOURCE: [slug],
             RunDimension.STATUS: [spec.status],
             RunDimension.FAMILY: [operation.spec.family] if operation else [],
             RunDimension.EVIDENCE_LEVEL: [assessment.level.value],
             RunDimension.FINDING: codes,
-            RunDimension.EVALUATION: [evaluation_of(run)],
+            RunDimension.EVALUATION: [evaluation],
             RunDimension.MONTH: [spec.observed_at[: len("2026-03")]],
         }
     )
@@ -190,11 +192,11 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "title_words": words.length(problem_title.title or problem_title.name),
         "status": spec.status,
         "level": assessment.level.value,
-        "hardware": hardware.label,
+        "hardware": label,
         "dtypes": " ".join(dtypes),
         "finding_codes": " ".join(codes),
         "metric": metric_key(run),
-        "evaluation": evaluation_of(run),
+        "evaluation": evaluation,
         "host": host_of(run, parts.environment) if _is_from_a_timing_file(run) else None,
         "baseline_host": host_of(run, parts.environment) if is_baseline else None,
         "score_entry": entry,
@@ -213,13 +215,15 @@ def derive(state: RunState, catalog: DefinitionProjection) -> Derived:
         "protocol_digest": spec.protocol_digest,
         "environment_digest": spec.environment_digest,
         "name": run.metadata.name,
-        "title": full_title(run),
+        "title": title,
         "external_id": native.external_id if native else None,
         "source_key": details.source,
         "stored_facts": orjson.dumps(facts),
         "stored_manifest": state.stored_manifest,
     }
-    found = _words(run, parts, [*dtypes, slug or ""]).union(*map(words.finding_words, codes))
+    texts = [title or run.metadata.name, hardware.architecture, label, card, *dtypes, slug or ""]
+    found = _words(run, parts, texts)
+    found.update(*map(words.finding_words, codes))
     return Derived(row, found, [traits, authors], missing)
 
 
@@ -268,23 +272,23 @@ def _check_files(state: RunState, module: str | None, catalog: DefinitionProject
     return waiting
 
 
-def _words(run: BenchmarkRun, parts: _Definitions, extra: list[str]) -> set[str]:
-    hardware = parts.environment.spec.hardware
-    texts = [full_title(run) or run.metadata.name, hardware.architecture, *extra]
-    texts += [hardware.label, card_name(hardware.label)]
-    found = words.size_words(parts.operation, parts.workload) | words.credit_words(run.metadata)
+def _words(run: BenchmarkRun, parts: _Definitions, texts: list[str]) -> set[str]:
+    """The search words of some texts about a run, and of its sizes, names, authors and links."""
+    found = words.size_words(parts.operation, parts.workload)
+    found |= words.credit_words(run.metadata)
     if operation := parts.operation:
-        problem = f"{operation.metadata.title or operation.metadata.name} {operation.spec.family}"
+        metadata = operation.metadata
+        found |= words.problem_words(f"{metadata.title or metadata.name} {operation.spec.family}")
+        found |= words.description_words(metadata.description or "")
         # The problem's authors are searchable, but not as authors of the run.
-        found |= words.problem_words(problem) | words.credit_words(operation.metadata, words.LINK)
-        found |= words.description_words(operation.metadata.description or "")
+        found |= words.credit_words(metadata, words.LINK)
     if implementation := parts.implementation:
-        entry = implementation.spec.callable
-        title = implementation.metadata.title or implementation.metadata.name
-        texts += [title, entry.language, entry.interface or ""]
-        found |= words.credit_words(implementation.metadata)
+        metadata, entry = implementation.metadata, implementation.spec.callable
+        texts = [*texts, metadata.title or metadata.name, entry.language, entry.interface or ""]
+        found |= words.credit_words(metadata)
     if (native := run.spec.source_native) and native.external_id:
         found |= words.link_words(native.external_id)
     if parts.project:
-        texts.append(parts.project.spec.name)
-    return found.union(*map(words.indexed, texts))
+        found |= words.indexed(parts.project.spec.name)
+    found.update(*map(words.indexed, texts))
+    return found
