@@ -157,6 +157,14 @@ def decode_manifest(encoded: bytes) -> Manifest:
     return known[0]
 
 
+def stored_manifest(document: Json) -> tuple[bytes, Manifest]:
+    """Encode and parse a manifest that an event holds, with no check of limits."""
+    encoded = orjson.dumps(document)
+    if not (known := _cache_slot(encoded)):
+        known[:] = [parse_manifest(document)]
+    return encoded, known[0]
+
+
 def _cache_slot(encoded: bytes) -> list[Manifest]:
     """A list that holds the parsed manifest if it was parsed recently, and is otherwise empty.
 

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
-import orjson
 from pydantic import ValidationError
 
 from kledger.store.mapper import Recorded, decode
 from kledger_domain.aggregates import EVENTS, Definition, Principal, Rerun, Run
 from kledger_domain.aggregates.principal import Role
 from kledger_domain.aggregates.rerun import Progress, RerunState
-from kledger_domain.bundles import DEFINITION_ROLES, Artifact, Bundle, decode_manifest
+from kledger_domain.bundles import DEFINITION_ROLES, Artifact, Bundle, stored_manifest
 from kledger_domain.digests import Json, id_from_digest
 from kledger_domain.errors import Refusal, VerificationError, verifying
 from kledger_domain.manifests import KINDS, Manifest, parse_manifest
@@ -55,7 +54,7 @@ def checked(entry: Entry) -> Recorded:
 def _parsed(document: Json) -> Manifest:
     """Validate a manifest through the cache, in which the projection looks for it next."""
     try:
-        return decode_manifest(orjson.dumps(document))
+        return stored_manifest(document)[1]
     except TypeError:
         return parse_manifest(document)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from sqlalchemy import bindparam, select, update
@@ -17,7 +17,7 @@ from kledger.views.tables import among, current
 from kledger.views.traits import MAX_VALUE_CHARS
 from kledger_domain.aggregates import Definition, Run
 from kledger_domain.aggregates.run import FileRef
-from kledger_domain.bundles import decode_manifest
+from kledger_domain.bundles import decode_manifest, stored_manifest
 from kledger_domain.digests import Json
 from kledger_domain.manifests import OperationSpec
 from kledger_domain.proofs.entries import Entry
@@ -140,7 +140,7 @@ def project_operations(transaction: Transaction, batch: Sequence[Recorded]) -> N
             isinstance(event, Definition.Created | Definition.Annotated)
             and event.role == "operation"
         ):
-            operation = OperationSpec.model_validate(event.document)
+            operation = cast("OperationSpec", stored_manifest(event.document)[1])
             keys += [{"key": key, "digest": event.key} for key in keys_of(operation, event.key)]
             title = name_key(operation.metadata.title or operation.metadata.name)
             problems.append({"id": operation.problem, "sort_title": title, "since": entry.position})

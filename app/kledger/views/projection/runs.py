@@ -19,7 +19,7 @@ from kledger.views.traits import Traits, key_of
 from kledger.views.words import sizes_among
 from kledger_domain.aggregates import Definition, Rerun, Run
 from kledger_domain.aggregates.run import merged, without_files
-from kledger_domain.bundles import decode_manifest
+from kledger_domain.bundles import decode_manifest, stored_manifest
 from kledger_domain.digests import Json
 from kledger_domain.manifests import BenchmarkRun
 from kledger_domain.manifests.fields import instant
@@ -95,7 +95,7 @@ class RunProjection:
 
     @staticmethod
     def _state_of(row: AnyRow) -> RunState:
-        run = BenchmarkRun.model_validate(orjson.loads(row.stored_manifest))
+        run = cast("BenchmarkRun", decode_manifest(row.stored_manifest))
         facts = run_facts(row.stored_facts)
         return RunState(row.seq, row.digest, row.stored_manifest, run, facts, row._asdict())
 
@@ -212,8 +212,7 @@ class RunProjection:
 
 
 def _manifest(document: Json) -> tuple[bytes, BenchmarkRun]:
-    encoded = orjson.dumps(document)
-    return encoded, cast("BenchmarkRun", decode_manifest(encoded))
+    return cast("tuple[bytes, BenchmarkRun]", stored_manifest(document))
 
 
 def _update_state(state: RunState, entry: Entry, event: Run.Event) -> None:
