@@ -1,6 +1,7 @@
 """The schema as Strawberry runs it, and the server's compiled path against that."""
 
 import asyncio
+import gc
 import logging
 import sys
 from unittest.mock import PropertyMock, patch
@@ -122,6 +123,17 @@ def test_compiled_path_answers_every_field_as_strawberry_does(filled):
         """,
     ):
         assert_same_answers(filled, text)
+
+
+def test_a_mutation_s_variables_are_freed_without_the_collector(operator):
+    bundle = claim()
+    held = sys.getrefcount(bundle)
+    gc.disable()
+    try:
+        operator.ingest([bundle])
+        assert sys.getrefcount(bundle) == held
+    finally:
+        gc.enable()
 
 
 def test_schema_executes_and_subscribes_as_any_other(ledger, operator):

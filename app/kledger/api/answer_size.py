@@ -59,6 +59,14 @@ def count_value(value: object) -> None:
 class CountingExecutor(StrawberryGraphQLCoreExecutionContext):
     """Strawberry's executor, which also counts each key, value and error."""
 
+    def execute_operation(self, serially: bool | None = None) -> Any:
+        """Execute the operation, and then free its variables, which may be megabytes of bundles."""
+        result = super().execute_operation(serially)
+        if not self.is_awaitable(result):
+            # These refer back to the executor, which would otherwise wait for the collector.
+            del self.async_helpers
+        return result
+
     def execute_field(
         self, parent_type: Any, source: Any, details: Any, path: Any, *more: Any
     ) -> Any:

@@ -30,7 +30,7 @@ from graphql import (
 from graphql.validation.rules.overlapping_fields_can_be_merged import RuleContext
 
 from kledger.api.compiled import compile_read, has_hooks
-from kledger.api.query_cost import QueryCost
+from kledger.api.query_cost import PageSizes, QueryCost
 from kledger.api.schema import graphql_schema
 from kledger.store import interruption
 from kledger_domain.digests import Json
@@ -80,7 +80,7 @@ class Operation:
         self.hooked = has_hooks(document)
         """Whether it involves a permission class or an extension, and so cannot be compiled."""
         self.compiled = None if self.hooked else compile_read(document, definition, self.fragments)
-        self._checked: tuple[Limits, QueryCost, int] | None = None
+        self._checked: tuple[Limits, PageSizes, int] | None = None
 
     def bind(self, given: Json, limits: Limits) -> tuple[VariableValues, int]:
         """Coerce the variables, and return them with how many objects the answer could hold.
@@ -95,11 +95,10 @@ class Operation:
             _check_input(given.get(name), source.signature.type, name)
         known = self._checked
         try:
-            if not (
-                known and known[0] is limits and all(f(variables) == n for f, n in known[1].sizes)
-            ):
-                bounds = QueryCost(self.fragments, variables, limits)
-                known = self._checked = limits, bounds, bounds.check(self.definition).objects
+            if not (known and known[0] is limits and all(f(variables) == n for f, n in known[1])):
+                cost = QueryCost(self.fragments, variables, limits)
+                objects = cost.check(self.definition).objects
+                known = self._checked = limits, cost.sizes, objects
         except GraphQLError as error:
             raise Malformed([error]) from None
         except RecursionError:

@@ -24,6 +24,9 @@ from kledger_domain.limits import Limits
 _SIZED_BY = {"ingestRuns": "bundles", "compare": "runs"}
 _ITEMS = ("nodes", "runs", "reruns", "skipped")
 
+PageSizes = list[tuple[Callable[[VariableValues], int], int]]
+"""For each page whose size is a variable, how to read that size, and what it was."""
+
 
 class QuerySize(NamedTuple):
     """The size of a selection: its depth, its aliases and the most objects that it can return."""
@@ -46,7 +49,7 @@ class QueryCost:
         self._variables = variables
         self._limits = limits
         self._known: dict[tuple[str, int], QuerySize] = {}
-        self.sizes: list[tuple[Callable[[VariableValues], int], int]] = []
+        self.sizes: PageSizes = []
         """The page sizes that the estimate used. Requests with equal ones can reuse it."""
 
     def check(self, operation: OperationDefinitionNode) -> QuerySize:
