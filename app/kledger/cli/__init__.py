@@ -103,8 +103,8 @@ def kledger(
 
 def main() -> None:
     """Run the command line. An expected error is printed as one line, with no traceback."""
-    # Imports and batches make many objects that live on; collecting them often finds nothing.
-    gc.set_threshold(100_000)
+    # Imports make some 200,000 objects and a batch as many again, none of which are garbage.
+    gc.set_threshold(400_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

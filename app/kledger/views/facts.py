@@ -93,18 +93,23 @@ class RerunFacts(Progress):
 
 
 @cache
-def _adapters() -> tuple[TypeAdapter[RunFacts], TypeAdapter[RerunFacts]]:
-    return TypeAdapter(RunFacts), TypeAdapter(RerunFacts)
+def _run_adapter() -> TypeAdapter[RunFacts]:
+    return TypeAdapter(RunFacts)
+
+
+@cache
+def _rerun_adapter() -> TypeAdapter[RerunFacts]:
+    return TypeAdapter(RerunFacts)
 
 
 def run_facts(stored: bytes) -> RunFacts:
     """Parse the `stored_facts` column of a run's row."""
-    return _adapters()[0].validate_json(stored)
+    return _run_adapter().validate_json(stored)
 
 
 def rerun_facts(stored: bytes) -> RerunFacts:
     """Parse the `stored_facts` column of a rerun's row."""
-    return _adapters()[1].validate_json(stored)
+    return _rerun_adapter().validate_json(stored)
 
 
 def stored_rerun_facts(facts: RerunFacts) -> bytes:
@@ -112,4 +117,4 @@ def stored_rerun_facts(facts: RerunFacts) -> bytes:
 
     A new event may hold 5 where the same one, read back, holds 5.0.
     """
-    return _adapters()[1].dump_json(facts)
+    return _rerun_adapter().dump_json(facts)
