@@ -37,7 +37,9 @@ def check_nesting(text: str, limits: Limits, wrappers: int = 0) -> None:
     deepest = limits.max_nesting + wrappers
     if text.count("{") + text.count("[") <= deepest:
         return
-    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = text.encode(errors="replace")
+    if b"\\" in unescaped:
+        unescaped = unescaped.replace(b"\\\\", b"").replace(b'\\"', b"")
     # Most strings are now empty, and dropping a pair of quotes moves no bracket into or out of one.
     brackets = _STRING.sub(b"", unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
     if any(map(deepest.__lt__, accumulate(map(_STEP.__getitem__, brackets)))):

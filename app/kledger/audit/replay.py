@@ -265,4 +265,8 @@ def scratch_replay(settings: Settings, origin: str) -> Iterator[Replay]:
                 projection.filling(transaction, for_readers=False),
             ):
                 transaction.keep = False
+                for index in events.indexes:
+                    # The others serve the API's filters, and no check.
+                    if not index.unique:
+                        index.drop(transaction.connection)
                 yield Replay(transaction, origin)
