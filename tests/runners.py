@@ -104,16 +104,17 @@ class Script:
         host=(),
         settings=None,
     ):
-        """What `hand_in` takes. `ns` is a time or one a process; by default the claim's.
+        """What `hand_in` takes. `ns` is a time, or each process's time or samples.
 
-        `said` is each process's telemetry, `details` are the check's, `host` has the device's, and
-        `settings` are the environment's. `wrong` may be `loose`.
+        By default it is the claim's. `said` is each process's telemetry, `details` are the check's,
+        `host` has the device's, and `settings` are the environment's. `wrong` may be `loose`.
         """
         claim, held = parse_bundle(job["bundle"], Limits()), job["held"]
         plan = Plan(**job["rerun"]["plan"]["document"])
         ns = ns or round(claim.run.spec.primary.nanoseconds or 1)
         untimed = wrong or plan.check_only
-        times = [] if untimed else [[t] * 5 for t in (ns if isinstance(ns, list) else [ns] * 3)]
+        by_process = [] if untimed else ns if isinstance(ns, list) else [ns] * 3
+        times = [one if isinstance(one, list) else [one] * 5 for one in by_process]
         raw = self._samples(claim, job, times, wrong, unhealthy, dict(ran))
         for process in raw["processes"]:
             process["telemetry"] = dict(said)

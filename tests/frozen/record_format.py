@@ -13,19 +13,23 @@ from kledger.store import tables
 from kledger_domain.proofs.entries import FORMAT_VERSION
 from tests.app.audit.histories import KERNEL, Stage, tour
 from tests.app.importers.test_datasets import read_traces, trace
+from tests.app.test_evaluations import paired as evaluated
 from tests.asking import change
 from tests.claims import H100, MS, PCIE, claim, paper_claim
 from tests.e2e.test_travel import Lab, command
+from tests.frozen.record_rules import LIMITED, claim_of_a_pass
 from tests.runners import Runner, missed, paired
 
 # No wording, which may change.
 QUESTIONS = """{
   runs(orderBy: INGESTED, first: 100) { nodes {
     digest evidenceLevel rank contradicted ingestedBy findings { code }
+    ownShare trials { name outcome } kernels { name origin }
     attestations { nodes { type body hiddenReason } }
     reruns { nodes { state verdict rules runner importedFrom observedSpeedups withdrawn } }
   } }
   evaluation(name: "paper") { claimed { meanSpeedup } confirmed { meanSpeedup } }
+  own: evaluation(name: "model") { claimed { correct fastP { share } } }
   events(first: 500) { type }
 }"""
 
@@ -44,6 +48,8 @@ def history(stage, folder):
     traced = read_traces(folder / "dataset", [trace(hardware=H100.label)]).entries[0].bundle
     (function,) = stage.operator.ingest([traced], approve=True).runs
     stage.rerun(function.id, here)
+    stage.ingest(claim_of_a_pass("backward"), evaluated(1, 2), approve=True)
+    stage.rerun("backward", here, details=LIMITED)
     stage.operator.request_rerun("travelled")
     with Lab(folder, "lab-c", stage) as lab:
         command(stage, "import", lab.trusted_by(stage).measure(ref="travelled"))

@@ -37,7 +37,14 @@ _CLAIMED_AND_USED = (
     (hardware_named("NVIDIA H100 PCIe"), H100.label),
 )
 
+LIMITED = {
+    "generalTrials": [{"name": "sizes", "outcome": "wrong", "detail": "It pads with zeros."}],
+    "kernels": [{"name": "gemm", "origin": "library", "share": 1}],
+    "noOwnKernel": "It defines no kernel of its own.",
+}
 _CHECKS = (
+    {"details": LIMITED},
+    {"details": LIMITED, "host": control("honest_kernel")},
     *(missed(), missed(draw="signed"), missed(weights="varied"), missed(excuse="ties")),
     *(missed() | {"wrong": "loose"}, {"details": {"weak": True}}),
     *({"check_only": True}, missed() | {"check_only": True}),
@@ -48,7 +55,14 @@ _SPEEDUPS = (
     *map(paired, (6_312_500, 6_312_501, 4_066_667, 4_066_666)),
     *(paired(7 * MS, coverNs=2 * MS), paired(5 * MS, matters=True), paired(5 * MS, waitShare=1)),
     paired(5 * MS) | {"details": {"weak": True}},
+    # Slow calls count once they add a quarter to the mean.
+    *(paired([[5 * MS] * 4 + [slow]] * 3) for slow in (11_200_000, 11_300_000, 50 * MS)),
 )
+
+
+def claim_of_a_pass(passes):
+    protocol = measuring_protocol(CUDA_TIMER, Conditions(passes=passes))
+    return claim(passes, kernel=KERNEL, protocol=protocol)
 
 
 def cases():
@@ -87,6 +101,8 @@ def cases():
     for options in _CHECKS:
         for bundle, card in product((kernel, ours), (H100.label, PCIE.label)):
             yield bundle, card, options
+    for passes in ("backward", "full"):
+        yield claim_of_a_pass(passes), H100.label, {}
     for options in _SPEEDUPS:
         yield paper_claim(), H100.label, options
     for subject, options in product(get_args(ControlSubject), ({}, {"ns": 3 * MS}, missed())):
