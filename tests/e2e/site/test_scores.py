@@ -121,7 +121,9 @@ def test_the_leaderboard_leads_to_a_comparison_a_score_and_a_run(shared, page, t
         shared.get(f"/scores?evaluation=ann&{wrong}", 400)
 
     report, asked = tmp_path / "report.html", []
-    write_report(shared.client, find_comparison(shared.client, ["ann", "bob"], {}), report, None)
+    write_report(
+        shared.client, find_comparison(shared.client, ["ann", "bob"], {}), report, None, []
+    )
     page.on("request", lambda request: asked.append(request.url))
     page.goto(report.as_uri())
     assert asked == [report.as_uri()] and fits_a_phone(page)
