@@ -126,6 +126,7 @@ def test_hidden_and_ignored_files_are_not_published(library, reader):
     assert "REPRODUCIBLE" not in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_private_file_that_is_named_is_published_and_rerun(library):
     files = {"mylib/__init__.py": "from . import _version", ".gitignore": "_version.py"}
     library.commit("Add a version", files)

@@ -94,6 +94,7 @@ def test_mending_a_wrong_module_is_no_regression(library, monkeypatch):
     assert "with one thread" in done.stdout
 
 
+@pytest.mark.slow
 def test_slow_version_that_uses_up_the_budget_never_passes(library):
     library.write({"mylib/ops.py": ops(WAIT)})
     done = library.measure(f"{ONE_POINT} --json")
@@ -119,6 +120,7 @@ def test_point_at_which_the_old_version_raises_fails(library):
     assert "The old version raised ValueError" in done.stdout
 
 
+@pytest.mark.slow
 def test_new_function_passes_with_a_note_if_it_is_right(library):
     library.write({"mylib/new.py": ops(), "mylib/ops.py": ops() + "added = scale\n"})
     for function in ("mylib/new.py:scale", "mylib/ops.py:added"):
@@ -145,6 +147,7 @@ def submodule(library, tmp_path, capfd):
     return commit
 
 
+@pytest.mark.slow
 def test_regression_in_a_submodule_fails(library, submodule):
     library.commit("Use it", {"mylib/ops.py": ops(FALLS_BACK.format("vendor.fast.fast"))})
     submodule({"fast/__init__.py": "DELAY = 0.03\n", "mylib/ops.py": ops(WAIT)})
@@ -172,6 +175,7 @@ def test_removed_submodule_is_copied_unless_its_commit_is_gone(library, submodul
     assert (done.returncode, "for the submodule vendor/fast" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_old_version_gets_the_ignored_module_that_only_it_imports(library):
     files = {"mylib/ops.py": ops(FALLS_BACK.format(".built")), ".gitignore": "built.py\n"}
     library.commit("Use it", files)
@@ -179,6 +183,7 @@ def test_old_version_gets_the_ignored_module_that_only_it_imports(library):
     assert outcome(library.measure(f"{ONE_POINT} --json")) == (1, "SLOWER")
 
 
+@pytest.mark.slow
 def test_old_version_reads_its_own_data_though_the_sweep_imports_the_library(library):
     reads = "import pathlib\nDELAY = float(pathlib.Path(__file__).with_name('delay').read_text())\n"
     files = {"mylib/ops.py": ops("DELAY and time.sleep(DELAY)") + reads, "mylib/delay": "0"}

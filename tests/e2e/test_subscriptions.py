@@ -131,6 +131,7 @@ def test_the_manuals_webhook_posts_contradicted_claims_and_resumes(tmp_path):
     ]
 
 
+@pytest.mark.sqlite_in_ci
 def test_resuming_subscriber_misses_and_repeats_nothing_across_servers(site):
     operator, server, _, db = site
     last = position(operator) + 120

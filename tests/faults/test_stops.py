@@ -28,7 +28,9 @@ def status_of(moment, command, db):
     [
         (AGENT, "after claimRerun", "return x", 0, "QUEUED"),
         (LOCAL, "after claimRerun", "return x", 130, "QUEUED"),
-        (AGENT, "before completeRerun", "return x", 0, "COMPLETED"),
+        pytest.param(
+            AGENT, "before completeRerun", "return x", 0, "COMPLETED", marks=pytest.mark.slow
+        ),
         (AGENT, "before failRerun", "return (", 0, "FAILED"),
     ],
 )

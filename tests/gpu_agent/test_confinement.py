@@ -143,6 +143,7 @@ def test_setting_makes_further_paths_readable_but_never_hidden_ones(tmp_path, mo
         measured(ADD, reading(files), hidden=files[1:], timed=False)
 
 
+@pytest.mark.slow
 def test_evaluation_is_confined_under_a_mount_over_proc_driver(tmp_path):
     """As NVIDIA's container runtime mounts one, after which the kernel refuses a new /proc."""
     require("bubblewrap"), require("Landlock")

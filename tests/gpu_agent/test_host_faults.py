@@ -82,6 +82,7 @@ def test_headers_that_a_variable_names_are_visible_in_the_sandbox(
     assert status_of(compiling("#include <mine.h>", flags)) == "passed"
 
 
+@pytest.mark.slow
 def test_evaluation_says_what_was_not_checked_and_a_repeat_tries_it_again(tmp_path):
     written(tmp_path / "problems/level1/1_Add.py", ADD)
     build = "import subprocess; subprocess.run([os.environ['CXX'], '--version'], check=True)"
