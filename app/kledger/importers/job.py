@@ -52,7 +52,8 @@ def import_paths(
     ]
 
     def progress(name: str, share: float) -> None:
-        importing.what, importing.done = f"Importing {name[-40:]}, {share:.0%}", report.accepted
+        importing.what = f"Importing {Path(name).name}, {share:.0%}"
+        importing.done = report.accepted
 
     with (
         task("Importing", "records") as importing,

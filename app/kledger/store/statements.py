@@ -16,6 +16,8 @@ from sqlalchemy.exc import DBAPIError
 Values = Sequence[Any]
 MakeRow = Callable[[Values], Any]
 
+_TRUTH = {0: False, 1: True, None: None}
+
 
 class Sqlite:
     """Runs compiled SQL on one `sqlite3` connection."""
@@ -146,7 +148,7 @@ class _Query:
     def _with_bools(self, values: Values) -> AnyRow:
         row = list(values)
         for index in self._bools:
-            row[index] = None if row[index] is None else bool(row[index])
+            row[index] = _TRUTH[row[index]]
         made: AnyRow = tuple.__new__(self._row, row)
         return made
 

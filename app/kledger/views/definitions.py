@@ -65,11 +65,12 @@ class ManifestView:
         self.digest = digest
         self._document = document
         self.model = decode_manifest(document)
-        self.name: str = self.model.metadata.name
-        self.title: str | None = self.model.metadata.title
-        self.description: str | None = self.model.metadata.description
-        self.authors: list[Author] = self.model.metadata.authors or []
-        self.source_refs: list[SourceRef] = self.model.metadata.source_refs or []
+        metadata = self.model.metadata
+        self.name: str = metadata.name
+        self.title: str | None = metadata.title
+        self.description: str | None = metadata.description
+        self.authors: list[Author] = metadata.authors or []
+        self.source_refs: list[SourceRef] = metadata.source_refs or []
 
     @lazy
     def manifest(self) -> Json:
@@ -169,9 +170,17 @@ class ImplementationView(ManifestView):
         self.interface = spec.callable.interface
         self.revision = spec.project_revision.commit or spec.project_revision.version
         self.commit = spec.project_revision.commit
-        self.dirty = is_dirty(self.model)
         self.license = spec.licensing.concluded or spec.licensing.declared
-        self.source_digest = self.model.source_digest
+
+    @property
+    def dirty(self) -> bool:
+        """Whether its files differ from its commit's."""
+        return is_dirty(self.model)
+
+    @property
+    def source_digest(self) -> str | None:
+        """The digest of its source, if it names one."""
+        return self.model.source_digest
 
 
 class ProjectView(ManifestView):
@@ -198,7 +207,11 @@ class ProtocolView(ManifestView):
         self.primary_statistic = spec.measurement.primary_statistic
         self.comparability_family = spec.comparability and spec.comparability.family
         self.notes = spec.comparability and spec.comparability.notes
-        self.timed_pass = known_pass(self.model)
+
+    @property
+    def timed_pass(self) -> str | None:
+        """The pass that was timed, if the protocol says."""
+        return known_pass(self.model)
 
 
 class EnvironmentView(ManifestView):

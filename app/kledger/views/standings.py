@@ -226,8 +226,12 @@ class StandingsCache:
         unknown: dict[str, _Known] = {}
         with self._lock:
             for group in groups:
-                known = self._known.get((namespace, group))
-                if known is None or position < known.standings.changed:
+                try:
+                    # `get` would look it up three times, for each run of a page.
+                    known = self._known[namespace, group]
+                except KeyError:
+                    known = _UNKNOWN
+                if known is _UNKNOWN or position < known.standings.changed:
                     unknown[group] = _UNKNOWN
                 elif position > known.checked:
                     behind[group] = known
