@@ -112,3 +112,18 @@ def test_rank_and_post_read_no_more_rows_in_a_larger_group_or_discussion(operato
         return sum(counts)
 
     assert 0 < cost(range(3)) == cost(range(3, 30))
+
+
+def test_whether_a_group_has_trends_is_worked_out_once_for_each_change(operator):
+    def has_trends():
+        selection = "comparisonGroup { hasTrends }"
+        return run_of(operator, "monday", selection)["comparisonGroup"]["hasTrends"]
+
+    operator.ingest([claim("monday", observed_at="2026-03-02T08:00:00.000Z")])
+    assert not has_trends()
+    operator.ingest([claim("tuesday", observed_at="2026-03-03T08:00:00.000Z")])
+    assert has_trends()
+    with patch("kledger.views.problems.changes.trends_of") as reading_all_runs:
+        assert has_trends() and not reading_all_runs.called
+    change(operator, "retractRun", run="tuesday", reason="The wrong file.")
+    assert not has_trends()

@@ -6,7 +6,7 @@ from sqlalchemy import Double, Integer, bindparam, func, literal_column, select
 
 from kledger.views.paging import check_size
 from kledger.views.problems.groups import fetch_by_seq
-from kledger.views.problems.trends import ShiftView, TrendView, list_trends
+from kledger.views.problems.trends import ShiftView, TrendView, list_trends, trends_of
 from kledger.views.runs.view import RunView
 from kledger.views.snapshot import Snapshot
 from kledger.views.tables import NO_TIME, at_position, runs
@@ -17,6 +17,9 @@ _RECENT_RUNS, _RECENT_GROUPS, _RECENT_SERIES = 5000, 100, 30
 # Trends that are too short or too level to have a shift would crowd out the others.
 _FEWEST_POINTS, _MARGIN = 3, literal_column(str(1 + DEFAULT_MARGIN), Double)
 
+_LAST_CHANGE = select(func.max(runs.c.since).label("since")).where(
+    runs.c.problem == bindparam("problem"), runs.c.since <= bindparam("position")
+)
 _REPEATED = (
     select(runs.c.series)
     .where(runs.c.problem == bindparam("problem"), runs.c.series.is_not(None), at_position(runs))
@@ -62,10 +65,22 @@ class Regression(NamedTuple):
 
 
 def has_trends(snapshot: Snapshot, problem: str | None, group: str | None = None) -> bool:
-    """Whether a problem has a trend, or has one in a group. An index rules most problems out."""
-    if problem is None or not snapshot.rows(_REPEATED, problem=problem):
+    """Whether a problem has a trend, or has one in a group."""
+    if problem is None:
         return False
-    return list_trends(snapshot, problem, group, 0, None).total_count > 0
+    (last,) = snapshot.rows(_LAST_CHANGE, problem=problem)
+    groups = snapshot.memo.get(
+        (_groups_with_trends, snapshot.generation, problem, last.since),
+        lambda: _groups_with_trends(snapshot, problem),
+    )
+    return bool(groups) if group is None else group in groups
+
+
+def _groups_with_trends(snapshot: Snapshot, problem: str) -> frozenset[str]:
+    """An index rules most problems out. For the others, this reads all their runs."""
+    if not snapshot.rows(_REPEATED, problem=problem):
+        return frozenset()
+    return frozenset(trend.group_id for trend in trends_of(snapshot, problem))
 
 
 def recent_records(snapshot: Snapshot, first: int) -> list[NewRecord]:

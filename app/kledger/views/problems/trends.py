@@ -141,9 +141,12 @@ class ShiftView:
 class TrendView:
     """One piece of code in one comparison group over time. Its runs are loaded on first use."""
 
-    def __init__(self, snapshot: Snapshot, lineage: Lineage, places: list[_Place]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, lineage: Lineage, group: str, places: list[_Place]
+    ) -> None:
         self._snapshot = snapshot
         self._places = places
+        self.group_id = group
         self.name = lineage.name
         self.repository = lineage.repository
         self.over_commits = lineage.has_commits
@@ -194,7 +197,13 @@ class TrendView:
 def list_trends(
     snapshot: Snapshot, problem: str, group: str | None, first: int, after: str | None
 ) -> Page[TrendView]:
-    """Return a page of a problem's trends: those over commits first, then by name and sizes."""
+    """Return a page of a problem's trends, or of those in one group."""
+    found = [one for one in trends_of(snapshot, problem) if group in (None, one.group_id)]
+    return page_of(snapshot, found, first, after)
+
+
+def trends_of(snapshot: Snapshot, problem: str) -> list[TrendView]:
+    """Return a problem's trends: those over commits first, then by name and sizes."""
     rows = snapshot.rows(_MEMBERS, problem=problem)
     roles = ("workload", "implementation")
     wanted = {(role, getattr(row, f"{role}_digest")) for row in rows for role in roles}
@@ -212,17 +221,17 @@ def list_trends(
             series = (lineage, row.evaluation, *(getattr(row, c.name) for c in _CONDITIONS))
             if row.seq in failures:
                 failed[series].append(row)
-            elif row.ranked and row.sort_ns < NO_TIME and group in (None, row.group_id):
+            elif row.ranked and row.sort_ns < NO_TIME:
                 timed[series, row.group_id].append(row)
     found = []
-    for (series, _), members in timed.items():
+    for (series, group), members in timed.items():
         if len(places := _places([*members, *failed[series]], commits)) > 1:
             one, lineage = members[0], series[0]
             workload = held["workload", one.workload_digest]
             order = (not lineage.has_commits, lineage.name, one.hardware, workload.axes, one.seq)
-            found.append((order, TrendView(snapshot, lineage, places)))
+            found.append((order, TrendView(snapshot, lineage, group, places)))
     found.sort(key=lambda entry: entry[0])
-    return page_of(snapshot, [trend for _, trend in found], first, after)
+    return [trend for _, trend in found]
 
 
 def _failures_among(snapshot: Snapshot, rows: Sequence[AnyRow]) -> set[int]:
