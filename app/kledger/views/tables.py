@@ -30,7 +30,7 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 18
+_REVISION = 19
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1
@@ -165,6 +165,7 @@ runs = Table(
         *("problem", "observed", "seq", "since", "until"),
         *("series", "ranked", "implementation_digest"),
     ),
+    Index("kl_view_runs_problem_changes", "problem", "since"),
 )
 runs.info["listed"] = (
     *("seq", "digest", "name", "title", "status", "level", "contradicted", "ranked", "observed"),
