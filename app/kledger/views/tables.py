@@ -160,12 +160,21 @@ runs = Table(
     Index("kl_view_runs_observed", "observed", "seq", "since", "until", "traits", "fresh"),
     Index("kl_view_runs_traits", "traits", "observed", "seq", "since", "until", "fresh"),
     Index("kl_view_runs_fastest", "sort_ns", "seq", "since", "until", "traits"),
+    Index("kl_view_runs_problem", "problem", "observed", "seq", "since", "until"),
+    # A problem's latest change, its counts and whether it has trends are read from this alone.
     Index(
-        "kl_view_runs_problem",
-        *("problem", "observed", "seq", "since", "until"),
-        *("series", "ranked", "implementation_digest"),
+        "kl_view_runs_problem_changes",
+        *(
+            "problem",
+            "since",
+            "until",
+            "series",
+            "ranked",
+            "implementation_digest",
+            "observed",
+            "seq",
+        ),
     ),
-    Index("kl_view_runs_problem_changes", "problem", "since"),
 )
 runs.info["listed"] = (
     *("seq", "digest", "name", "title", "status", "level", "contradicted", "ranked", "observed"),
