@@ -13,6 +13,7 @@ from sqlalchemy import Executable, Table, bindparam, exists, func, literal_colum
 
 from kledger.views.acts import act_at, noted
 from kledger.views.events import EventFilter, list_events
+from kledger.views.facts import run_facts
 from kledger.views.paging import Listing, check_size
 from kledger.views.problems.groups import fetch_by_seq
 from kledger.views.reruns.view import fetch_reruns
@@ -30,7 +31,7 @@ from kledger_domain.units import words
 # Candidates for a record turn out to be ties or the same code again, so more are read than needed.
 _CANDIDATES_PER_RECORD = 20
 _VERSIONS = (
-    select(runs.c.seq, runs.c.since, runs.c.finding_codes)
+    select(runs.c.seq, runs.c.since, runs.c.finding_codes, runs.c.stored_facts)
     .where(among(runs.c.seq), runs.c.since <= bindparam("position"))
     .order_by(runs.c.since)
 )
@@ -139,13 +140,17 @@ def _findings(snapshot: Snapshot, asked: _Statements, values: dict[str, Any]) ->
     """Most findings are derived, and have no event. A run's rows say when it gained each."""
     seqs = [row.seq for row in snapshot.rows(asked.findings, **values)]
     gained: defaultdict[int, dict[str, int]] = defaultdict(dict)
-    for seq, since, codes in snapshot.rows_for(_VERSIONS, seqs):
+    facts = {}
+    for seq, since, codes, stored in snapshot.rows_for(_VERSIONS, seqs):
+        facts[seq, since] = stored
         gained[seq] = {code: gained[seq].get(code, since) for code in codes.split()}
     found = fetch_by_seq(snapshot, seqs)
     for position, seq in sorted({(at, s) for s in seqs for at in gained[s].values()}, reverse=True):
-        new = [one for one in found[seq].findings if gained[seq].get(one.code) == position]
+        # As they were worded then, since a later rerun may give one of the same code.
+        then = run_facts(facts[seq, position]).findings
+        new = [one for one in then if gained[seq].get(one.code) == position]
         title = ", ".join(dict.fromkeys(kind_of(finding.code).name for finding in new))
-        summary = " ".join(finding.message for finding in new)
+        summary = "\n".join(finding.message for finding in new)
         yield NewsView(NewsKind.FINDING, position, found[seq], title, summary)
 
 

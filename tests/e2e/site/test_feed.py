@@ -5,6 +5,7 @@ import re
 import feedparser
 
 from tests.claims import MS, PCIE, claim
+from tests.databases import sqlite_only
 from tests.e2e.site.sites import LAYERNORM, MARKUP, every_page, own, served_site
 from tests.runners import Runner, new_token
 
@@ -111,3 +112,14 @@ def test_crawlers_may_read_pages_but_not_facets_or_the_past(showcase):
         *("files", "graphql", "sign-in")
     }
     assert allowed("/problems?after=a") and allowed("/feed.atom?card=H100")
+
+
+@sqlite_only
+def test_a_finding_keeps_the_words_that_it_had_at_its_date(db):
+    with served_site(db) as site:
+        finding = {"code": "NO_OWN_KERNEL", "message": "As its source says."}
+        site.add(claim("plain", kernel="# plain") | {"provenance": {"findings": [finding]}})
+        site.client.request_rerun("plain")
+        Runner.on(site.ledger, "lab").complete(details={"noOwnKernel": "It only calls torch."})
+        verdict, first = read(site, "run=plain")
+        assert first.summary.endswith("). As its source says.") and verdict.id != first.id

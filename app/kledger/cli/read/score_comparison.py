@@ -163,6 +163,7 @@ def _summary(found: Json) -> Iterator[_Section]:
                 (f"{p:g}", *map(share_text, shares))
                 for p, *shares in zip(_CURVE_AT, *curves.values(), strict=True)
             ],
+            ["Where KernelLedger timed a kernel, its whole 95% interval must be over 5% above p."],
         )
     for pair in found["pairs"]:
         yield _Section(f"{pair['first']} against {pair['second']}", lines=pair["summary"])

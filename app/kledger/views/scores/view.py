@@ -256,7 +256,7 @@ class ScoreView:
             after.append("Its results were retracted or superseded.")
         if (samples := len(self.samples)) > 1:
             after.append(
-                f"Scored on sample {self.sample} of {samples} for each problem, except for pass@k."
+                f"Scored on the sample numbered {self.sample}. Only pass@k uses all {samples}."
             )
         return [*map(Caveat, before), *caveats_on(self.results), *map(Caveat, after)]
 
