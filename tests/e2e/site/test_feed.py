@@ -121,5 +121,5 @@ def test_a_finding_keeps_the_words_that_it_had_at_its_date(db):
         site.add(claim("plain", kernel="# plain") | {"provenance": {"findings": [finding]}})
         site.client.request_rerun("plain")
         Runner.on(site.ledger, "lab").complete(details={"noOwnKernel": "It only calls torch."})
-        verdict, first = read(site, "run=plain")
+        verdict, first = read(site, "/feed.atom?run=plain")
         assert first.summary.endswith("). As its source says.") and verdict.id != first.id
