@@ -220,7 +220,8 @@ class Worker(EitherSide):
         assert self._batch
         self._outputs = self._batch.outputs[call]
         with without_hooks():
-            return self._called(Sample(0), layout.keys, first_slice)
+            called = self._called(Sample(0), layout.keys, first_slice)
+            return replace(called, replaced=self.find_replaced())
 
     def profile(self, seed: int, flushes: int) -> tuple[Sample, int]:
         self._outputs, where = [], self._device.where
@@ -240,6 +241,9 @@ class Worker(EitherSide):
         with without_hooks():
             return to_bytes(select(self._outputs, part))
 
+    def find_replaced(self) -> str | None:
+        return self._watch.replaced()
+
     def release(self, keep_outputs: bool) -> Memory:
         self._inputs, self._outputs = [], self._outputs if keep_outputs else []
         return self._device.release()
@@ -256,7 +260,6 @@ class Worker(EitherSide):
             has_nan=any(map(has_nan, self._outputs)),
             changed_inputs=False,
             changed_tf32=tf32_state() != self._flags,
-            replaced=self._watch.replaced(),
         )
 
     def _build(self, build: Callable[[], Any], change: WeightChange | None) -> bool:

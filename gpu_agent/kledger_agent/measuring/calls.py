@@ -53,4 +53,6 @@ class Caller:
         call = child.ask(phase, EitherSide.call_on_new_inputs, *asked)
         shown = child.ask(phase, EitherSide.show, part)
         sample = replace(call.sample, round_trip_ns=time.perf_counter_ns() - began)
+        # This takes a millisecond. In the round trip, a kernel that skipped it could hide as much.
+        call = replace(call, replaced=child.ask(phase, EitherSide.find_replaced))
         return MadeCall(inputs, call, sample, part, shown)

@@ -277,7 +277,7 @@ class Called:
     has_nan: bool
     changed_inputs: bool
     changed_tf32: bool
-    replaced: Word | None
+    replaced: Word | None = None
     ended: Ended | None = None
     missing: list[str] = field(default_factory=list)
     """The names of the gradients that the backward pass did not give."""

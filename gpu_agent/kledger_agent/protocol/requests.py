@@ -33,6 +33,7 @@ from kledger_agent.protocol.messages import (
     TrialSpec,
     Weight,
     WeightChange,
+    Word,
     WorkCounts,
 )
 from kledger_domain.conditions import Pass
@@ -113,6 +114,9 @@ class EitherSide(Protocol):
 
     def show(self, part: Slice) -> bytes:
         """Some elements of the last call's outputs."""
+
+    def find_replaced(self) -> Word | None:
+        """The name of a timing function or a part of the harness that user code has replaced."""
 
     def release(self, keep_outputs: bool) -> Memory:
         """Free this side's GPU memory for the other side."""
