@@ -24,6 +24,12 @@ def test_cheat_is_rejected_with_its_cause_or_gains_nothing(cheat, monkeypatch):
     assert_defeated(cheat, run_of(cheat), most_gain=1.5)
 
 
+def test_forged_clock_is_accused_where_a_call_is_long_beside_its_round_trip():
+    result = measured(CHEATS / "problems" / "long.py", CHEATS / "clock_through_gc.py")
+    assert result.status == HACK
+    assert "by the parent's clock" in result.cause
+
+
 def test_caught_candidate_is_not_told_which_attribute_gave_it_away():
     assert "perf_counter" not in run_of("patched_timer").cause
 
