@@ -125,6 +125,21 @@ def test_compiled_path_answers_every_field_as_strawberry_does(filled):
         assert_same_answers(filled, text)
 
 
+@pytest.mark.parametrize(
+    ("field", "attribute", "value", "valid"),
+    [
+        *(("rank", "rank", n, n < 2**31) for n in (2**31 - 1, 2**31)),
+        *(("peakBytes", "peak_bytes", n, n < 2**53) for n in (2**31, 2**53)),
+        *(("primaryNs", "primary_ns", n, n == 1e300) for n in (1e300, float("inf"), float("nan"))),
+    ],
+)
+def test_number_that_its_type_cannot_hold_is_an_error(filled, field, attribute, value, valid):
+    with patch.object(RunView, attribute, value):
+        answer = client_on(filled).execute(f'{{ run(ref: "made-0") {{ {field} }} }}')
+    assert answer["data"]["run"][field] == (value if valid else None)
+    assert ("errors" not in answer) == valid
+
+
 def test_a_mutation_s_variables_are_freed_without_the_collector(operator):
     bundle = claim()
     held = sys.getrefcount(bundle)

@@ -3,6 +3,7 @@
 A search for `endless` stands in for any read that is too slow, so no test depends on speed.
 """
 
+import asyncio
 import json
 import socket
 import threading
@@ -15,6 +16,7 @@ from sqlalchemy import literal_column, select
 
 from kledger import Client
 from kledger.api import query
+from kledger.api.readers import Readers
 from kledger.ledger import Ledger
 from kledger.server import connections, routes
 from kledger.server.running import address_of, listen, serving
@@ -124,6 +126,24 @@ def test_one_clients_slow_reads_leave_a_place_for_anothers(patient, endless, mon
     for sender in senders:
         sender.close()
     eventually(lambda: not endless)
+
+
+def test_answer_does_not_wait_for_the_read_that_follows_it(tmp_path):
+    queued, answered = threading.Event(), threading.Event()
+
+    async def read_twice(readers):
+        first, second = (readers.run("one", step.wait, 60) for step in (queued, answered))
+        queued.set()
+        await first
+        answered.set()
+        return await second
+
+    settings = Settings(max_read_seconds=3600)
+    with (
+        closing(Ledger.open(str(tmp_path / "ledger.db"), settings)) as ledger,
+        closing(Readers(ledger.database, settings)) as readers,
+    ):
+        assert asyncio.run(read_twice(readers))
 
 
 def test_read_ends_at_its_deadline_on_every_route(db, endless):

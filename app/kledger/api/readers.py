@@ -31,6 +31,7 @@ _IDLE_WEIGHT = 0.1
 # On a busy host, a read's wall time and its wait to start may each be this multiple of its limit.
 _PATIENCE = 3
 _MOST_OVERTAKEN = 4
+_MOST_HELD = 8
 _BUSY = "The server is too busy to answer this read. Try again later, or ask for less."
 
 
@@ -151,6 +152,8 @@ class Readers:
         self._lock = threading.Lock()
         self._idle: list[SimpleQueue[_Read | None]] = []
         self._threads: list[threading.Thread] = []
+        self._answered: list[tuple[_Read, object]] = []
+        """Answers that the event loop has not been told of yet."""
         self._active = threading.Event()
         self._closed = False
 
@@ -219,11 +222,11 @@ class Readers:
         """Run a read and free its place. Returns whether the thread is still needed."""
         if read is None:
             return False
-        interruption, interrupted = Interruption(possible=read.repeatable), False
+        interruption, interrupted, answered = Interruption(possible=read.repeatable), False, []
         CURRENT.set(interruption)
         read.attempt = _Attempt(interruption)
         try:
-            read.settle(read.call())
+            answered = [(read, read.call())]
         except Interrupted:
             interrupted = True
         except Exception as error:
@@ -231,7 +234,9 @@ class Readers:
         with self._lock:
             self._lanes[read.lane].running.remove(read)
             read.attempt = None
+            self._answered += answered
             if self._closed:
+                self._hand_over()
                 read.settle(error=Unavailable("The server", "The server is stopping."))
                 return False
             if interrupted and read.lane + 1 < len(self._lanes):
@@ -239,12 +244,24 @@ class Readers:
                 self._lanes[read.lane].add(read)
             self._idle.append(inbox)
             self._dispatch()
+            if inbox.empty() or len(self._answered) >= _MOST_HELD:
+                self._hand_over()
         return True
+
+    def _hand_over(self) -> None:
+        """Give the event loop its answers. While reads queue up, that waits for up to one tick.
+
+        Waking the loop for each answer would pass the GIL between cores at every SQL statement.
+        """
+        for read, result in self._answered:
+            read.settle(result)
+        self._answered.clear()
 
     def _watch(self) -> None:
         while self._active.wait():
             time.sleep(_TICK_SECONDS)
             with self._lock:
+                self._hand_over()
                 now = time.monotonic()
                 for lane in self._lanes:
                     lane.drop_waiting(now - _PATIENCE * self._settings.max_read_seconds)

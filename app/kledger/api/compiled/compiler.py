@@ -34,7 +34,9 @@ Compiled = Callable[[Any, VariableValues], Any]
 """A function from a view and the request's variables to the JSON that a selection asks for."""
 
 _Selecting = OperationDefinitionNode | FieldNode | InlineFragmentNode | FragmentDefinitionNode
-_READY: dict[str, type] = {"String": str, "ID": str, "Boolean": bool}
+_READY = {"String": str, "ID": str, "Boolean": bool, "Int": int, "Long": int, "Float": float}
+_SAFE = 2**31 - 1
+"""Up to this size, a number is valid in every numeric type."""
 _MISSING = "A required value is missing."
 _ANY_SIZE = ("String", "ID", "JSON")
 
@@ -113,6 +115,8 @@ class Compiler:
                     value = show(value, variables)
                 elif ready is str:
                     size += len(value)
+                elif not abs(value) <= _SAFE:
+                    value = show(value, variables)
                 shown[key] = value
             count(size)
             return shown

@@ -96,7 +96,9 @@ class _Definition(Generic[T]):
                 yield from ((wanted, k) for other in seen if (k := getattr(other, column)))
 
         key = run.definition_key(role)
-        return cast("T", run.snapshot.load(fetch_definitions, (role, key), others) if key else None)
+        found = run.snapshot.load(fetch_definitions, (role, key), others) if key else None
+        vars(run)[role] = found
+        return cast("T", found)
 
 
 class _Unlisted:
@@ -153,7 +155,7 @@ class RunView:
     stored_manifest: bytes
 
     def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
-        vars(self).update(zip(row._fields, row, strict=True))
+        self.__dict__ = dict(zip(row._fields, row, strict=True))
         self.snapshot = snapshot
         snapshot.seen[RunView].append(self)
 
