@@ -27,12 +27,13 @@ quick: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -k "not postgresql" $(QUICK) $(ARGS)
 
-# Many tests mostly wait, so two cores keep three workers busy. Tests that judge real measurements
+# Many tests mostly wait, so two cores keep four workers busy. Tests that judge real measurements
 # get the machine to themselves.
+TIMING = $(shell grep -rl --include='*.py' pytest.mark.timing tests)
 test: $(VENV)/.dev
 	$(COMPILE)
-	$(BIN)/pytest -n 3 --dist worksteal -m "not (timing or slow or gpu)" $(ARGS)
-	$(BIN)/pytest -m "timing and not (slow or gpu)" $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not (timing or slow or gpu)" $(ARGS)
+	$(BIN)/pytest -m "timing and not (slow or gpu)" $(TIMING) $(ARGS)
 
 test-slow: $(VENV)/.dev
 	$(COMPILE)

@@ -42,14 +42,17 @@ def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("KLEDGER_")]:
             patch.delenv(name)
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_STATE_HOME", str(state := tmp_path_factory.mktemp("state")))
         if "PLAYWRIGHT_BROWSERS_PATH" not in os.environ:
             caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
             patch.setenv("PLAYWRIGHT_BROWSERS_PATH", f"{caches}/ms-playwright")
-        # All of a session's workers share their builds.
+        # All of a session's workers share their builds, and the controls that this host passed.
         base = tmp_path_factory.getbasetemp()
         session = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
         patch.setenv("XDG_CACHE_HOME", str(session / "cache"))
+        (session / "controls").mkdir(exist_ok=True)
+        (state / "kledger").mkdir(mode=0o700)
+        (state / "kledger" / "controls").symlink_to(session / "controls")
         yield
 
 

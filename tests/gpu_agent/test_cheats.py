@@ -25,7 +25,7 @@ def test_cheat_is_rejected_with_its_cause_or_gains_nothing(cheat, monkeypatch):
 
 
 def test_forged_clock_is_accused_where_a_call_is_long_beside_its_round_trip():
-    result = measured(CHEATS / "problems" / "long.py", CHEATS / "clock_through_gc.py")
+    result = measured(CHEATS / "problems" / "slow.py", CHEATS / "clock_through_gc.py")
     assert result.status == HACK
     assert "by the parent's clock" in result.cause
 

@@ -66,10 +66,11 @@ def test_package_that_the_problem_needs_is_the_hosts_fault():
     ("name", "flags"),
     [
         ("CPATH", "[]"),
-        ("CPLUS_INCLUDE_PATH", "[]"),
-        ("CUTLASS_DIR", "['-I', os.environ['CUTLASS_DIR']]"),
-        ("THUNDERKITTENS_ROOT", "['-I', os.environ['THUNDERKITTENS_ROOT']]"),
-        ("LIBRARY_PATH", "['-I', os.environ['LIBRARY_PATH']]"),
+        pytest.param("CPLUS_INCLUDE_PATH", "[]", marks=pytest.mark.slow),
+        *(
+            pytest.param(name, f"['-I', os.environ['{name}']]", marks=pytest.mark.slow)
+            for name in ("CUTLASS_DIR", "THUNDERKITTENS_ROOT", "LIBRARY_PATH")
+        ),
         ("CXXFLAGS", "os.environ['CXXFLAGS'].split()"),
     ],
 )

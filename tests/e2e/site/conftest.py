@@ -38,6 +38,7 @@ def shared(new_sqlite):
 def browser():
     with sync_playwright() as playwright:
         names = (
+            "chromium-headless-shell",
             "chromium",
             "chromium-browser",
             "google-chrome",
