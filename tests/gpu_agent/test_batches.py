@@ -75,6 +75,24 @@ def test_short_call_is_not_charged_with_the_round_trip():
     assert 45_000 < median(samples) < 150_000
 
 
+def test_every_thread_has_all_its_cores_during_a_call():
+    pool = "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(1)"
+    cores = "len(os.sched_getaffinity(0) & pool.submit(os.sched_getaffinity, 0).result())"
+    reference = problem(f"return x * {len(os.sched_getaffinity(0))}")
+    result = measured(reference, candidate(f"return x * {cores}", top=pool))
+    assert result.status == "passed", result.cause
+
+
+@pytest.mark.timing
+@pytest.mark.slow
+def test_reference_that_uses_every_core_of_a_quiet_host_gives_a_speed_up(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
+    monkeypatch.delenv("KLEDGER_SAMPLE_BUDGET_SECONDS")
+    reference = problem("return x[:, 0].diag() @ x", "torch.rand(128, 256)")
+    result = measured(reference, candidate("return x[:, :1] * x"), processes=3)
+    assert (result.status, result.details.timing_doubt) == ("passed", None)
+
+
 @pytest.mark.timing
 @pytest.mark.slow
 def test_load_gives_no_speed_up_to_a_slower_kernel_with_fewer_threads(monkeypatch):

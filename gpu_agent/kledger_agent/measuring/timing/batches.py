@@ -180,9 +180,10 @@ class BatchTiming:
             if plan.drawn.forward_first:
                 self._reference.ask(phase, ReferenceSide.publish_forward_inputs)
                 child.ask(phase, EitherSide.run_batch_forward)
-            stops = [stack.enter_context(stopped(other)) for other in self.children[1:]]
+            core = plan.drawn.core
+            stops = [stack.enter_context(stopped(other, core)) for other in self.children[1:]]
             self._reference.ask(phase, ReferenceSide.publish_batch)
-            stops.append(stack.enter_context(stopped(self._reference)))
+            stops.append(stack.enter_context(stopped(self._reference, core)))
             reply = child.send(phase, EitherSide.time_batch, layout, copying)
 
             def read_outputs() -> tuple[TimedBatch, bytes | None]:
@@ -247,7 +248,7 @@ def _sample(reported_ns: int, window: Window) -> Sample:
     """A batch's times, less what one thread lost to other programs. Several cannot be corrected."""
     wall, ran, waited = window.wall_ns, min(window.ran_ns, window.wall_ns), window.waited_ns
     if not window.serial:
-        return Sample(reported_ns, round_trip_ns=wall, waited_ns=waited + window.parent_waited_ns)
+        return Sample(reported_ns, round_trip_ns=wall, waited_ns=waited + window.parent_late_ns)
     # Some of the wait may have come before the first call, so no more than the idle time is.
     own = reported_ns - min(waited, max(reported_ns - ran, 0))
     return Sample(own, round_trip_ns=max(wall - waited - window.parent_waited_ns, ran))

@@ -5,7 +5,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -38,6 +38,8 @@ class Window:
     waited_ns: int
     """The longest that a thread waited for a core."""
     parent_waited_ns: int
+    parent_late_ns: int
+    """As much of the parent's wait as can have come after the child's main thread was done."""
     serial: bool
     """Whether one thread did all the work. Only then is it known what its waits cost."""
 
@@ -63,11 +65,11 @@ class Stopped:
 
     def run_until(self, done: Callable[[], T]) -> tuple[T, Window]:
         """Let it run, and time that until `done` returns its result."""
-        newest, waited = _newest_pid(), own_waited_ns()
+        newest, waited, ran = _newest_pid(), own_waited_ns(), time.thread_time_ns()
         began = time.perf_counter_ns()
         signal_each(reversed(self._pids), signal.SIGCONT)
         result = done()
-        wall = time.perf_counter_ns() - began
+        wall, ran = time.perf_counter_ns() - began, time.thread_time_ns() - ran
         waited, after = own_waited_ns() - waited, schedules(self._pids)
         *others, busiest = sorted(since(self._schedules, after)) or [Schedule()]
         # A process that came and went has left no figures, and a candidate could hide work in one.
@@ -76,17 +78,42 @@ class Stopped:
         serial = complete and sum(one.ran_ns for one in others) <= _IDLE_THREADS_SHARE * wall
         working = [one for one in others if one.ran_ns > _IDLE_THREADS_SHARE * busiest.ran_ns]
         longest = max(one.waited_ns for one in (busiest, *(() if serial else working)))
-        return result, Window(wall, busiest.ran_ns, longest, waited, serial)
+        mains = {thread: after[thread] for thread in after if int(thread) in self._pids}
+        idle = wall - ran - max(since(self._schedules, mains), default=Schedule()).ran_ns
+        late = min(waited, max(idle, 0))
+        return result, Window(wall, busiest.ran_ns, longest, waited, late, serial)
 
     def _all_stopped(self) -> bool:
         return not thread_states(self._pids).strip("TZX")
 
 
 @contextmanager
-def stopped(child: Child) -> Iterator[Stopped]:
-    """Stop a child for the block, or until it is let run."""
-    with child.paused():
-        yield Stopped(child)
+def stopped(child: Child, core: int) -> Iterator[Stopped]:
+    """Stop a child for the block, or until it is let run. Its main thread is to run on `core`."""
+    with ExitStack() as stack:
+        with _helpers_off(core, descendants(child.process.pids)):
+            stack.enter_context(child.paused())
+            halted = Stopped(child)
+        yield halted
+
+
+@contextmanager
+def _helpers_off(core: int, pids: list[int]) -> Iterator[None]:
+    """Keep all but the processes' main threads off a core, so that they stop and wake elsewhere.
+
+    An OpenMP thread that woke beside the main one would spin there until the scheduler's next tick.
+    """
+    had = {}
+    for thread in set(map(int, schedules(pids))).difference(pids):
+        with suppress(OSError):
+            had[thread] = cores = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, cores - {core} or cores)
+    try:
+        yield
+    finally:
+        for thread, cores in had.items():
+            with suppress(OSError):
+                os.sched_setaffinity(thread, cores)
 
 
 def _newest_pid() -> bytes:
