@@ -31,7 +31,7 @@ from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
 from kledger_domain.verification.rules import RULES
 from kledger_domain.verification.samples import SAMPLES_FORMAT, figures_of
 from kledger_domain.verification.verdicts import Plan
-from tests.claims import H100, MS, digest_of
+from tests.claims import H100, MS, claim, digest_of
 
 NEWEST = {"kinds": list(KINDS), "rules": list(RULES)}
 
@@ -103,6 +103,7 @@ class Script:
         details=(),
         host=(),
         settings=None,
+        timer=CUDA_TIMER,
     ):
         """What `hand_in` takes. `ns` is a time, or each process's time or samples.
 
@@ -122,12 +123,13 @@ class Script:
             {"outcome": wrong} if wrong == "loose" else {}
         )
         raw["device"]["details"] |= dict(host)
+        raw["conditions"] |= {"timer": timer, "cacheFlush": timer == CUDA_TIMER}
         samples = Artifact.of(SAMPLES_FILE_NAME, "application/json", json.dumps(raw).encode())
         software = {"framework": {"name": "pytorch", "version": "2.11.0"}}
         machine = {"hardware": self.hardware.document(), "software": software}
         machine |= {"settings": settings} if settings else {}
         parts = {
-            "protocol": measuring_protocol(CUDA_TIMER, plan),
+            "protocol": measuring_protocol(timer, plan),
             "environment": manifest("ExecutionEnvironment", "runner-host", None, machine),
         }
         spec = {f"{role}Digest": digest_of(part) for role, part in parts.items()} | {
@@ -158,14 +160,14 @@ class Script:
             "constants": {},
         }
         outcome = "failed" if wrong else "passed" if plan["candidate"] else "not_checked"
-        flags = {"tf32Matmul": False, "tf32Cudnn": True, "cacheFlush": True, "confined": True}
+        flags = {"tf32Matmul": False, "tf32Cudnn": True, "confined": True}
         device = {"name": self.hardware.label, "uuid": self.station["device"]}
         return {
             "format": SAMPLES_FORMAT,
             "processes": [{"samplesNs": samples} for samples in times],
             "device": device | {"details": {"lease": job["held"]["lease"]}},
             "unhealthy": list(unhealthy),
-            "conditions": {"timer": CUDA_TIMER} | flags,
+            "conditions": flags,
             "ran": {name: value for name, value in (executed | ran).items() if value is not None},
             "check": {"outcome": outcome} | ({"cause": "The outputs differ."} if wrong else {}),
         }
@@ -202,6 +204,16 @@ class Runner(Script):
     def complete(self, ns=None, **options):
         """Claim the next rerun and complete it. Returns its state, verdict and reasons."""
         return self.hand_in(self.result(self.claim(), ns, **options))
+
+    def measure_twice(self, operator, first, second):
+        """Measure a kernel, and rerun that measurement. Each is what `result` takes."""
+        ref = operator.ingest([claim(kernel="x = 1")], approve=True).runs[0].id
+        for options in (first, second):
+            asked = operator.request_rerun(ref, any_hardware=True)
+            ended = self.complete(**options)
+            found = operator.query(f'{{ rerun(id: "{asked.id}") {{ result {{ id }} }} }}')
+            ref = found["rerun"]["result"]["id"]
+        return ended
 
     def fail(self, job, reason="Out of memory."):
         return self.client.mutate(FAIL, {"input": job["held"] | {"reason": reason}})["rerun"]

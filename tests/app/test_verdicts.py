@@ -4,11 +4,11 @@ import pytest
 
 from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.environment import hardware_named
-from kledger_domain.verification.protocols import CUDA_TIMER, measuring_protocol
+from kledger_domain.verification.protocols import CPU_TIMER, CUDA_TIMER, measuring_protocol
 from tests.asking import change, run_of
 from tests.claims import H100, MS, PCIE, claim, kernelbench_claim, module, stated
 from tests.databases import sqlite_only
-from tests.runners import Runner, client_on, new_token, under_rules
+from tests.runners import Runner, client_on, new_token, paired, under_rules
 
 pytestmark = pytest.mark.sqlite_in_ci
 
@@ -301,3 +301,32 @@ def test_reference_that_took_turns_on_a_cpu_is_not_contradicted_by_running_alone
     bundle = claim()
     bundle["run"]["metadata"]["labels"] = {"timer": "kernelledger_in_turns"}
     assert [rerun(bundle, ns)["verdict"] for ns in (MS // 2, 2 * MS)] == ["INCONCLUSIVE", "SLOWER"]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("timer", "ms", "reference_ms", "verdict"),
+    [
+        (CPU_TIMER, 6, 12, "INCONCLUSIVE"),
+        (CPU_TIMER, 4, 8, "INCONCLUSIVE"),
+        (CPU_TIMER, 6, 10, "SLOWER"),
+        (CPU_TIMER, 6, 8, "SLOWER"),
+        (CPU_TIMER, 4, 10, "FASTER"),
+        (CPU_TIMER, 12, 24, "SLOWER"),
+        (CUDA_TIMER, 6, 12, "SLOWER"),
+    ],
+)
+def test_cpu_that_changed_speed_contradicts_no_kernel_that_kept_its_speed_up(
+    operator, runner, timer, ms, reference_ms, verdict
+):
+    then, now = paired(5 * MS, 10 * MS), paired(ms * MS, reference_ms * MS)
+    ended = runner.measure_twice(operator, then | {"timer": timer}, now | {"timer": timer})
+    assert ended["verdict"] == verdict
+
+
+@sqlite_only
+@pytest.mark.parametrize(("ms", "verdict"), [(1, "INCONCLUSIVE"), (9, "SLOWER")])
+@pytest.mark.parametrize("sign", [{"said": {"waitShare": 0.9}}, {"details": {"timingDoubt": "?"}}])
+def test_claim_from_a_busy_host_may_be_faster_but_not_slower(operator, runner, sign, ms, verdict):
+    ended = runner.measure_twice(operator, {"ns": 5 * MS} | sign, {"ns": ms * MS})
+    assert ended["verdict"] == verdict

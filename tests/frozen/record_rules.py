@@ -14,7 +14,12 @@ import zstandard
 from kledger_domain.conditions import Conditions
 from kledger_domain.manifests.envelope import manifest
 from kledger_domain.manifests.environment import hardware_named
-from kledger_domain.verification.protocols import CUDA_TIMER, CUPTI_TIMER, measuring_protocol
+from kledger_domain.verification.protocols import (
+    CPU_TIMER,
+    CUDA_TIMER,
+    CUPTI_TIMER,
+    measuring_protocol,
+)
 from kledger_domain.verification.rules import RULES
 from kledger_domain.verification.samples import ControlSubject
 from tests.app.audit.histories import KERNEL, Stage
@@ -124,6 +129,16 @@ def cases():
         yield claim("locked", settings={"clocksLocked": True}), H100.label, {"ns": ns}
 
 
+def remeasured():
+    """Each is a runner's measurement and its rerun, as `Script.result` takes them."""
+    drifts = ((6_600_000, 12), (6_600_001, 12), (11 * MS, 30), (11_000_001, 30))
+    for n, (ns, reference_ms) in enumerate((*drifts, (3_600_000, 8), (3_599_999, 8))):
+        pair = paired(5 * MS, launchNs=n), paired(ns, reference_ms * MS, launchNs=n)
+        yield tuple(one | {"timer": CPU_TIMER} for one in pair)
+    for ns in (MS, 9 * MS):
+        yield {"ns": 5 * MS, "said": {"waitShare": 1}}, {"ns": ns}
+
+
 def record(path):
     with tempfile.TemporaryDirectory() as folder, Stage(f"{folder}/ledger.db") as stage:
         runners = {}
@@ -136,6 +151,8 @@ def record(path):
             asked = {"anyHardware": True, "checkOnly": result.pop("check_only", False)}
             change(stage.operator, "requestRerun", run=run.id, **asked)
             runners[card].complete(**result)
+        for first, second in remeasured():
+            runners[H100.label].measure_twice(stage.operator, first, second)
         path.write_bytes(zstandard.compress(b"".join(stage.operator.log_export()), 19))
 
 

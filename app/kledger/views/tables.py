@@ -30,7 +30,7 @@ from kledger.store.tables import among as among
 from kledger_domain.evidence.ranking import LONGEST_NS
 from kledger_domain.verification.hardware import CARDS
 
-_REVISION = 19
+_REVISION = 20
 """Raise it whenever a table or a projection's result changes."""
 
 VERSION = zlib.crc32(repr((_REVISION, CARDS)).encode()) >> 1

@@ -206,6 +206,12 @@ class RawSamples(Strict):
         paired = [process.reference_ns for process in self.telemetry]
         return paired if all(paired) else []
 
+    @property
+    def reference_ns(self) -> float | None:
+        """The median of all those samples, and at least 1; None without any."""
+        samples = [ns for process in self.reference_by_process for ns in process]
+        return float(max(statistics.median(samples), 1)) if samples else None
+
     def paired_with(self, reference: "RawSamples") -> bool:
         """Whether these are a candidate's samples, interleaved with those others."""
         return self.reference_by_process == reference.by_process

@@ -29,7 +29,7 @@ _IDLE_SHARE, _IDLE_NS = 0.2, 20_000
 _ONE_FLUSH_NS = 80_000
 # How much slower one host may launch than another.
 _HOSTS_DIFFER = 2
-# A submitter wrote the claim's clocks and power limit, so they explain at most this factor.
+# A submitter wrote the claim's clocks, power limit and reference, so each explains at most this.
 _MOST_STATED_FACTOR = 2
 _CACHE_FLUSH: dict[str, str] = {
     Timer.KERNELBENCH_UNFLUSHED: "off",
@@ -60,7 +60,7 @@ def _by_time(case: Case, facts: RecordedFacts) -> Ruling:
         return verdict, reasons
     slower = verdict is Verdict.SLOWER
     edge = case.claimed[1] * (1 + case.tolerance if slower else 1 - case.tolerance)
-    factors = list(_speed_factors(case, facts, slower=slower))
+    factors = [*_speed_factors(case, facts, slower=slower), *_drift(case, facts, slower=slower)]
     allowances = list(_allowances(case, facts, slower=slower))
     factor, slack = math.prod(f for f, _ in factors), sum(ns for ns, _ in allowances)
     if slower:
@@ -156,6 +156,8 @@ def _allowances(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[t
         yield _BATCHES_DIFFER_NS, f"{why}can move a short call by {duration(_BATCHES_DIFFER_NS)}."
     if slower:
         return
+    if facts.claimed_on_busy_host:
+        yield math.inf, "The claim's own samples say that its host was busy, or its times in doubt."
     hidden = max(min(process.launch_ns, process.cover_ns) for process in telemetry)
     if hidden and timer != Timer.COVERED:
         why = f"This timer hid up to {duration(hidden)} of launch latency"
@@ -191,6 +193,15 @@ def _speed_factors(
     if claimed and used and (factor := claimed / used if slower else used / claimed) > 1:
         factor = min(factor, _MOST_STATED_FACTOR) if _stated_power_limit(case) else factor
         yield factor, _explained("power limits", f"{claimed:g} W", f"{used:g} W", factor)
+
+
+def _drift(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[tuple[float, str]]:
+    """How far a CPU's speed has moved. It states no clock, so the interleaved reference tells."""
+    then, now = facts.claimed_reference_ns, case.samples.reference_ns
+    on_cpu = case.samples.conditions.timer == CPU_TIMER
+    if on_cpu and then and now and (factor := now / then if slower else then / now) > 1:
+        factor = min(factor, _MOST_STATED_FACTOR)
+        yield factor, _explained("reference's times", duration(then), duration(now), factor)
 
 
 def _explained(what: str, then: str | None, now: str | None, factor: float) -> str:
