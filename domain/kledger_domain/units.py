@@ -30,10 +30,13 @@ def duration_with_interval(ns: float, interval: tuple[float, float] | list[int] 
     """A duration with half its interval's width: `29.4 ms ±0.08`, `413 µs ±148`, `2.02 s ±0.003`.
 
     The width has the one or two digits that matter, and a unit of its own if it is far smaller.
+    An interval that lies mostly on one side is given by its ends: `242 µs (172 µs to 1.36 ms)`.
     """
     text, half_ns = duration(ns), abs(interval[1] - interval[0]) / 2 if interval else 0
     if not half_ns:
         return text
+    if interval and abs(sum(interval) / 2 - ns) > max(half_ns / 3, ns / 100):
+        return f"{text} ({duration(min(interval))} to {duration(max(interval))})"
     half = half_ns / _scaled(ns)[0]
     first_digit = -math.floor(math.log10(float(f"{half:.2g}")))
     if first_digit > _MOST_DECIMALS:

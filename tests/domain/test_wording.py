@@ -23,6 +23,12 @@ def test_an_interval_has_the_digits_that_matter_and_is_never_zero(ns, half, text
     assert duration_with_interval(ns, (ns - half, ns + half)) == text
 
 
+def test_a_lopsided_interval_is_given_by_its_ends():
+    assert duration_with_interval(242e3, (172e3, 1356e3)) == "242 µs (172 µs to 1.36 ms)"
+    assert duration_with_interval(351e3, (267e3, 769e3)) == "351 µs (267 µs to 769 µs)"
+    assert duration_with_interval(100e3, (99.9e3, 100.9e3)) == "100 µs ±0.5"
+
+
 def test_fields_are_written_as_words():
     fields = ("software.operatingSystem", "libraries.cuDNN", "settings.v1.2")
     assert [field_words(field) for field in fields] == [
