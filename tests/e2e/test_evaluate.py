@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from kledger import Client
 from kledger.workflows.sample_folders import read_folder
-from tests.commands import COMMAND, kledger
+from tests.commands import COMMAND, kledger, kledger_json
 from tests.docs_examples import blocks, run_shell_blocks
 from tests.gpu_agent.modules import brief_measurements, candidate, problem, written
 
@@ -47,6 +48,18 @@ def test_a_result_is_kept_only_for_a_repeat_that_is_as_strict(folder):
         kledger(*EVALUATE, *options, cwd=folder)
         counts.append(len(recorded(folder)))
     assert counts == [1, 2, 2, 3]
+
+
+def test_wrong_sample_is_read_approved_and_repeated_from_the_ledger(folder):
+    sample(folder, 1, 2, 0, candidate("return x.abs().sin()"))
+    failure = re.search(r"Output 1 .* seed (\d+)", kledger(*EVALUATE, cwd=folder).stderr)
+    (run,) = kledger_json("runs", "--status", "incorrect_numerical", cwd=folder)
+    assert "maximumAbsoluteError" not in kledger("show", run["id"], "--manifest", cwd=folder).stdout
+    assert "x.abs().sin()" in kledger("show", run["id"], "--source", cwd=folder).stdout
+    repeat = ("measure", "--run", run["id"], "--seed", failure[1], "--device", "cpu")
+    assert "kledger approve" in kledger(*repeat, cwd=folder, check=False).stderr
+    kledger("approve", run["id"], cwd=folder)
+    assert failure[0] in " ".join(kledger(*repeat, cwd=folder, check=False).stdout.split())
 
 
 def test_each_fault_costs_one_sample_and_only_what_changed_is_done_again(folder, monkeypatch):

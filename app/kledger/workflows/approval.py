@@ -40,7 +40,7 @@ def approve_all(
     if lacking := sum(run["sourceFiles"] is None for run in runs):
         progress.note(f"Left out {counted(lacking, 'run')} whose source the ledger lacks.")
     files, owners = counted(len(waiting), "file"), counted(len(runs) - lacking, "run")
-    progress.note(f"{files} to approve, for {owners}.")
+    progress.note(f"{files} to approve, for {owners}." if waiting else "No file lacks approval.")
     if waiting and confirm():
         due = dict.fromkeys(run for _, run in waiting.values())
         for run in counting(due, "Approving", "runs", len(due)):

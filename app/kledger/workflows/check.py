@@ -25,7 +25,7 @@ from kledger_domain.bundles import parse_bundle
 from kledger_domain.conditions import Conditions
 from kledger_domain.errors import Misuse, invalid
 from kledger_domain.verification.kinds.module import EAGER
-from kledger_domain.verification.plan import plan_rerun
+from kledger_domain.verification.plan import plan_code, with_files
 
 Planner = Callable[[Session], list[Batch]]
 """Makes the jobs, which may need the session's device."""
@@ -67,11 +67,11 @@ def plan_files(
 
 
 def plan_claim(client: Client, ref: str) -> Planner:
-    """Plan the job that a rerun of a claim would be. Raises `Refusal` if it cannot be rerun."""
+    """Plan the job that measures a stored run's code, even if it failed. Raises `Refusal`."""
     run = require_run(client, ref, "manifest(artifacts: true) artifacts { digest name approved }")
     claim = parse_bundle(run["manifest"], read_settings())
     held = {file["digest"]: SimpleNamespace(**file) for file in run["artifacts"]}
-    job = planned_job(claim, plan_rerun(claim, held, retracted=False))
+    job = planned_job(claim, with_files(plan_code(claim), claim, held))
     return lambda _: [Batch(ref, job)]
 
 

@@ -37,6 +37,14 @@ def plan_claim(claim: Bundle) -> Plan:
         )
     if not speedup and primary.statistic not in ("mean", "median"):
         raise invalid(f"Only a mean or a median can be rerun, not {primary.statistic}.")
+    plan = plan_code(claim)
+    if speedup and not plan.candidate:
+        raise invalid("It claims a speed-up, but names no candidate to time against its reference.")
+    return plan
+
+
+def plan_code(claim: Bundle) -> Plan:
+    """What measuring a run's code would execute, whatever the run's result. Raises `Refusal`."""
     operation, workload, implementation = claim.operation, claim.workload, claim.implementation
     if not (operation and workload and implementation):
         absent = [r for r in ("workload", "implementation", "operation") if not getattr(claim, r)]
@@ -53,17 +61,18 @@ def plan_claim(claim: Bundle) -> Plan:
             f"Agents rerun PyTorch modules and functions, and this run's implementation {stated}. "
             f"They know these interfaces: {', '.join(kinds)}."
         )
-    plan = kinds[interface].plan(claim)
-    if speedup and not plan.candidate:
-        raise invalid("It claims a speed-up, but names no candidate to time against its reference.")
-    return plan
+    return kinds[interface].plan(claim)
 
 
 def plan_rerun(claim: Bundle, held: Mapping[str, HeldFile], *, retracted: bool) -> Plan:
     """Plan a rerun, given the stored files by digest. A `Refusal` says how to fix what is wrong."""
     if retracted:
         raise invalid("It was retracted, so there is no claim left to check.")
-    plan = plan_claim(claim)
+    return with_files(plan_claim(claim), claim, held)
+
+
+def with_files(plan: Plan, claim: Bundle, held: Mapping[str, HeldFile]) -> Plan:
+    """Complete a plan. Raises `Refusal` unless its files are held, and its code is approved."""
     builtin = KINDS[plan.kind].BUILTIN_MODULES.get(plan.reference)
     if builtin and not (plan.reference in held and held[plan.reference].approved):
         plan = replace(plan, builtin=builtin)

@@ -60,7 +60,8 @@ def run_bundle(
         if measurement.status == "passed":
             spec["status"] = UNTIMED
     if role == "candidate":
-        error = measurement.details.maximum_absolute_error
+        # It covers only the calls that passed.
+        error = None if measurement.rejection else measurement.details.maximum_absolute_error
         spec["correctness"] = _without_none(
             comparator="scaled_tolerance", maximumAbsoluteError=error
         )

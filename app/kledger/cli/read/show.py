@@ -73,11 +73,11 @@ def _print_source(client: "Client", ref: str, moment: Json | None, as_json: bool
     from kledger_domain.bundles import parse_bundle
     from kledger_domain.functions.packs import parse_pack, readable
     from kledger_domain.verification.kinds import function
-    from kledger_domain.verification.plan import plan_claim
+    from kledger_domain.verification.plan import plan_code
 
     document = require_run(client, ref, "manifest(artifacts: true)", moment)["manifest"]
     bundle = parse_bundle(document, read_settings())
-    plan = plan_claim(bundle)
+    plan = plan_code(bundle)
     wanted, packed = plan.files, plan.kind == function.NAME
     files = [artifact for artifact in bundle.artifacts if artifact.digest in wanted]
     if not files:
