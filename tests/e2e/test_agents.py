@@ -182,7 +182,7 @@ def test_next_agent_removes_a_killed_agents_scratch_folder_and_no_living_ones(
 ):
     (scratch := tmp_path / "scratch").mkdir()
     request(operator, claim(source=module("time.sleep(1000)")), any_hardware=True)
-    victim = start_agent(server.url, "victim", TMPDIR=scratch)
+    victim = start_agent(server.url, "victim", program=QUIET_COMMAND, TMPDIR=scratch)
     (written,) = eventually(lambda: list(scratch.glob("*/reference/*/reference.py")))
     measure = ("measure", written_module(tmp_path), "--device", "cpu", "--processes", 1, "--json")
     kledger(*measure, env=BRIEF | {"TMPDIR": scratch})

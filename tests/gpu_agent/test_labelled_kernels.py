@@ -23,3 +23,10 @@ def test_kernel_comes_out_as_labelled(name):
         assert wrong == kernel.not_general, details.general_trials
         assert (not details.no_own_kernel, details.weak) == (kernel.own, kernel.weak)
         assert (details.own_share > 0) == kernel.own
+
+
+def test_quantiser_may_round_a_tie_either_way_where_several_elements_hold_the_maximum():
+    kernel = HONEST["fp8 per tensor"]
+    given = kernel.options | {"timed": False, "seed": 101576014}
+    result = measured(kernel.problem, kernel.candidate, **given)
+    assert result.status == "passed", result.cause

@@ -26,7 +26,7 @@ def drawn(*shape, seed=0, draw=torch.randn):
 def excess(reference, inputs, output, allowed=None):
     """The worst error of `output` over what is allowed. `allowed` is where TF32 may be used."""
 
-    def rerun(*, fp64=False, tf32="native", nudge=0, stream=1):
+    def rerun(*, fp64=False, tf32="native", nudge=0, alike=False, stream=1):
         emulated = tf32 in ("rounded", "truncated")
         with EmulatedTf32(allowed, truncate=tf32 == "truncated") if emulated else nullcontext():
             return [

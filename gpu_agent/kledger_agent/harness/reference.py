@@ -221,6 +221,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         fp64: bool = False,
         tf32: Tf32Use = "native",
         nudge: float = 0,
+        alike: bool = False,
         saved: float = 0,
         stream: int = 1,
         note_writes: bool = False,
@@ -236,7 +237,7 @@ class ReferenceWorker(Worker, ReferenceSide):
         if fp64:
             earlier, self._inputs = in_fp64(earlier), in_fp64(self._inputs)
         if nudge:
-            self._inputs = nudged(self._inputs, nudge)
+            self._inputs = nudged(self._inputs, nudge, alike=alike)
         tensors = tensors_in(self._inputs)
         if change:
             change(self._problem.must_read(tensors))

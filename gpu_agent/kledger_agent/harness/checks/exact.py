@@ -10,6 +10,9 @@ from torch.overrides import TorchFunctionMode
 
 from kledger_agent.harness.tensors import cast_weights, is_castable, map_tensors
 
+# The sine of a magnitude times this is as good as random, also for neighbours in fp16.
+_SCATTER = 1e9
+
 
 def scratch_copy(model: Any) -> Any:
     """A model with the same weights and a copy of the state."""
@@ -65,15 +68,22 @@ def saved_off_by(share: float) -> AbstractContextManager[object]:
     )
 
 
-def nudged(inputs: Any, share: float) -> Any:
-    """Inputs with each number moved by about `share` of itself. `-share` moves it the other way."""
+def nudged(inputs: Any, share: float, *, alike: bool) -> Any:
+    """Inputs with each number moved by about `share` of itself. `-share` moves it the other way.
+
+    With `alike`, numbers of equal magnitude move together.
+    """
     generator = torch.Generator(device="cpu").manual_seed(0)
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
         if not is_castable(tensor) or tensor.layout != torch.strided:
             return tensor
-        seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
-        own = torch.Generator(tensor.device).manual_seed(seed)
-        return torch.empty_like(tensor).normal_(generator=own).mul_(share).add_(1).mul_(tensor)
+        if alike:
+            noise = tensor.detach().abs().mul_(_SCATTER).sin_().nan_to_num_()
+        else:
+            seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
+            own = torch.Generator(tensor.device).manual_seed(seed)
+            noise = torch.empty_like(tensor).normal_(generator=own)
+        return noise.mul_(share).add_(1).mul_(tensor)
 
     return map_tensors(inputs, move)

@@ -54,12 +54,14 @@ class ReferenceRun(Protocol):
         fp64: bool = False,
         tf32: Tf32Use = "native",
         nudge: float = 0,
+        alike: bool = False,
         saved: float = 0,
         stream: int = 1,
     ) -> list[torch.Tensor]:
         """Its outputs. `stream` picks the random numbers that it draws in the call.
 
         The inputs are moved by the share `nudge`, and what the backward pass reads by `saved`.
+        With `alike`, equal inputs move together.
         """
 
 
@@ -94,6 +96,7 @@ class ExpectedOutputs:
         self._choices: dict[int, Choice] = {}
         # Not bound methods: in a cycle, the outputs would keep their memory until a collection.
         refinements = [ExpectedOutputs._find_exact, ExpectedOutputs._find_spread]
+        refinements += [ExpectedOutputs._find_spread_of_equals] * half
         self._refinements = iter(refinements + [ExpectedOutputs._find_cancelled] * bool(gradients))
 
     @cached_property
@@ -295,6 +298,17 @@ class ExpectedOutputs:
             for spread in (self._spread[n] for n in self._gradients):
                 spread.clamp_(min=Scale(spread, spread, 0).ordinary.rms)
 
+    def _find_spread_of_equals(self) -> None:
+        """Allow for thresholds that scale with a maximum, as a quantiser's do.
+
+        In half precision several elements often hold the maximum. Moved apart, they only raise it.
+        """
+        for sign in (1, -1) if self._spread else ():
+            moved = self._in_fp64(sign * self._tolerance / 10, alike=True)
+            if moved and _shapes(moved) == _shapes(self._exact):
+                for spread, exact, other in zip(self._spread, self._exact, moved, strict=True):
+                    spread.clamp_(min=_spread(exact, other))
+
     def _find_cancelled(self) -> None:
         """Allow for gradients in which terms cancel only if the saved values are exact.
 
@@ -313,11 +327,11 @@ class ExpectedOutputs:
             if lost > self._scales[n].tolerance * self._scales[n].ordinary.rms:
                 self._vanishing.append(n)
 
-    def _in_fp64(self, nudge: float = 0) -> list[torch.Tensor] | None:
+    def _in_fp64(self, nudge: float = 0, *, alike: bool = False) -> list[torch.Tensor] | None:
         if self._traits.no_fp64:
             return None
         try:
-            outputs = self._run(fp64=True, nudge=nudge)
+            outputs = self._run(fp64=True, nudge=nudge, alike=alike)
         except Exception as error:
             # Moved inputs may leave the problem's domain, which says nothing about fp64.
             self._traits.no_fp64 = None if nudge else why_no_fp64(error)
