@@ -168,6 +168,6 @@ def facts_about(claim: Bundle, result: Bundle) -> RecordedFacts:
         claimed_statistic="mean" if timer == Timer.SOL_EVENTS else None,
         claimed_lock=_clock_lock(claim),
         same_device=bool(then and now and then.device.uuid == now.device.uuid),
-        claimed_on_busy_host=bool(then and (then.busy or then.details.timing_doubt)),
+        claimed_time_in_doubt=bool(then and (then.busy or then.details.timing_doubt)),
         claimed_reference_ns=then.reference_ns if then else None,
     )

@@ -127,8 +127,8 @@ class RecordedFacts:
     claimed_lock: ClockLock | None = None
     same_device: bool = False
     """Whether the claim was measured on the very device that measured the result."""
-    claimed_on_busy_host: bool = False
-    """Whether the claim's own samples say that other programs slowed it."""
+    claimed_time_in_doubt: bool = False
+    """Whether the claim's own samples say that its host was busy, or its time unverified."""
     claimed_reference_ns: float | None = None
     """The time of the reference that the claim was interleaved with, if there was one."""
 

@@ -156,7 +156,7 @@ def _allowances(case: Case, facts: RecordedFacts, *, slower: bool) -> Iterator[t
         yield _BATCHES_DIFFER_NS, f"{why}can move a short call by {duration(_BATCHES_DIFFER_NS)}."
     if slower:
         return
-    if facts.claimed_on_busy_host:
+    if facts.claimed_time_in_doubt:
         yield math.inf, "The claim's own samples say that its host was busy, or its times in doubt."
     hidden = max(min(process.launch_ns, process.cover_ns) for process in telemetry)
     if hidden and timer != Timer.COVERED:
