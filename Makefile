@@ -27,9 +27,11 @@ quick: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -k "not postgresql" $(QUICK) $(ARGS)
 
+# The files with timing tests. Collecting all the others takes ten seconds.
+TIMING = $(shell grep -rl --include='*.py' pytest.mark.timing tests)
+
 # Many tests mostly wait, so two cores keep four workers busy. Tests that judge real measurements
 # get the machine to themselves.
-TIMING = $(shell grep -rl --include='*.py' pytest.mark.timing tests)
 test: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist worksteal -m "not (timing or slow or gpu)" $(ARGS)
@@ -38,7 +40,7 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/pytest -n 3 --dist worksteal -m "slow and not timing" $(ARGS)
-	$(BIN)/pytest -m "slow and timing" $(ARGS)
+	$(BIN)/pytest -m "slow and timing" $(TIMING) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -164,16 +164,8 @@ runs = Table(
     # A problem's latest change, its counts and whether it has trends are read from this alone.
     Index(
         "kl_view_runs_problem_changes",
-        *(
-            "problem",
-            "since",
-            "until",
-            "series",
-            "ranked",
-            "implementation_digest",
-            "observed",
-            "seq",
-        ),
+        *("problem", "since", "until", "series", "ranked"),
+        *("implementation_digest", "observed", "seq"),
     ),
 )
 runs.info["listed"] = (

@@ -66,7 +66,7 @@ def plan_files(
     return partial(functions.batches, conditions=conditions)
 
 
-def plan_claim(client: Client, ref: str) -> Planner:
+def plan_stored_run(client: Client, ref: str) -> Planner:
     """Plan the job that measures a stored run's code, even if it failed. Raises `Refusal`."""
     run = require_run(client, ref, "manifest(artifacts: true) artifacts { digest name approved }")
     claim = parse_bundle(run["manifest"], read_settings())

@@ -60,7 +60,7 @@ def run_bundle(
         if measurement.status == "passed":
             spec["status"] = UNTIMED
     if role == "candidate":
-        # It covers only the calls that passed.
+        # This covers only the problem's own inputs, so a failure on others would be missing.
         error = None if measurement.rejection else measurement.details.maximum_absolute_error
         spec["correctness"] = _without_none(
             comparator="scaled_tolerance", maximumAbsoluteError=error

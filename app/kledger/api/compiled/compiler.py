@@ -35,7 +35,7 @@ Compiled = Callable[[Any, VariableValues], Any]
 
 _Selecting = OperationDefinitionNode | FieldNode | InlineFragmentNode | FragmentDefinitionNode
 _READY = {"String": str, "ID": str, "Boolean": bool, "Int": int, "Long": int, "Float": float}
-_SAFE = 2**31 - 1
+_MAX_INT32 = 2**31 - 1
 """Up to this size, a number is valid in every numeric type."""
 _MISSING = "A required value is missing."
 _ANY_SIZE = ("String", "ID", "JSON")
@@ -115,7 +115,7 @@ class Compiler:
                     value = show(value, variables)
                 elif ready is str:
                     size += len(value)
-                elif not abs(value) <= _SAFE:
+                elif not abs(value) <= _MAX_INT32:
                     value = show(value, variables)
                 shown[key] = value
             count(size)

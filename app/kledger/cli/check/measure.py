@@ -177,7 +177,7 @@ def measure(
     from kledger.cli.check.gate_report import print_gate
     from kledger.cli.check.measure_tables import Form, print_measured
     from kledger.cli.read.compare import share_in
-    from kledger.workflows.check import plan_claim, plan_files, with_options
+    from kledger.workflows.check import plan_files, plan_stored_run, with_options
     from kledger.workflows.datasets import is_dataset
     from kledger.workflows.gate import GateOptions, run_gate
     from kledger.workflows.recording import Recorder
@@ -218,7 +218,7 @@ def measure(
             message = "The claim says what runs, and how. Leave out the options that say so."
             raise typer.BadParameter(message, param_hint="--run")
         with common.connect(required=True) as client:
-            plan = plan_claim(client, run)
+            plan = plan_stored_run(client, run)
     else:
         named = modules or (), candidates or (), _narrowing_in(axes or ())
         plan = plan_files(*named, conditions, interface, TERMINAL, included or ())

@@ -155,7 +155,7 @@ class RunView:
     stored_manifest: bytes
 
     def __init__(self, snapshot: Snapshot, row: AnyRow) -> None:
-        self.__dict__ = dict(zip(row._fields, row, strict=True))
+        vars(self).update(zip(row._fields, row, strict=True))
         self.snapshot = snapshot
         snapshot.seen[RunView].append(self)
 
